@@ -1,0 +1,51 @@
+"""Move data between array frameworks: the same values, by the cheapest safe route."""
+
+from bridgecore._convert import as_dlpack, convert, explain, framework_of, register
+from bridgecore._errors import (
+    BridgeError,
+    CopyRequiredError,
+    DeviceError,
+    LossError,
+    NoRouteError,
+    PluginError,
+    SizeError,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BridgeError",
+    "CopyRequiredError",
+    "DenseTensor",
+    "DeviceError",
+    "LossError",
+    "NoRouteError",
+    "Plan",
+    "PluginError",
+    "SizeError",
+    "Step",
+    "StridedTensor",
+    "Tensor",
+    "as_dlpack",
+    "convert",
+    "explain",
+    "framework_of",
+    "register",
+]
+
+# The classes load on first use: `typing` alone would triple the time of this import.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from bridgecore._types import DenseTensor, Plan, Step, StridedTensor, Tensor
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'bridgecore' has no attribute {name!r}")
+        from bridgecore import _types
+
+        globals()[name] = value = getattr(_types, name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,151 @@
+"""The public functions.
+
+`convert` competes with native calls that take a few hundred nanoseconds, so its warm path is
+written out here, and everything else is imported on the first miss.
+"""
+
+from __future__ import annotations
+
+from bridgecore._errors import BridgeError, NoRouteError, from_failure
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, TypedDict, TypeVar, overload
+
+    from typing_extensions import Unpack
+
+    from bridgecore._planning.stage import Table
+    from bridgecore._types import Plan
+
+    T = TypeVar("T")
+
+    class Options(TypedDict, total=False):
+        copy: bool | None
+        readonly: bool
+        dtype: object
+        device: object
+        layout: str | None
+        fill: object
+
+
+TABLES: dict[object, Table] = {}
+"""Compiled routes by the call's arguments, as they were typed. `_planning.calls` fills it."""
+
+if TYPE_CHECKING:
+
+    @overload
+    def convert(x: object, to: type[T], **options: Unpack[Options]) -> T: ...
+    @overload
+    def convert(x: object, *, like: T, **options: Unpack[Options]) -> T: ...
+    @overload
+    def convert(x: object, to: str | None = None, **options: Unpack[Options]) -> Any: ...
+
+
+def convert(x: object, to: object = None, **options: Any) -> Any:
+    """Return `x` in another framework with the same values, by the cheapest safe route.
+
+    Args:
+        x: The value to convert. It is never changed.
+        to: The target's name or type. Without `to` and `like`, `x` keeps its kind.
+        like: A value whose kind and device, but not dtype, the result takes.
+        copy: `None` shares memory where that is safe, `True` always copies, and `False`
+            shares or raises `CopyRequiredError`.
+        readonly: A promise to write to neither side, which lets more routes share.
+        dtype: A name, or any framework's dtype object. Only a float dtype allows rounding.
+        device: `"cpu"`, `"cuda:0"`, `"cpu:1"` or a framework's device object.
+        layout: `"dense"`, `"coo"`, `"csr"` or `"csc"`.
+        fill: The value that replaces every null.
+
+    Raises:
+        BridgeError: With the cause and the fix, when there is no safe way.
+    """
+    try:
+        signature, routes = TABLES[(to, *options.items()) if options else to][type(x)]
+        route = routes[signature(x)]
+    except Exception:
+        route = None
+    try:
+        if route is None:
+            from bridgecore._planning.calls import convert_cold
+
+            return convert_cold(x, to, options)
+        return route(x)
+    except BridgeError:
+        raise
+    except Exception as error:
+        raise from_failure(error, x) from error
+
+
+def explain(
+    x: object,
+    to: str | type | None = None,
+    *,
+    like: object = None,
+    copy: bool | None = None,
+    readonly: bool = False,
+    dtype: object = None,
+    device: object = None,
+    layout: str | None = None,
+    fill: object = None,
+) -> Plan:
+    """Return what `convert` does with the same arguments, or raise what it raises.
+
+    It may scan data in memory, but never copies, loads or consumes `x`.
+    """
+    from bridgecore._planning.calls import explain_call
+
+    options = {
+        "like": like,
+        "copy": copy,
+        "readonly": readonly,
+        "dtype": dtype,
+        "device": device,
+        "layout": layout,
+        "fill": fill,
+    }
+    try:
+        return explain_call(x, to, options)
+    except BridgeError:
+        raise
+    except Exception as error:
+        raise from_failure(error, x) from error
+
+
+# Seven keyword defaults would cost a fifth of a warm call; this shows them to help() and editors.
+convert.__wrapped__ = lambda x, to=None, *, like=None, copy=None, readonly=False, dtype=None, device=None, layout=None, fill=None: None  # type: ignore[attr-defined]  # fmt: skip  # noqa: E501
+
+
+def framework_of(x: object) -> str | None:
+    """Return the name of the framework that `x` belongs to, or None. No framework is imported."""
+    from bridgecore._graph.discovery import current_graph
+
+    return current_graph().framework_of(x)
+
+
+def as_dlpack(x: object, version: int | tuple[int, int] = 0x10) -> Any:
+    """Return a DLPack capsule that shares the memory of `x`, or raise `CopyRequiredError`.
+
+    `version=0x10` is DLPack 0.2, the unversioned capsule. `(1, 0)` and later give a versioned
+    one, which can say that its memory is read-only.
+    """
+    match version:
+        case 0x10 | (0, int()):
+            return convert(x, "dlpack", copy=False)
+        case (int(major), int()) if major >= 1:
+            return convert(x, "dlpack.versioned", copy=False)
+    raise NoRouteError(
+        f"{version!r} is not a DLPack version. Pass 0x10 for the unversioned capsule, "
+        "or (1, 0) for the versioned one."
+    )
+
+
+def register(plugin: object) -> None:
+    """Add a plugin in this process: an object or module with a `bridgecore_register` hook.
+
+    Raises:
+        PluginError: If its declarations are wrong or clash with another's. Nothing is added.
+    """
+    from bridgecore._graph.discovery import add_plugin
+
+    add_plugin(plugin)
+    TABLES.clear()

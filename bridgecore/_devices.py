@@ -1,0 +1,27 @@
+"""Device names: "cpu", "cpu:1", "cuda:0". "cpu:*" is a value spread over several."""
+
+import re
+
+from bridgecore._errors import DeviceError
+
+_SPELLING = re.compile(r"(?:.*/)?(?:device:)?([a-z_]+)(?::(\d+|\*)|\((\d+)\))?")
+
+
+def device_name(text: str) -> str:
+    """Return the one name of a device that frameworks spell "gpu(0)", "/GPU:0" or "cuda"."""
+    match = _SPELLING.fullmatch(text.lower())
+    if match is None:
+        raise DeviceError(f"{text!r} is not a device. Write it as 'cpu', 'cpu:1' or 'cuda:0'.")
+    platform = "cuda" if match[1] == "gpu" else match[1]
+    name = f"{platform}:{match[2] or match[3] or 0}"
+    return "cpu" if name == "cpu:0" else name
+
+
+def is_spread(device: str) -> bool:
+    """Return whether the name stands for several devices."""
+    return device.endswith("*")
+
+
+def is_host(device: str) -> bool:
+    """Return whether the device's memory is one block that the CPU can address."""
+    return device.partition(":")[0] == "cpu" and not is_spread(device)

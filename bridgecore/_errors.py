@@ -1,0 +1,62 @@
+"""The errors. Each message names the cause, then the fix."""
+
+
+class BridgeError(Exception):
+    """The base of every error that bridgecore raises."""
+
+    __module__ = "bridgecore"
+
+
+class NoRouteError(BridgeError, TypeError):
+    """The value, the target or an option is unknown, or nothing connects the two ends."""
+
+    __module__ = "bridgecore"
+
+
+class CopyRequiredError(BridgeError, ValueError, BufferError):
+    """`copy=False` was given, and the memory cannot be shared."""
+
+    __module__ = "bridgecore"
+
+
+class LossError(BridgeError, ValueError):
+    """The result would not hold the same values as the source."""
+
+    __module__ = "bridgecore"
+
+
+class DeviceError(BridgeError):
+    """The device does not exist, or the target cannot live on it."""
+
+    __module__ = "bridgecore"
+
+
+class PluginError(BridgeError):
+    """A plugin that the call needs is broken, or clashes with another."""
+
+    __module__ = "bridgecore"
+
+
+class SizeError(BridgeError, MemoryError):
+    """The result is too large for the machine or for the target."""
+
+    __module__ = "bridgecore"
+
+
+def type_name(cls: type) -> str:
+    """Return a class's name as a user would look for it."""
+    package = str(cls.__module__).partition(".")[0]
+    return cls.__name__ if package == "builtins" else f"{package}.{cls.__name__}"
+
+
+def from_failure(error: Exception, value: object) -> BridgeError:
+    """Return the BridgeError for an exception that a framework or converter raised."""
+    what = type_name(type(value))
+    if isinstance(error, MemoryError):
+        return SizeError(
+            f"The copy of this {what} does not fit in memory ({error}). Convert it in slices."
+        )
+    return BridgeError(
+        f"This {what} could not be converted. {type(error).__name__}: {error}\n"
+        "Check that its own library can still read it."
+    )

@@ -1,0 +1,1 @@
+"""What plugins declare, and the graph that their declarations make together."""

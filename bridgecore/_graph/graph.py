@@ -1,0 +1,158 @@
+"""All plugins' declarations together. A graph never changes; registering makes a new one."""
+
+from __future__ import annotations
+
+import difflib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from bridgecore._errors import BridgeError, NoRouteError, PluginError, type_name
+from bridgecore._graph.model import Edge, Kind
+from bridgecore._graph.references import loaded_type, resolve
+from bridgecore._graph.registry import Registry
+from bridgecore._known import EXTRAS, HOST, install_hint
+
+
+class Graph:
+    """Finds kinds by name, type or value, and says what to do when there is none."""
+
+    def __init__(self, registries: Sequence[Registry], broken: Mapping[str, Exception]) -> None:
+        self.registries = tuple(registries)
+        self.broken = broken
+        self.kinds: dict[str, Kind] = {}
+        self.edges: dict[str, list[Edge]] = defaultdict(list)
+        self.aliases = {a: n for r in registries for a, n in r.aliases.items()}
+        self._services = {n: f for r in registries for n, f in r.services.items()}
+        self._claims: dict[str, list[str]] = defaultdict(list)
+        for registry in registries:
+            for kind in registry.kinds:
+                self.kinds.setdefault(kind.name, kind)
+            for edge in registry.edges:
+                self.edges[edge.source].append(edge)
+            for claim in dict.fromkeys(map(_claim, [*registry.kinds, *registry.edges])):
+                self._claims[claim].append(registry.plugin)
+
+    def check_unique(self, items: Iterable[Kind | Edge]) -> None:
+        """Raise if another plugin also claims one of these."""
+        for claim in map(_claim, items):
+            if len(self._claims[claim]) > 1:
+                plugins = " and ".join(map(repr, self._claims[claim]))
+                raise PluginError(f"Plugins {plugins} both declare {claim}. Remove one of them.")
+
+    def named(self, name: str) -> tuple[Kind, ...]:
+        """Return the kinds that `to=name` may give."""
+        name = self.aliases.get(name, name)
+        targets = [kind for kind in self.kinds.values() if kind.role != "source"]
+        found = [k for k in targets if k.framework == name and k.role == "target"]
+        found = found or [k for k in targets if k.name == name]
+        if found:
+            return tuple(found)
+        if error := self._missing_plugin([name.partition(".")[0]]):
+            raise error
+        names = {k.framework if k.role == "target" else k.name for k in targets}
+        close = difflib.get_close_matches(name.lower(), {*names, *self.aliases, *EXTRAS}, n=1)
+        suggestion = f" Did you mean {close[0]!r}?" if close else ""
+        raise NoRouteError(
+            f"{name!r} is not a target.{suggestion} "
+            f"The installed targets are: {', '.join(sorted(names))}.{self._broken_note()}"
+        )
+
+    def typed(self, cls: type) -> tuple[Kind, ...]:
+        """Return the kinds that `to=cls` may give."""
+        closest = [kind for kind in self.candidates(cls) if kind.role != "source"]
+        if not closest:
+            raise self._missing_plugin(_packages(cls)) or NoRouteError(
+                f"No plugin makes a {type_name(cls)}. Pass a framework's name or array type."
+            )
+        if cls not in map(loaded_type, closest[0].types):
+            raise NoRouteError(
+                f"No plugin makes a {type_name(cls)}. "
+                f"Convert to {closest[0].name!r}, and build one from the result."
+            )
+        return tuple(closest)
+
+    def candidates(self, cls: type) -> list[Kind]:
+        """Return the kinds that claim the closest of the class's bases."""
+        claims = [(loaded_type(t), kind) for kind in self.kinds.values() for t in kind.types]
+        for base in cls.__mro__:
+            # The generic protocols have faults that only a framework's own plugin avoids.
+            if base is object and self._missing_plugin(_packages(cls)):
+                break
+            if found := [kind for claimed, kind in claims if claimed is base]:
+                return found
+        return []
+
+    def kind_of(self, value: object, candidates: Sequence[Kind] | None = None) -> Kind:
+        """Return the value's kind, or raise."""
+        cls = type(value)
+        if kind := _select(value, candidates or self.candidates(cls)):
+            return kind
+        raise self._missing_plugin([*_packages(cls), HOST]) or NoRouteError(
+            f"A {type_name(cls)} is not an array that any plugin knows. Pass an array, numbers, "
+            "or an object with __dlpack__, __array_interface__, __array__ or a buffer; or "
+            f"register a plugin for it.{self._broken_note()}"
+        )
+
+    def framework_of(self, value: object) -> str | None:
+        """Return the value's framework, if that is one that `to=` accepts."""
+        kind = _select(value, self.candidates(type(value)))
+        targets = {k.framework for k in self.kinds.values() if k.role != "source"}
+        return kind.framework if kind and kind.framework in targets else None
+
+    def spell(self, value: object) -> str | None:
+        """Return the name of a framework's dtype or device object."""
+        for registry in self.registries:
+            for reference, function in registry.spellings:
+                cls = loaded_type(reference)
+                if cls and isinstance(value, cls) and (name := resolve(function)(value)):
+                    return str(name)
+        return None
+
+    def host(self) -> Kind:
+        """Return the hub for host memory, or raise with its extra."""
+        return self.named(HOST)[0]
+
+    def service(self, name: str) -> Callable[..., Any]:
+        """Return a function that the host hub provides to the core's types."""
+        self.host()
+        return resolve(self._services[name])
+
+    def _missing_plugin(self, names: Iterable[str]) -> BridgeError | None:
+        installed = {kind.framework for kind in self.kinds.values()}
+        for name in names:
+            plugin = EXTRAS.get(name, name)
+            if plugin in self.broken:
+                cause = self.broken[plugin]
+                error = PluginError(
+                    f"The {plugin} plugin failed to load ({type(cause).__name__}: {cause}). "
+                    "Reinstall or upgrade it."
+                )
+                error.__cause__ = cause
+                return error
+            if name in EXTRAS and plugin not in installed:
+                return NoRouteError(f"This needs the {plugin} plugin. {install_hint(plugin)}")
+        return None
+
+    def _broken_note(self) -> str:
+        return "".join(
+            f" The {name} plugin failed to load ({type(error).__name__}: {error})."
+            for name, error in self.broken.items()
+        )
+
+
+def _claim(item: Kind | Edge) -> str:
+    if isinstance(item, Kind):
+        return f"the kind {item.name!r}"
+    return f"the edge from {item.source!r} to {item.target!r}"
+
+
+def _packages(cls: type) -> list[str]:
+    return [str(base.__module__).partition(".")[0] for base in cls.__mro__]
+
+
+def _select(value: object, candidates: Sequence[Kind]) -> Kind | None:
+    for kind in candidates:
+        if kind.when is not None and resolve(kind.when)(value):
+            return kind
+    return next((kind for kind in candidates if kind.when is None), None)

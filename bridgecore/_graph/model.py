@@ -1,0 +1,124 @@
+"""The records that declarations become. `Registry` documents each field."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from bridgecore._graph.references import Function, TypeRef, resolve
+from bridgecore._graph.requirements import Requirement
+
+Role = Literal["target", "variant", "source"]
+
+
+class Traits(NamedTuple):
+    """Everything about one value that can change its route. Plans are cached by it.
+
+    Attributes:
+        dtype: The dtype's name, or None if only a conversion can tell.
+        device: The device's name, as `device_name` gives it.
+        unmet: The requirements without a test that it fails, or None if they are unknown.
+        protected: Others must not write it, although its kind is writable.
+        constant: Its owner never writes it, although its kind is writable.
+        opaque: Why its data cannot be read, and the fix. It can still stay in its framework.
+    """
+
+    dtype: str | None = None
+    device: str = "cpu"
+    unmet: frozenset[Requirement] | None = None
+    protected: bool = False
+    constant: bool = False
+    opaque: str | None = None
+
+
+class Preview(NamedTuple):
+    """What a casting edge would produce."""
+
+    dtype: str
+    nbytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """A node of the graph: one representation of data."""
+
+    plugin: str
+    name: str
+    types: tuple[TypeRef, ...]
+    when: Function | None
+    role: Role
+    family: str
+    hub: bool
+    writable: bool
+    constant: bool
+    private: str | None
+    dtypes: frozenset[str] | Function | None
+    rounds: Mapping[str, str]
+    prefers: Mapping[str, str]
+    dtype_fix: str | None
+    devices: Function | None
+    alignment: int
+    exports_require: tuple[Requirement, ...]
+    traits: Function | None
+    signature: Function | None
+    address: Function | None
+    seal: Function | None
+
+    @property
+    def framework(self) -> str:
+        """The name up to its first dot."""
+        return self.name.partition(".")[0]
+
+    def current_dtypes(self) -> frozenset[str] | None:
+        """Return the dtypes that it can hold now, or None for any."""
+        if self.dtypes is None or isinstance(self.dtypes, frozenset):
+            return self.dtypes
+        return frozenset(resolve(self.dtypes)())
+
+    def current_devices(self) -> tuple[str, ...]:
+        """Return the devices that it can live on here."""
+        return ("cpu",) if self.devices is None else tuple(resolve(self.devices)())
+
+    def describe(self, value: object) -> Traits:
+        """Return the value's traits, as far as the kind can tell."""
+        return Traits() if self.traits is None else resolve(self.traits)(value)
+
+
+class Action(enum.Enum):
+    """What an edge does with memory."""
+
+    SHARE = enum.auto()
+    LOAD = enum.auto()
+    CAST = enum.auto()
+    COPY = enum.auto()
+    NATIVE_CAST = enum.auto()
+    NATIVE_MOVE = enum.auto()
+
+    @property
+    def copies(self) -> bool | None:
+        """Whether the result is new memory. None if only the source knows."""
+        return None if self is Action.LOAD else self is not Action.SHARE
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """One conversion between two kinds."""
+
+    plugin: str
+    source: str
+    target: str
+    action: Action
+    function: Function
+    requires: tuple[Requirement, ...] = ()
+    ensures: tuple[Requirement, ...] = ()
+    dtypes: frozenset[str] | None = None
+    reason: str | None = None
+    peek: Function | None = None
+    preview: Function | None = None
+    strict: Function | None = None
+
+    def takes(self, dtype: str | None) -> bool:
+        """Return whether it serves the dtype. An unknown one is given the benefit of the doubt."""
+        return dtype is None or self.dtypes is None or dtype in self.dtypes

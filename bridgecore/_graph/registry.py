@@ -1,0 +1,257 @@
+"""The object that a plugin declares itself to. Mistakes are refused here, naming the plugin."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import get_args
+
+from bridgecore._dtypes import NUMERIC, STANDARD
+from bridgecore._errors import PluginError
+from bridgecore._graph.model import Action, Edge, Kind, Role
+from bridgecore._graph.references import Function, TypeRef
+from bridgecore._graph.requirements import MAX_ALIGNMENT, Requirement
+
+
+class Registry:
+    """Collects one plugin's declarations.
+
+    Wherever a function or class is expected, a `"module:name"` reference will do.
+    """
+
+    def __init__(self, plugin: str) -> None:
+        self.plugin = plugin
+        self.kinds: list[Kind] = []
+        self.edges: list[Edge] = []
+        self.aliases: dict[str, str] = {}
+        self.spellings: list[tuple[TypeRef, Function]] = []
+        self.services: dict[str, Function] = {}
+
+    def kind(
+        self,
+        name: str,
+        *types: TypeRef,
+        when: Function | None = None,
+        role: Role = "target",
+        family: str = "dense",
+        hub: bool = False,
+        writable: bool = True,
+        constant: bool = False,
+        private: str | None = None,
+        dtypes: Collection[str] | Function | None = STANDARD,
+        rounds: Mapping[str, str] | None = None,
+        prefers: Mapping[str, str] | None = None,
+        dtype_fix: str | None = None,
+        devices: Function | None = None,
+        alignment: int = MAX_ALIGNMENT,
+        exports_require: Iterable[Requirement] = (),
+        traits: Function | None = None,
+        signature: Function | None = None,
+        address: Function | None = None,
+        seal: Function | None = None,
+    ) -> None:
+        """Declare a representation of data.
+
+        Args:
+            name: `"framework"` or `"framework.variant"`.
+            *types: The classes of its values. Subclasses count, and the closest class wins.
+            when: Tells it from other kinds of the same class; they are asked in declared order.
+            role: A "target" answers to the framework's name, a "variant" only to its own name,
+                its type or `like=`, and a "source" is never a result.
+            family: What `layout=` calls it.
+            hub: Whether routes between other frameworks may pass through it.
+            writable: Whether its values can be written in place.
+            constant: Whether it assumes that its data never changes.
+            private: Why its memory is not shared by default, in either direction.
+            dtypes: The dtypes that it holds, None for any, or a function that returns them as
+                a frozenset if a setting can change them.
+            rounds: Dtypes that its own settings round to another while it lacks them.
+            prefers: Dtypes that it holds, but as a final target takes in a wider one.
+            dtype_fix: A sentence on how to get a dtype that it lacks.
+            devices: Returns the names of the devices that it can live on. Default: "cpu".
+            alignment: The boundary, in bytes, of copies that are made for it.
+            exports_require: Requirements of every edge from it into another framework.
+            traits: Returns a value's `Traits`. Without it, values are examined at the hub.
+            signature: A faster cache key. Equal keys must mean equal `traits` and `when`.
+            address: Returns the address of a value's first element, for `aligned`.
+            seal: `seal(value, protected, constant)` marks a shared result with its source's
+                facts. A kind that has it may share memory that must not be written.
+        """
+        if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
+            raise self._mistake(f"{name!r} is no name for a kind. Use one like 'acme.sparse'.")
+        if any(kind.name == name for kind in self.kinds):
+            raise self._mistake(f"it declares the kind {name!r} twice. Remove one.")
+        if not types or not all(isinstance(t, type) or _is_reference(t) for t in types):
+            raise self._mistake(f"kind {name!r} needs its classes, written like 'acme:Array'.")
+        if role not in get_args(Role):
+            raise self._mistake(f"kind {name!r} has role={role!r}. Use one of {get_args(Role)}.")
+        self._check_functions(f"kind {name!r}", when, devices, traits, signature, address, seal)
+        held: frozenset[str] | Function | None
+        if isinstance(dtypes, str) or callable(dtypes):
+            self._check_functions(f"the dtypes of kind {name!r}", dtypes)
+            held = dtypes
+        else:
+            held = self._dtype_names(dtypes)
+        self.kinds.append(
+            Kind(
+                plugin=self.plugin,
+                name=name,
+                types=types,
+                when=when,
+                role=role,
+                family=family,
+                hub=hub,
+                writable=writable,
+                constant=constant,
+                private=private,
+                dtypes=held,
+                rounds=rounds or {},
+                prefers=prefers or {},
+                dtype_fix=dtype_fix,
+                devices=devices,
+                alignment=alignment,
+                exports_require=tuple(exports_require),
+                traits=traits,
+                signature=signature,
+                address=address,
+                seal=seal,
+            )
+        )
+
+    def as_(
+        self,
+        source: str,
+        target: str,
+        function: Function,
+        *,
+        requires: Iterable[Requirement] = (),
+        ensures: Iterable[Requirement] = (),
+        dtypes: Collection[str] | None = None,
+        peek: Function | None = None,
+    ) -> None:
+        """Declare a conversion that always shares memory and keeps its owner alive.
+
+        Of several edges between two kinds, the first whose `dtypes` and `requires` fit is used.
+        `ensures` lists requirements that its results always meet. If `function` has a side
+        effect on the source, `peek` gives a short-lived view without it, for copies and `explain`.
+        """
+        self._edge(
+            Action.SHARE, source, target, function, requires, dtypes, ensures=ensures, peek=peek
+        )
+
+    def to_(
+        self,
+        source: str,
+        target: str,
+        function: Function,
+        *,
+        requires: Iterable[Requirement] = (),
+        dtypes: Collection[str] | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Declare a conversion that never shares, and whose copy is complete on return."""
+        self._edge(Action.COPY, source, target, function, requires, dtypes, reason=reason)
+
+    def load(self, source: str, target: str, function: Function, *, strict: Function) -> None:
+        """Declare a conversion where the value decides whether to share, and which may be slow.
+
+        `explain` never calls it. `strict` serves `copy=False`: it shares or raises.
+        """
+        self._edge(Action.LOAD, source, target, function, (), None, strict=strict)
+
+    def cast(
+        self,
+        source: str,
+        target: str,
+        function: Function,
+        *,
+        preview: Function,
+        reason: str | None = None,
+    ) -> None:
+        """Declare a copy that also applies the dtype and null rules, in one pass.
+
+        `function(value, cast)` follows a `Cast`, and its result meets every mendable
+        requirement. `preview(value, cast)` raises the same errors, and returns a `Preview`.
+        """
+        self._edge(Action.CAST, source, target, function, (), None, preview=preview, reason=reason)
+
+    def native(
+        self,
+        kind: str,
+        *,
+        move: Function,
+        cast: Function | None = None,
+        cast_dtypes: Collection[str] | None = None,
+    ) -> None:
+        """Declare the framework's own operations, which keep gradients and tracers.
+
+        `move(value, device)` returns a complete copy on the named device, which may be the same
+        one. `cast(value, dtype)` converts between `cast_dtypes`; the values are checked first.
+        """
+        self._edge(Action.NATIVE_MOVE, kind, kind, move, (), None)
+        if cast is not None:
+            self._edge(Action.NATIVE_CAST, kind, kind, cast, (), cast_dtypes)
+
+    def alias(self, alias: str, name: str) -> None:
+        """Let `to=alias` mean `to=name`."""
+        self.aliases[alias] = name
+
+    def spelling(self, cls: TypeRef, function: Function) -> None:
+        """Accept instances of `cls` as `dtype=` or `device=`. `function` gives a name or None."""
+        self._check_functions(f"the spelling of {cls}", function)
+        self.spellings.append((cls, function))
+
+    def service(self, name: str, function: Function) -> None:
+        """Provide work on data that the core's types need from a hub."""
+        self._check_functions(f"service {name!r}", function)
+        self.services[name] = function
+
+    def _edge(
+        self,
+        action: Action,
+        source: str,
+        target: str,
+        function: Function,
+        requires: Iterable[Requirement],
+        dtypes: Collection[str] | None,
+        *,
+        ensures: Iterable[Requirement] = (),
+        reason: str | None = None,
+        **helpers: Function | None,
+    ) -> None:
+        where = f"the edge from {source!r} to {target!r}"
+        if not isinstance(source, str) or not isinstance(target, str):
+            raise self._mistake(f"{where} must name its two kinds with strings.")
+        if function is None:
+            raise self._mistake(f"{where} has no function. Pass one.")
+        self._check_functions(where, function, *helpers.values())
+        needs, gives = tuple(requires), tuple(ensures)
+        if not all(isinstance(item, Requirement) for item in needs + gives):
+            raise self._mistake(f"{where} takes Requirement objects, such as aligned(64).")
+        names = self._dtype_names(dtypes)
+        self.edges.append(
+            Edge(
+                self.plugin, source, target, action, function, needs, gives, names, reason, **helpers
+            )
+        )
+
+    def _check_functions(self, where: str, *functions: object) -> None:
+        for function in functions:
+            if not (function is None or callable(function) or _is_reference(function)):
+                raise self._mistake(
+                    f"{where} has {function!r} for a function. Pass one, or 'module:name'."
+                )
+
+    def _dtype_names(self, dtypes: Collection[str] | None) -> frozenset[str] | None:
+        if dtypes is None:
+            return None
+        for name in dtypes:
+            if name not in NUMERIC and name != "string":
+                raise self._mistake(f"{name!r} is no dtype's name. Use names like 'float32'.")
+        return frozenset(dtypes)
+
+    def _mistake(self, text: str) -> PluginError:
+        return PluginError(f"Plugin {self.plugin!r}: {text}")
+
+
+def _is_reference(value: object) -> bool:
+    return isinstance(value, str) and all(value.partition(":"))

@@ -1,0 +1,53 @@
+"""What an edge needs from a value. The planner checks these before it calls the edge."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass
+
+from bridgecore._errors import PluginError
+from bridgecore._graph.references import Function
+
+MAX_ALIGNMENT = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    """A condition on the value that an edge is given.
+
+    Attributes:
+        failure: What is wrong when it does not hold, as a clause: "it is not row-major".
+        test: Looks at the value, on every call. Without it, the kind's `Traits` decide.
+        dtypes: The only dtypes that it applies to.
+        mendable: Whether a fresh row-major copy always meets it.
+        boundary: Set by `aligned`, whose test needs the kind's `address`.
+    """
+
+    failure: str
+    test: Function | None = None
+    _: KW_ONLY
+    dtypes: Collection[str] | None = None
+    mendable: bool = False
+    boundary: int | None = None
+
+    @property
+    def is_guard(self) -> bool:
+        """Whether only the value itself can decide it, so that the answer is never cached."""
+        return self.test is not None or self.boundary is not None
+
+
+c_contiguous = Requirement("it is not row-major", mendable=True)
+forward_strides = Requirement("it has a negative stride", mendable=True)
+native_order = Requirement("its byte order is not the machine's", mendable=True)
+whole_elements = Requirement("its elements are packed at uneven addresses", mendable=True)
+no_nulls = Requirement("it has nulls to replace", mendable=True)
+
+
+def aligned(boundary: int, *, dtypes: Collection[str] | None = None) -> Requirement:
+    """Require the first element's address to be a multiple of `boundary` bytes."""
+    if boundary < 1 or MAX_ALIGNMENT % boundary:
+        raise PluginError(
+            f"aligned({boundary}) cannot be met. Use a power of two up to {MAX_ALIGNMENT}."
+        )
+    failure = f"its address is not a multiple of {boundary}"
+    return Requirement(failure, dtypes=dtypes, mendable=True, boundary=boundary)

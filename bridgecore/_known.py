@@ -1,0 +1,21 @@
+"""Names that messages need while the plugin that owns them is not installed."""
+
+HOST = "numpy"
+"""The name of the hub for host memory."""
+
+# A target's name or a top-level module, and the extra that serves it.
+EXTRAS = {
+    "numpy": "numpy",
+    "dlpack": "numpy",
+    "torch": "torch",
+    "tensorflow": "tensorflow",
+    "tf": "tensorflow",
+    "mxnet": "mxnet",
+    "jax": "jax",
+    "jaxlib": "jax",
+}
+
+
+def install_hint(extra: str) -> str:
+    """Return the sentence that tells how to get an extra."""
+    return f'Install it with: pip install "bridgecore[{extra}]"'

@@ -1,0 +1,1 @@
+"""From a call to a compiled route: planning is pure and cached, and running is tiny."""

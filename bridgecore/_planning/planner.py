@@ -1,0 +1,160 @@
+"""Turns a value's traits into a route, without looking at the value.
+
+The search assumes the best of what it cannot know. The planner commits only to the part that is
+certain, and says how to learn the rest: by a `Fork`, which tests the value first, or by a route
+that stops early, so that planning resumes with the intermediate result.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from bridgecore._errors import BridgeError, CopyRequiredError, NoRouteError
+from bridgecore._graph.model import Action, Kind, Traits
+from bridgecore._graph.requirements import Requirement, no_nulls
+from bridgecore._planning.cast import Cast
+from bridgecore._planning.request import Request
+from bridgecore._planning.search import Move, Search, State
+from bridgecore._planning.sharing import Origin, origin_of
+
+
+class Question(NamedTuple):
+    """All that a route depends on.
+
+    Attributes:
+        earlier: The facts so far, if the value is an intermediate result.
+        answers: The outcomes of the forks so far.
+    """
+
+    request: Request
+    kind: Kind
+    traits: Traits
+    earlier: Origin | None = None
+    answers: frozenset[tuple[Requirement, bool]] = frozenset()
+
+    def answered(self, need: Requirement, outcome: bool) -> Question:
+        """Return the same question with one more fact."""
+        return self._replace(answers=self.answers | {(need, outcome)})
+
+
+class Fork(NamedTuple):
+    """The route depends on a requirement, which is tested on the view that `lead` gives."""
+
+    lead: list[Move]
+    kind: Kind
+    need: Requirement
+
+
+class Route(NamedTuple):
+    """A path, of which the first `certain` moves can run now.
+
+    Attributes:
+        reasons: For each move, why it copies.
+        resume: The facts to go on planning with after those moves, or None at the end.
+        owes_copy: Whether the sharing rules ask for a copy, whatever is learnt later.
+    """
+
+    question: Question
+    moves: list[Move]
+    reasons: list[str | None]
+    certain: int
+    resume: Origin | None
+    owes_copy: bool
+    cast: Cast
+
+
+def plan(question: Question) -> Route | Fork:
+    """Return the route, or the next thing to find out. Refusals are raised."""
+    source = question.earlier.kind if question.earlier else question.kind
+    goals = question.request.goals(source)
+    return _plan(question, goals, tuple(goal.current_dtypes() for goal in goals))
+
+
+@lru_cache(maxsize=4096)
+def _plan(question: Question, goals: tuple[Kind, ...], _settings: object) -> Route | Fork:
+    request, kind, traits, earlier, answers = question
+    origin = origin_of(kind, traits, earlier)
+    origin = origin._replace(met=origin.met | {need for need, ok in answers if ok})
+    unmet = (traits.unmet or frozenset()) | {need for need, ok in answers if not ok}
+    start = State(kind, traits.dtype, traits.device, traits.unmet is not None, unmet, origin)
+
+    if traits.opaque and goals[0].framework != kind.framework:
+        raise NoRouteError(traits.opaque)
+    search, moves = _cheapest(request, start, goals)
+    if traits.opaque and any(move.after.origin.crossed for move in moves):
+        raise NoRouteError(traits.opaque)
+    request.graph.check_unique([kind, search.goal, *(move.edge for move in moves)])
+
+    stop = _first_doubt(moves)
+    if isinstance(stop, Fork):
+        return stop
+    crossed = moves[-1].after.origin.crossed if moves else origin.crossed
+    reasons = [_why(search, moves[index:], crossed=crossed) for index in range(len(moves))]
+    certain = len(moves) if stop is None else stop
+    if request.copy is False and any(move.edge.action.copies for move in moves[:certain]):
+        raise CopyRequiredError(
+            f"{origin.kind.name} cannot share this value with {search.goal.name}: "
+            f"{'; '.join(filter(None, reasons[:certain]))}. "
+            "Allow a copy: drop copy=False, or call to_ in place of as_."
+        )
+    resume = None if stop is None else moves[stop - 1].after.origin
+    owes_copy = search.owed_copy(start, crossed=crossed) is not None
+    return Route(question, moves, reasons, certain, resume, owes_copy, search.cast)
+
+
+def _cheapest(request: Request, start: State, goals: tuple[Kind, ...]) -> tuple[Search, list[Move]]:
+    found, refusals = [], []
+    for goal in goals:
+        try:
+            search = Search(request, start, goal)
+            found.append((*search.run(), search))
+        except BridgeError as error:
+            refusals.append(error)
+    if not found:
+        raise refusals[0]
+    _, moves, search = min(found, key=lambda entry: entry[0])
+    return search, moves
+
+
+def _first_doubt(moves: list[Move]) -> Fork | int | None:
+    """Return a fork to take first, or the number of moves after which to look again."""
+    for index, (before, edge, after) in enumerate(moves):
+        for need in before.needs(edge):
+            if before.meets(need) is not None:
+                continue
+            at = index
+            # A copy would not change the answer, so ask before making it.
+            while not need.mendable and at and moves[at - 1].before.kind is before.kind:
+                at -= 1
+            if need.is_guard and all(move.edge.action is Action.SHARE for move in moves[:at]):
+                return Fork(moves[:at], before.kind, need)
+            if index:
+                return index
+        if after.dtype is None and after.kind.traits is not None:
+            return index + 1
+    return None
+
+
+def _why(search: Search, moves: list[Move], *, crossed: bool) -> str | None:
+    """Return why the first of the moves copies."""
+    before, edge, after = moves[0]
+    if not edge.action.copies:
+        return None
+    reasons = [edge.reason, search.owed_copy(before, crossed=crossed)]
+    if before.dtype != after.dtype:
+        changed = search.cast.choose(before.dtype).reason if before.dtype else None
+        reasons.append(changed or f"dtype= asks for {after.dtype}")
+    if edge.action is Action.NATIVE_MOVE and before.device != after.device:
+        reasons.append(f"it moves from {before.device} to {after.device}")
+    if no_nulls in before.unmet and search.request.fill:
+        reasons.append(no_nulls.failure)
+    onward = next((move.edge.target for move in moves if move.after.kind is not before.kind), None)
+    blocked = [
+        [need.failure for need in before.needs(other) if before.meets(need) is False]
+        for other in search.request.graph.edges[before.kind.name]
+        if other.target == onward and other.action is Action.SHARE and other.takes(after.dtype)
+    ]
+    reasons += min(blocked, key=len, default=[])
+    fallback = f"no edge from {edge.source} to {onward or edge.target} shares {after.dtype or 'it'}"
+    return "; ".join(dict.fromkeys(filter(None, reasons))) or fallback

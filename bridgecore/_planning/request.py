@@ -1,0 +1,140 @@
+"""A call's arguments, checked and reduced to names."""
+
+from __future__ import annotations
+
+import difflib
+from dataclasses import dataclass
+from typing import Any
+
+from bridgecore._devices import device_name, is_spread
+from bridgecore._dtypes import NUMERIC
+from bridgecore._errors import DeviceError, NoRouteError, type_name
+from bridgecore._graph.graph import Graph
+from bridgecore._graph.model import Kind
+
+OPTIONS = ("like", "copy", "readonly", "dtype", "device", "layout", "fill")
+_LAYOUTS = ("dense", "coo", "csr", "csc")
+_PYTHON_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller asked for.
+
+    Attributes:
+        kinds: The kinds that would do as a result. None means the source's own.
+        borrow: The result is only read, and only during the call.
+    """
+
+    graph: Graph
+    kinds: tuple[Kind, ...] | None
+    copy: bool | None = None
+    readonly: bool = False
+    dtype: str | None = None
+    device: str | None = None
+    layout: str | None = None
+    fill: Fill | None = None
+    borrow: bool = False
+
+    def goals(self, source: Kind) -> tuple[Kind, ...]:
+        """Return the kinds to aim for: those of the source's family, where the target has it."""
+        kinds = self.kinds or _kinds_like(self.graph, source)
+        family = self.layout or source.family
+        if matching := tuple(kind for kind in kinds if kind.family == family):
+            return matching
+        if self.layout:
+            raise NoRouteError(
+                f"{kinds[0].framework} has no {self.layout} layout. "
+                f"Use one of: {', '.join(dict.fromkeys(kind.family for kind in kinds))}."
+            )
+        return kinds[:1]
+
+
+@dataclass(frozen=True)
+class Fill:
+    """The value of `fill=`. Its repr is compared too, as 1 == True and 0.0 == -0.0."""
+
+    value: object
+    text: str
+
+
+def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
+    """Return the request that `convert(x, to, **options)` makes."""
+    for name in options:
+        if name not in OPTIONS:
+            raise NoRouteError(f"There is no option {name}=. Use {', '.join(OPTIONS)}.")
+    like, copy, readonly, dtype, device, layout, fill = map(options.get, OPTIONS)
+    for name, flag in (("copy", copy), ("readonly", readonly)):
+        if not (flag is None or isinstance(flag, bool)):
+            raise NoRouteError(f"{name}={flag!r} is not understood. Pass True or False.")
+    if layout is not None and layout not in _LAYOUTS:
+        raise NoRouteError(f"layout={layout!r} is not a layout. Use {', '.join(_LAYOUTS)}.")
+    if like is None:
+        kinds = _kinds_for(graph, to)
+    elif to is not None:
+        raise NoRouteError("to= and like= both choose the target. Pass only one.")
+    else:
+        model = graph.kind_of(like)
+        kinds = _kinds_like(graph, model)
+        if device is None and model in kinds:
+            place = model.describe(like).device
+            device = None if is_spread(place) else place
+    return Request(
+        graph,
+        kinds,
+        copy,
+        bool(readonly),
+        None if dtype is None else _dtype_name(graph, dtype),
+        None if device is None else _device_name(graph, device),
+        layout,
+        None if fill is None else _fill(fill),
+    )
+
+
+def _kinds_for(graph: Graph, to: object) -> tuple[Kind, ...] | None:
+    if to is None:
+        return None
+    if isinstance(to, str):
+        return graph.named(to)
+    if isinstance(to, type):
+        return graph.typed(to)
+    raise NoRouteError(
+        f"to= takes a name or a type, not a {type_name(type(to))}. "
+        "To match a value that you have, pass it as like=."
+    )
+
+
+def _kinds_like(graph: Graph, model: Kind) -> tuple[Kind, ...]:
+    if model.role == "source":
+        return graph.named(graph.host().framework)
+    return graph.named(model.framework) if model.role == "target" else (model,)
+
+
+def _dtype_name(graph: Graph, dtype: object) -> str:
+    if isinstance(dtype, str) and dtype in NUMERIC:
+        return dtype
+    name = (_PYTHON_DTYPES.get(dtype) if isinstance(dtype, type) else None) or graph.spell(dtype)
+    if name is not None and name in NUMERIC:
+        return name
+    close = difflib.get_close_matches(str(name or dtype), NUMERIC, n=1)
+    raise NoRouteError(
+        f"dtype={dtype!r} is not a numeric dtype. "
+        + (f"Did you mean {close[0]!r}?" if close else "Use a name such as 'float32'.")
+    )
+
+
+def _device_name(graph: Graph, device: object) -> str:
+    text = device if isinstance(device, str) else graph.spell(device)
+    if text is None:
+        raise DeviceError(
+            f"device={device!r} is not a device. Pass 'cpu', 'cuda:0' or a device object."
+        )
+    return device_name(text)
+
+
+def _fill(value: Any) -> Fill:
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()
+    if not isinstance(value, (int, float, complex, str, bytes)):
+        raise NoRouteError(f"fill= takes one number or string, not a {type_name(type(value))}.")
+    return Fill(value, repr(value))

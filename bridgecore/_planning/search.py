@@ -1,0 +1,191 @@
+"""Finds the cheapest legal path. What cannot be known yet is assumed to be fine."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bridgecore._devices import is_host
+from bridgecore._errors import DeviceError, NoRouteError
+from bridgecore._graph.model import Action, Edge, Kind
+from bridgecore._graph.requirements import Requirement, no_nulls
+from bridgecore._planning.cast import Cast
+from bridgecore._planning.request import Request
+from bridgecore._planning.sharing import Origin, reason_to_copy
+
+
+class State(NamedTuple):
+    """What is known of the value at one point of a path."""
+
+    kind: Kind
+    dtype: str | None
+    device: str
+    described: bool
+    unmet: frozenset[Requirement]
+    origin: Origin
+
+    def meets(self, need: Requirement) -> bool | None:
+        """Return whether the requirement holds, or None if only the value can tell."""
+        if need.dtypes is not None and self.dtype is not None and self.dtype not in need.dtypes:
+            return True
+        if need in self.unmet:
+            return False
+        if need in self.origin.met or (need.mendable and self.origin.mended):
+            return True
+        return True if self.described and not need.is_guard else None
+
+    def needs(self, edge: Edge) -> tuple[Requirement, ...]:
+        """Return everything that the edge requires of this value."""
+        leaves = edge.target.partition(".")[0] != self.kind.framework
+        return (self.kind.exports_require if leaves else ()) + edge.requires
+
+
+class Move(NamedTuple):
+    """One edge of a path."""
+
+    before: State
+    edge: Edge
+    after: State
+
+
+class Cost(NamedTuple):
+    """An order, not a number: each field counts only when those before it are equal."""
+
+    # A third plugin's edge is a last resort, so that installing it changes no existing route.
+    outside_edges: int = 0
+    transfers: int = 0
+    copies: int = 0
+    hops: int = 0
+    # The hub's kernel checks and copies in one pass, so it wins a tie.
+    other_copies: int = 0
+    names: tuple[str, ...] = ()
+
+
+class Search:
+    """The search from one value to one goal."""
+
+    def __init__(self, request: Request, start: State, goal: Kind) -> None:
+        self.request = request
+        self.start = start
+        self.goal = goal
+        self.cast = Cast(request, start.origin.kind, goal)
+        self.dtype = self.cast.choose(start.dtype).dtype if start.dtype else request.dtype
+        self.device = self._choose_device()
+        self._ends = (start.origin.kind, goal)
+        self._obstacles: dict[str, None] = {}
+
+    def run(self) -> tuple[Cost, list[Move]]:
+        """Return the cheapest path, or raise `NoRouteError`."""
+        order = itertools.count()
+        queue: list[tuple[Cost, int, State, list[Move]]] = [(Cost(), next(order), self.start, [])]
+        seen = set()
+        while queue:
+            cost, _, state, path = heapq.heappop(queue)
+            if state in seen:
+                continue
+            seen.add(state)
+            if self._arrived(state):
+                return cost, path
+            for move in self._moves(state):
+                entry = (self._add(cost, move), next(order), move.after, [*path, move])
+                heapq.heappush(queue, entry)
+        raise self._dead_end()
+
+    def owed_copy(self, state: State, *, crossed: bool) -> str | None:
+        """Return why the value must still be copied, or None."""
+        if state.origin.copied:
+            return None
+        return reason_to_copy(self.request, state.origin, self.goal, crossed=crossed)
+
+    def _choose_device(self) -> str:
+        asked, origin, goal = self.request.device, self.start.origin, self.goal
+        stays = origin.kind.framework == goal.framework and asked in (None, origin.device)
+        wanted = asked or origin.device
+        if stays or wanted == "cpu" or wanted in goal.current_devices():
+            return wanted
+        if asked is None:
+            return "cpu"
+        devices = goal.current_devices()
+        listing = ", ".join(devices[:8]) + (", ..." if len(devices) > 8 else "")
+        raise DeviceError(
+            f"{goal.framework} has no device {asked!r} here. Use one that it has: {listing}."
+        )
+
+    def _arrived(self, state: State) -> bool:
+        return (
+            state.kind is self.goal
+            and self.dtype in (None, state.dtype)
+            and state.device == self.device
+            and not (self.request.fill and no_nulls in state.unmet)
+            and not self.owed_copy(state, crossed=state.origin.crossed)
+        )
+
+    def _moves(self, state: State) -> Iterator[Move]:
+        graph = self.request.graph
+        frameworks = [kind.framework for kind in self._ends]
+        for edge in graph.edges.get(state.kind.name, ()):
+            target = graph.kinds.get(edge.target)
+            if target is None or not (target.hub or target.framework in frameworks):
+                continue
+            if not edge.takes(state.dtype):
+                continue
+            failed = [need.failure for need in state.needs(edge) if state.meets(need) is False]
+            self._obstacles.update(dict.fromkeys(failed))
+            if not failed and (after := self._follow(state, edge, target)):
+                yield Move(state, edge, after)
+
+    def _follow(self, state: State, edge: Edge, target: Kind) -> State | None:
+        """Return the state after the edge, or None if the edge does not apply."""
+        dtype, device, origin = state.dtype, state.device, state.origin
+        if target.framework != state.kind.framework:
+            if not is_host(device):
+                self._obstacles[f"it is on {device}, not in host memory"] = None
+                return None
+            device, origin = "cpu", origin._replace(crossed=True)
+        if edge.action is Action.CAST:
+            dtype = self.dtype
+        elif edge.action is Action.NATIVE_CAST:
+            if dtype is None or self.dtype in (None, dtype) or not edge.takes(self.dtype):
+                return None
+            dtype = self.dtype
+        elif edge.action is Action.NATIVE_MOVE:
+            device = self.device if target.framework == self.goal.framework else "cpu"
+            if device == state.device and origin.copied:
+                return None
+        held = target.current_dtypes()
+        if dtype is not None and held is not None and dtype not in held:
+            return None
+        if not edge.action.copies:
+            origin = origin._replace(met=origin.met.union(edge.ensures))
+            return State(target, dtype, device, state.described, state.unmet, origin)
+        lasting = frozenset(need for need in origin.met if not need.mendable)
+        origin = origin._replace(copied=True, mended=edge.action is Action.CAST, met=lasting)
+        unmet = frozenset(need for need in state.unmet if not need.mendable)
+        return State(target, dtype, device, False, unmet, origin)
+
+    def _add(self, cost: Cost, move: Move) -> Cost:
+        before, edge, after = move
+        owners = (before.kind.plugin, after.kind.plugin)
+        return Cost(
+            cost.outside_edges + (edge.plugin not in owners),
+            cost.transfers + (edge.action is Action.NATIVE_MOVE and before.device != after.device),
+            cost.copies + bool(edge.action.copies),
+            cost.hops + 1,
+            cost.other_copies + (bool(edge.action.copies) and edge.action is not Action.CAST),
+            (*cost.names, edge.target),
+        )
+
+    def _dead_end(self) -> NoRouteError:
+        self.request.graph.host()
+        ends = f"from {self.start.origin.kind.name} to {self.goal.name}"
+        if self._obstacles:
+            return NoRouteError(
+                f"No route {ends} takes this value: {'; '.join(self._obstacles)}. "
+                "Change that, or choose another target."
+            )
+        return NoRouteError(
+            f"There is no route {ends} for dtype {self.dtype or 'unknown'}. "
+            "Choose another dtype or target, or register an edge that connects them."
+        )

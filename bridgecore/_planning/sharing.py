@@ -1,0 +1,60 @@
+"""The sharing rules: when memory that could be shared must be copied all the same."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from bridgecore._graph.model import Kind, Traits
+from bridgecore._graph.requirements import Requirement
+from bridgecore._planning.request import Request
+
+
+class Origin(NamedTuple):
+    """What is known of the original source and of the hops so far.
+
+    Attributes:
+        protected: Others must not write its memory.
+        volatile: Its owner may write its memory.
+        crossed: The route has left the source's framework.
+        copied: The memory is now the route's own.
+        mended: It came from a casting edge, so it meets every mendable requirement.
+        met: Requirements that it is known to meet.
+    """
+
+    kind: Kind
+    device: str
+    protected: bool
+    volatile: bool
+    crossed: bool = False
+    copied: bool = False
+    mended: bool = False
+    met: frozenset[Requirement] = frozenset()
+
+
+def origin_of(kind: Kind, traits: Traits, earlier: Origin | None) -> Origin:
+    """Return the facts for a value, which may be an intermediate result of a route."""
+    if earlier is None:
+        protected = traits.protected or not kind.writable
+        return Origin(kind, traits.device, protected, kind.writable and not traits.constant)
+    if not traits.protected:
+        return earlier
+    # A converter's read-only copy is no more ours to write than a read-only view.
+    volatile = earlier.volatile and not earlier.copied
+    return earlier._replace(protected=True, volatile=volatile, copied=False)
+
+
+def reason_to_copy(request: Request, origin: Origin, target: Kind, *, crossed: bool) -> str | None:
+    """Return why the result must not share the source's memory, or None if it may."""
+    if request.copy:
+        return "copy=True"
+    if request.copy is False or request.readonly or not crossed:
+        return None
+    if private := origin.kind.private or target.private:
+        return private
+    if origin.volatile and target.constant:
+        return f"the source can be written, and {target.framework} assumes constant data"
+    if origin.protected and origin.volatile:
+        return "only the source's owner may write it, and the owner still can"
+    if origin.protected and target.writable and target.seal is None:
+        return f"the source must not be written, and {target.framework} can write"
+    return None

@@ -1,0 +1,211 @@
+"""Compiles routes into plain functions, and caches them by type and signature."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from bridgecore._dtypes import NUMERIC, holds
+from bridgecore._errors import LossError
+from bridgecore._graph.graph import Graph
+from bridgecore._graph.model import Action, Kind
+from bridgecore._graph.references import resolve
+from bridgecore._planning.planner import Fork, Question, Route, plan
+from bridgecore._planning.request import Request
+from bridgecore._planning.search import Move
+from bridgecore._planning.sharing import Origin
+
+Run = Callable[[Any], Any]
+Table = dict[type, tuple[Callable[[Any], Hashable], dict[Hashable, Run]]]
+
+_CACHE_LIMIT = 1024
+_K = TypeVar("_K")
+_V = TypeVar("_V")
+
+
+def remember(cache: dict[_K, _V], key: _K, value: _V) -> _V:
+    """Store the value in a plain dict, which is the fastest to read, and keep that bounded."""
+    if len(cache) >= _CACHE_LIMIT:
+        cache.clear()
+    cache[key] = value
+    return value
+
+
+class Stage:
+    """Serves one request, for original values or for intermediate ones with one history."""
+
+    def __init__(self, request: Request, earlier: Origin | None) -> None:
+        self.request = request
+        self.earlier = earlier
+        self.table: Table = {}
+
+    def run(self, value: object) -> Any:
+        """Convert the value."""
+        cls = type(value)
+        signature, routes = self.table.get(cls) or remember(
+            self.table, cls, (self._signature(cls), {})
+        )
+        key = signature(value)
+        route = routes.get(key) or remember(routes, key, _compile(self.question(value)))
+        return route(value)
+
+    def question(self, value: object) -> Question:
+        """Return what to ask the planner about the value."""
+        kind = self.request.graph.kind_of(value)
+        return Question(self.request, kind, kind.describe(value), self.earlier)
+
+    def _signature(self, cls: type) -> Callable[[Any], Hashable]:
+        graph = self.request.graph
+        kinds = graph.candidates(cls)
+        of_value = _value_signature(graph, kinds)
+        settings = {
+            resolve(kind.dtypes)
+            for kind in self.request.kinds or kinds
+            if not (kind.dtypes is None or isinstance(kind.dtypes, frozenset))
+        }
+        for setting in settings:
+            of_value = _with_setting(of_value, setting)
+        return of_value
+
+
+@lru_cache(maxsize=_CACHE_LIMIT)
+def stage_for(request: Request, earlier: Origin | None = None) -> Stage:
+    """Return the stage that equal requests share."""
+    return Stage(request, earlier)
+
+
+def _value_signature(graph: Graph, kinds: Sequence[Kind]) -> Callable[[Any], Hashable]:
+    declared = {kind.signature for kind in kinds}
+    if len(declared) == 1 and (shared := declared.pop()):
+        return resolve(shared)
+
+    def signature(value: object) -> Hashable:
+        kind = graph.kind_of(value, kinds)
+        return kind, kind.describe(value)
+
+    if len(kinds) == 1 and kinds[0].when is None:
+        return resolve(kinds[0].traits or type)
+    return signature
+
+
+def _with_setting(signature: Run, setting: Callable[[], Hashable]) -> Run:
+    return lambda value: (signature(value), setting())
+
+
+def _compile(question: Question) -> Run:
+    route = plan(question)
+    if isinstance(route, Fork):
+        return _compile_fork(question, route)
+    steps = [_compile_move(route, index) for index in range(route.certain)]
+    if route.resume is not None:
+        return _chain([*steps, stage_for(question.request, route.resume).run])
+    return _chain(steps + _sealing(route))
+
+
+def _compile_fork(question: Question, fork: Fork) -> Run:
+    test = fork_test(fork)
+    branches: dict[bool, Run] = {}
+
+    def run(value: object) -> Any:
+        outcome = bool(test(value))
+        if outcome not in branches:
+            branches[outcome] = _compile(question.answered(fork.need, outcome))
+        return branches[outcome](value)
+
+    return run
+
+
+def fork_test(fork: Fork) -> Run:
+    """Return the function that decides a fork for a value, without side effects."""
+    lead = [look(move) for move in fork.lead]
+    if fork.need.test is not None:
+        return _chain([*lead, resolve(fork.need.test)])
+    assert fork.kind.address is not None  # Checked at registration.
+    address, boundary = resolve(fork.kind.address), fork.need.boundary
+    return _chain([*lead, lambda value: not address(value) % boundary])
+
+
+def look(move: Move) -> Run:
+    """Return the form of a sharing move that leaves no mark on its source."""
+    return resolve(move.edge.peek or move.edge.function)
+
+
+def _compile_move(route: Route, index: int) -> Run:
+    move, request, cast = route.moves[index], route.question.request, route.cast
+    edge, after = move.edge, move.after
+    function = resolve(edge.function)
+    match edge.action:
+        case Action.SHARE:
+            later = route.moves[index : route.certain]
+            copy_follows = any(other.edge.action.copies for other in later)
+            owed = route.owes_copy and not after.origin.copied
+            return look(move) if request.borrow or owed or copy_follows else function
+        case Action.LOAD if request.copy is False and edge.strict:
+            return resolve(edge.strict)
+        case Action.CAST:
+            return lambda value: function(value, cast)
+        case Action.NATIVE_MOVE:
+            return lambda value: function(value, after.device)
+        case Action.NATIVE_CAST:
+            check = native_cast_check(route, move)
+
+            def checked_cast(value: object) -> Any:
+                check(value)
+                return function(value, after.dtype)
+
+            return checked_cast
+    return function
+
+
+def native_cast_check(route: Route, move: Move) -> Run:
+    """Return the function that refuses values which a framework's own cast would spoil."""
+    source, target = move.before.dtype, move.after.dtype
+    assert source is not None and target is not None  # The search takes no other native cast.
+    if holds(target, source):
+        return _same
+    if route.question.traits.opaque:
+        old, new = NUMERIC[source], NUMERIC[target]
+        if new.category == "complex" or (new.is_float and old.category != "complex"):
+            return _same
+        raise LossError(
+            f"This value's data cannot be read, so nothing can check that its {source} values "
+            f"fit {target}. Cast it with its framework's own call."
+        )
+    graph = route.question.request.graph
+    host = graph.host()
+    view = stage_for(Request(graph, (host,), readonly=True, borrow=True)).run
+    kernel = next(edge for edge in graph.edges[host.name] if edge.target == host.name)
+    assert kernel.preview is not None
+    preview = resolve(kernel.preview)
+    return lambda value: preview(view(value), route.cast)
+
+
+def _sealing(route: Route) -> list[Run]:
+    if not route.moves and route.question.earlier is None:
+        return []
+    end = route.moves[-1].after if route.moves else None
+    kind = end.kind if end else route.question.kind
+    origin = end.origin if end else route.question.earlier
+    assert origin is not None
+    protected, constant = origin.protected, not origin.volatile
+    if kind.seal is None or origin.copied or not (protected or constant):
+        return []
+    seal = resolve(kind.seal)
+    return [lambda value: seal(value, protected, constant)]
+
+
+def _chain(steps: Sequence[Run]) -> Run:
+    match steps:
+        case []:
+            return _same
+        case [only]:
+            return only
+        case [first, second]:
+            return lambda value: second(first(value))
+    first, second, rest = steps[0], steps[1], _chain(steps[2:])
+    return lambda value: rest(second(first(value)))
+
+
+def _same(value: object) -> object:
+    return value

@@ -1,0 +1,33 @@
+"""The core's own types join the graph as any plugin's do."""
+
+from __future__ import annotations
+
+from bridgecore._dtypes import NUMERIC
+from bridgecore._graph.hooks import hookimpl
+from bridgecore._graph.model import Traits
+from bridgecore._graph.registry import Registry
+from bridgecore._graph.requirements import forward_strides
+from bridgecore._known import HOST
+from bridgecore._types.dense import DenseTensor, service, wrap
+
+
+def _traits(tensor: DenseTensor) -> Traits:
+    traits: Traits = service("traits")(tensor._array)
+    protected = traits.protected or tensor._protected
+    return traits._replace(protected=protected, constant=tensor._constant)
+
+
+def _seal(tensor: DenseTensor, protected: bool, constant: bool) -> DenseTensor:
+    return wrap(service("seal")(tensor._array, protected, constant), protected, constant)
+
+
+@hookimpl
+def bridgecore_register(registry: Registry) -> None:
+    """Declare DenseTensor."""
+    registry.kind(
+        "tensor", DenseTensor, dtypes=NUMERIC.keys() - {"complex32"}, traits=_traits, seal=_seal
+    )
+    # Each side gets its own view, so that reshaping one in place leaves the other alone.
+    registry.as_("tensor", HOST, lambda tensor: tensor._array.view())
+    # It exports DLPack, and a negative stride there aborts some consumers.
+    registry.as_(HOST, "tensor", lambda array: wrap(service("view")(array)), requires=[forward_strides])

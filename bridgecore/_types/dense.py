@@ -1,0 +1,157 @@
+"""A dense tensor that belongs to no framework."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from bridgecore._convert import convert
+from bridgecore._errors import CopyRequiredError, LossError
+
+_CPU = (1, 0)
+
+
+def service(name: str) -> Callable[..., Any]:
+    """Return a function of the host hub."""
+    from bridgecore._graph.discovery import current_graph  # It imports these types.
+
+    return current_graph().service(name)
+
+
+def lengths(what: str, values: Iterable[int]) -> tuple[int, ...]:
+    """Return a shape or strides as a tuple, or raise."""
+    try:
+        checked = tuple(map(operator.index, values))
+        if min(checked, default=0) >= 0:
+            return checked
+    except TypeError:
+        pass
+    raise LossError(f"{what}={values!r} is not valid. Pass a sequence of integers from 0 up.")
+
+
+class DenseTensor:
+    """A strided view of host memory, which keeps that memory's owner alive.
+
+    It remembers whether its source may be written, and by whom, so a conversion through it is
+    as safe as a direct one.
+
+    Args:
+        shape: The length of each axis.
+        data: Anything that `convert` takes. Its elements are read in row-major order.
+        strides: The step along each axis, in elements. Default: row-major.
+        copy: Whether to copy `data`. With False it is shared, or `CopyRequiredError` is raised.
+    """
+
+    __module__ = "bridgecore"
+    __slots__ = ("__weakref__", "_array", "_constant", "_protected")
+
+    _array: Any
+    _constant: bool
+    _protected: bool
+
+    def __init__(
+        self,
+        shape: Iterable[int],
+        data: object,
+        strides: Iterable[int] | None = None,
+        copy: bool = True,
+    ) -> None:
+        shape = lengths("shape", shape)
+        held = convert(data, DenseTensor, copy=bool(copy))
+        size = math.prod(held.shape)
+        if strides is None:
+            if math.prod(shape) != size:
+                raise LossError(
+                    f"Shape {shape} has {math.prod(shape)} elements, and data has {size}. "
+                    "Make them equal, or pass strides=."
+                )
+            strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        strides = lengths("strides", strides)
+        if len(strides) != len(shape):
+            raise LossError(f"Strides {strides} do not match shape {shape}. Give one per axis.")
+        if (reach := span(shape, strides)) > size:
+            raise LossError(
+                f"Shape {shape} with strides {strides} needs {reach} elements, and data has "
+                f"{size}. Strides count elements, not bytes."
+            )
+        if not held._array.flags.c_contiguous:
+            raise CopyRequiredError("data is not row-major, so it has no flat view. Drop copy=False.")
+        self._array = service("restride")(held._array, shape, strides)
+        self._protected, self._constant = held._protected, held._constant
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return tuple(self._array.shape)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The step along each axis, in elements."""
+        return tuple(max(step, 0) // self._array.itemsize for step in self._array.strides)
+
+    @property
+    def dtype(self) -> str:
+        """The name of the elements' type."""
+        return str(self._array.dtype.name)
+
+    @property
+    def device(self) -> str:
+        """Always "cpu"."""
+        return "cpu"
+
+    @property
+    def data(self) -> Any:
+        """A flat host array over the memory that the strides index."""
+        return service("restride")(self._array, (span(self.shape, self.strides),), (1,))
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        if self._array.dtype.isbuiltin == 2:
+            raise AttributeError(f"The array interface cannot describe {self.dtype}.")
+        return dict(self._array.__array_interface__)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        options = {} if copy is None else {"copy": copy}
+        return self._array.view().__array__(dtype, **options)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if stream not in (None, -1) or dl_device not in (None, _CPU):
+            raise BufferError("A DenseTensor is in host memory. Pass no stream and no dl_device.")
+        versioned = max_version is not None and max_version[0] >= 1 and service("versioned")()
+        return convert(self, "dlpack.versioned" if versioned else "dlpack", copy=copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _CPU
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._array,)
+
+    def __repr__(self) -> str:
+        return f"DenseTensor(shape={self.shape}, dtype={self.dtype!r})"
+
+
+def span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    """Return how many elements lie between a view's first and last, both included."""
+    if 0 in shape:
+        return 0
+    return 1 + sum((length - 1) * step for length, step in zip(shape, strides, strict=True))
+
+
+def wrap(array: object, protected: bool = False, constant: bool = False) -> DenseTensor:
+    """Return a DenseTensor over an array of the host hub."""
+    tensor = object.__new__(DenseTensor)
+    tensor._array, tensor._protected, tensor._constant = array, protected, constant
+    return tensor
+
+
+def _unpickle(array: object) -> DenseTensor:
+    return convert(array, DenseTensor)

@@ -1,0 +1,62 @@
+"""JAX for bridgecore."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from bridgecore import convert
+from bridgecore.plugin import NUMERIC, STANDARD, Registry, aligned, c_contiguous, deferred, hookimpl
+from bridgecore_numpy import valid_bools
+
+if TYPE_CHECKING:
+    import jax
+
+__all__ = ["as_jax", "to_jax"]
+
+ops = deferred("bridgecore_jax._ops")
+
+WHOLE_BYTES = STANDARD | {name for name in NUMERIC if name.startswith(("bfloat", "float8"))}
+PACKED = frozenset({"float4_e2m1fn", "int2", "int4", "uint2", "uint4"})
+
+
+@hookimpl
+def bridgecore_register(registry: Registry) -> None:
+    """Declare JAX's kinds and edges."""
+    registry.kind(
+        "jax",
+        "jax:Array",
+        "jax._src.array:ArrayImpl",
+        "jax.core:Tracer",
+        writable=False,
+        constant=True,
+        dtypes=ops.dtypes,
+        rounds={"float64": "float32", "complex128": "complex64"},
+        dtype_fix=(
+            "JAX has 64-bit dtypes only after jax.config.update('jax_enable_x64', True). "
+            "Turn x64 on, or pass a dtype= that JAX has and that holds the values."
+        ),
+        devices=ops.devices,
+        traits=ops.traits,
+        signature=ops.signature,
+    )
+    registry.native("jax", move=ops.move, cast=ops.cast)
+    registry.spelling("jax:Device", ops.device_text)
+
+    packed = "JAX packs several values of this dtype into a byte"
+    registry.as_("jax", "numpy", ops.to_host, dtypes=WHOLE_BYTES, ensures=[valid_bools])
+    registry.to_("jax", "numpy", "numpy:array", dtypes=PACKED, reason=packed)
+
+    # JAX copies any other memory in the background, and so sees later writes to it.
+    needs = [c_contiguous, aligned(64), valid_bools]
+    registry.as_("numpy", "jax", ops.from_host, dtypes=WHOLE_BYTES, requires=needs)
+    registry.to_("numpy", "jax", ops.copy_from_host, dtypes=PACKED, reason=packed)
+
+
+def as_jax(x: object) -> jax.Array:
+    """Return a JAX array that shares the memory of `x`, or raise `CopyRequiredError`."""
+    return convert(x, "jax", copy=False)  # type: ignore[no-any-return]
+
+
+def to_jax(x: object) -> jax.Array:
+    """Return a JAX array that is an independent copy of `x`."""
+    return convert(x, "jax", copy=True)  # type: ignore[no-any-return]

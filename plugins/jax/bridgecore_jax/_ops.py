@@ -1,0 +1,118 @@
+"""The calls into JAX. Every copy is waited for, as JAX would finish it in the background."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import cache, lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray, Tracer
+
+from bridgecore.plugin import Traits, device_name
+from bridgecore_jax import PACKED, WHOLE_BYTES
+from bridgecore_numpy import hub
+from bridgecore_numpy.hub import Array
+
+_WITH_X64 = frozenset(name for name in WHOLE_BYTES | PACKED if hasattr(jnp, name))
+_WITHOUT_X64 = _WITH_X64 - {"int64", "uint64", "float64", "complex128"}
+_x64 = jax.enable_x64
+
+
+def dtypes() -> frozenset[str]:
+    return _WITH_X64 if _x64.value else _WITHOUT_X64
+
+
+def signature(x: Any) -> Hashable:
+    return x.dtype if isinstance(x, Tracer) else (x.dtype, x.sharding)
+
+
+def traits(x: Any) -> Traits:
+    dtype = str(x.dtype)
+    if isinstance(x, Tracer):
+        opaque = "A JAX tracer has no values yet. Convert outside jit, grad and vmap."
+        return Traits(dtype, "traced:0", opaque=opaque)
+    places = {device_name(device_text(device)) for device in x.sharding.device_set}
+    device = places.pop() if len(places) == 1 else f"{places.pop().partition(':')[0]}:*"
+    if dtype not in _WITH_X64:
+        opaque = f"A {dtype} array holds no plain values. For keys, use jax.random.key_data."
+        return Traits(dtype, device, opaque=opaque)
+    return Traits(dtype, device)
+
+
+def device_text(device: Any) -> str:
+    local = jax.local_devices(backend=device.platform)
+    return f"{device.platform}:{local.index(device) if device in local else '*'}"
+
+
+@cache
+def devices() -> dict[str, Any]:
+    local = [*jax.local_devices(backend="cpu"), *jax.local_devices()]
+    return {device_name(device_text(device)): device for device in local}
+
+
+def move(x: Any, device: str) -> Any:
+    place = devices().get(device)
+    if place is not None and (isinstance(x, Tracer) or x.devices() != {place}):
+        # A replicated array already has a buffer there, which device_put would hand back.
+        replica = not isinstance(x, Tracer) and place in x.devices() and x.is_fully_replicated
+        x = jax.device_put(x, place)
+        if not replica:
+            return jax.block_until_ready(x)
+    return jax.block_until_ready(x.copy())
+
+
+def cast(x: Any, dtype: str) -> Any:
+    if jnp.iscomplexobj(x) and not dtype.startswith("complex"):
+        x = x.real
+    return jax.block_until_ready(x.astype(dtype))
+
+
+def to_host(x: Any) -> Array:
+    # np.asarray would quietly copy where the buffer protocol refuses.
+    try:
+        return np.asarray(memoryview(x))
+    except BufferError:  # bfloat16, float8, or a layout other than row-major.
+        return hub.from_dlpack(x.__dlpack__())
+
+
+def copy_from_host(array: Array) -> Any:
+    return jax.block_until_ready(from_host(np.ascontiguousarray(array).reshape(array.shape)))
+
+
+def from_host(array: Array) -> Any:
+    return _importer()(array if type(array) is np.ndarray else np.asarray(array))
+
+
+@cache
+def _importer() -> Callable[[Array], Any]:
+    """Return the runtime call behind `device_put`, which is eight times as fast.
+
+    It is not public, so it is used only if it passes a trial; otherwise `device_put` is.
+    """
+    cpu = devices()["cpu"]
+    try:
+        from jaxlib.xla_client import batched_device_put
+
+        sharding, places = jax.sharding.SingleDeviceSharding(cpu), [cpu]
+        aval = lru_cache(maxsize=256)(ShapedArray)
+
+        def put(array: Array) -> Any:
+            return batched_device_put(
+                aval(array.shape, array.dtype), sharding, [array], places, False
+            )
+
+        trial = hub.allocate((16,), np.dtype(np.float32))
+        result = put(trial)
+        if result.unsafe_buffer_pointer() == hub.address_of(trial) and not result.committed:
+            return put
+    except Exception:  # noqa: S110
+        pass
+
+    def put_publicly(array: Array) -> Any:
+        with jax.default_device(cpu), jax.ensure_compile_time_eval():
+            return jax.device_put(array)
+
+    return put_publicly

@@ -1,0 +1,69 @@
+"""MXNet for bridgecore."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+from bridgecore import NoRouteError, convert
+from bridgecore.plugin import Registry, Requirement, c_contiguous, deferred, hookimpl
+from bridgecore_numpy import valid_bools
+
+__all__ = ["as_mxnet", "import_mxnet", "to_mxnet"]
+
+ops = deferred("bridgecore_mxnet._ops")
+
+_DTYPES = ("bool", "uint8", "int8", "int32", "int64", "bfloat16", "float16", "float32", "float64")
+
+indexable = Requirement("it has more elements than this MXNet build can index", ops.is_indexable)
+
+
+@hookimpl
+def bridgecore_register(registry: Registry) -> None:
+    """Declare MXNet's kinds and edges."""
+    facts: dict[str, Any] = {
+        "private": "MXNet runs its operations later, so it would race with the other side",
+        "dtypes": _DTYPES,
+        "devices": ops.devices,
+        "traits": ops.traits,
+    }
+    registry.kind("mxnet", "mxnet.ndarray:NDArray", **facts)
+    registry.kind("mxnet.np", "mxnet.numpy:ndarray", role="variant", **facts)
+    registry.spelling("mxnet.context:Context", ops.device_text)
+    for kind in ("mxnet", "mxnet.np"):
+        registry.native(kind, move=ops.move, cast=ops.cast)
+        registry.as_(kind, "numpy", ops.to_host, peek=ops.peek)
+
+    registry.as_("mxnet", "mxnet.np", "mxnet.ndarray:NDArray.as_np_ndarray")
+    registry.as_("mxnet.np", "mxnet", "mxnet.numpy:ndarray.as_nd_ndarray")
+    registry.as_("numpy", "mxnet", ops.from_host, requires=[c_contiguous, valid_bools, indexable])
+
+
+def import_mxnet() -> Any:
+    """Import and return `mxnet`, which a plain import fails to do from NumPy 1.24 on."""
+    if "mxnet" in sys.modules:
+        return importlib.import_module("mxnet")
+    numpy: Any = importlib.import_module("numpy")
+    if not numpy.__version__.startswith("1."):
+        raise NoRouteError(
+            f"MXNet needs NumPy 1, and this is NumPy {numpy.__version__}. "
+            'In an environment of its own, run: pip install "bridgecore[mxnet]"'
+        )
+    if "bool" in vars(numpy):
+        return importlib.import_module("mxnet")
+    numpy.bool = bool
+    try:
+        return importlib.import_module("mxnet")
+    finally:
+        del numpy.bool
+
+
+def as_mxnet(x: object) -> Any:
+    """Return an `mx.nd` array that shares the memory of `x`, or raise `CopyRequiredError`."""
+    return convert(x, "mxnet", copy=False)
+
+
+def to_mxnet(x: object) -> Any:
+    """Return an `mx.nd` array that is an independent copy of `x`."""
+    return convert(x, "mxnet", copy=True)

@@ -1,0 +1,167 @@
+"""NumPy for bridgecore. It is also the hub for host memory; see `bridgecore_numpy.hub`."""
+
+from __future__ import annotations
+
+import datetime
+from typing import TYPE_CHECKING, Any
+
+from bridgecore import convert
+from bridgecore.plugin import (
+    NUMERIC,
+    STANDARD,
+    Registry,
+    Requirement,
+    deferred,
+    forward_strides,
+    hookimpl,
+    native_order,
+    no_nulls,
+    whole_elements,
+)
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+__all__ = [
+    "HOST_DTYPES",
+    "all_text",
+    "as_numpy",
+    "as_tensor",
+    "to_numpy",
+    "to_tensor",
+    "valid_bools",
+    "writable",
+]
+
+kernels = deferred("bridgecore_numpy.hub")
+arrays = deferred("bridgecore_numpy._arrays")
+masked = deferred("bridgecore_numpy._masked")
+objects = deferred("bridgecore_numpy._objects")
+sources = deferred("bridgecore_numpy._sources")
+
+HOST_DTYPES = frozenset(NUMERIC.keys() - {"complex32"})
+"""The dtypes that can pass through the kernels."""
+
+valid_bools = Requirement(
+    "it has booleans stored as other than 0 or 1", arrays.has_valid_bools, dtypes=["bool"], mendable=True
+)
+"""For targets that compute on the stored byte, and would sum True values to 200."""
+
+writable = Requirement("it is read-only", mendable=True)
+all_text = Requirement("it holds objects other than str and bytes", objects.holds_text)
+
+_CAPSULE = type(datetime.datetime_CAPI)  # type: ignore[attr-defined, unused-ignore]
+_DLPACK_DTYPES = STANDARD | {name for name in NUMERIC if name.startswith(("bfloat", "float8"))}
+
+# NumPy accumulates in these dtypes themselves, so a mean of them is far off.
+_WIDER = {
+    name: "float32" if dtype.is_float else "int8" if dtype.low else "uint8"
+    for name, dtype in NUMERIC.items()
+    if name.startswith(("bfloat", "float8", "float6_", "float4", "int2", "int4", "uint2", "uint4"))
+}
+
+
+@hookimpl
+def bridgecore_register(registry: Registry) -> None:
+    """Declare NumPy's kinds, and the sources that reach the graph through the kernels."""
+    _declare_arrays(registry)
+    _declare_capsules(registry)
+    _declare_sources(registry)
+    for name in ("restride", "seal", "traits", "view"):
+        registry.service(name, getattr(arrays, name))
+    registry.service("versioned", kernels.has_versioned_dlpack)
+    for spelling in ("numpy:dtype", type, str):
+        registry.spelling(spelling, arrays.dtype_name)
+
+
+def _declare_arrays(registry: Registry) -> None:
+    facts: dict[str, Any] = {"dtypes": HOST_DTYPES, "prefers": _WIDER, "alignment": 16}
+    described: dict[str, Any] = {"traits": arrays.traits, "signature": arrays.signature}
+    registry.kind(
+        "numpy",
+        "numpy:ndarray",
+        hub=True,
+        exports_require=[native_order, whole_elements],
+        address=arrays.address,
+        seal=arrays.seal,
+        **facts,
+        **described,
+    )
+    registry.cast("numpy", "numpy", kernels.copy, preview=kernels.preview)
+
+    registry.kind(
+        "numpy.nonnumeric", "numpy:ndarray", when=arrays.is_nonnumeric, dtypes=None, **described
+    )
+    registry.native("numpy.nonnumeric", move=arrays.copy_nonnumeric)
+    registry.cast(
+        "numpy.nonnumeric",
+        "numpy",
+        objects.copy,
+        preview=objects.preview,
+        reason="it holds Python objects",
+    )
+
+    registry.kind("numpy.matrix", "numpy:matrix", role="source", dtypes=None)
+    registry.as_("numpy.matrix", "numpy", arrays.view)
+
+    registry.kind(
+        "numpy.masked",
+        "numpy.ma:MaskedArray",
+        role="variant",
+        traits=masked.traits,
+        seal=arrays.seal,
+        **facts,
+    )
+    registry.as_("numpy.masked", "numpy", arrays.view, requires=[no_nulls])
+    registry.as_("numpy", "numpy.masked", masked.wrap)
+    registry.cast("numpy.masked", "numpy", masked.filled, preview=masked.preview_filled)
+    registry.cast("numpy.masked", "numpy.masked", masked.copy, preview=masked.preview_copy)
+
+    registry.kind("numpy.scalar", "numpy:generic", role="source", dtypes=None)
+    registry.cast(
+        "numpy.scalar", "numpy", objects.copy, preview=objects.preview, reason="it is a scalar"
+    )
+
+
+def _declare_capsules(registry: Registry) -> None:
+    facts: dict[str, Any] = {"dtypes": _DLPACK_DTYPES, "traits": sources.capsule_traits}
+    registry.kind("dlpack", _CAPSULE, when=sources.is_unversioned, **facts)
+    registry.kind("dlpack.versioned", _CAPSULE, when=sources.is_versioned, role="variant", **facts)
+    for kind, export in (("dlpack", kernels.to_dlpack), ("dlpack.versioned", kernels.to_versioned_dlpack)):
+        registry.as_(kind, "numpy", kernels.from_dlpack, peek=kernels.peek_dlpack)
+        # The consumer is unknown, and some abort on a negative stride.
+        registry.as_("numpy", kind, export, requires=[forward_strides, valid_bools])
+
+
+def _declare_sources(registry: Registry) -> None:
+    facts: dict[str, Any] = {"role": "source", "dtypes": None}
+    registry.kind("python", int, float, complex, list, tuple, range, **facts)
+    registry.cast(
+        "python", "numpy", objects.copy, preview=objects.preview, reason="it holds Python objects"
+    )
+    registry.kind("foreign.dlpack", object, when=sources.speaks_dlpack, **facts)
+    registry.as_("foreign.dlpack", "numpy", sources.from_dlpack_object)
+    registry.kind("foreign.buffer", object, when=sources.has_buffer, **facts)
+    registry.as_("foreign.buffer", "numpy", sources.from_buffer)
+    registry.kind("foreign.array", object, when=sources.speaks_array, **facts)
+    registry.load("foreign.array", "numpy", sources.load, strict=sources.share)
+
+
+def as_numpy(x: object) -> NDArray[Any]:
+    """Return a NumPy array that shares the memory of `x`, or raise `CopyRequiredError`."""
+    return convert(x, "numpy", copy=False)  # type: ignore[no-any-return]
+
+
+def to_numpy(x: object) -> NDArray[Any]:
+    """Return a NumPy array that is an independent copy of `x`."""
+    return convert(x, "numpy", copy=True)  # type: ignore[no-any-return]
+
+
+def as_tensor(x: object) -> Any:
+    """Return one of the core's tensors that shares the memory of `x`, or raise."""
+    return convert(x, "tensor", copy=False)
+
+
+def to_tensor(x: object) -> Any:
+    """Return one of the core's tensors that is an independent copy of `x`."""
+    return convert(x, "tensor", copy=True)

@@ -1,0 +1,119 @@
+"""How the planner sees a NumPy array."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import cache
+
+import numpy as np
+
+from bridgecore.plugin import (
+    NUMERIC,
+    Requirement,
+    Traits,
+    c_contiguous,
+    forward_strides,
+    native_order,
+    whole_elements,
+)
+from bridgecore_numpy import writable
+from bridgecore_numpy.hub import Array, address_of, name_of, view_memory
+
+_C_CONTIGUOUS = 1
+_WRITEABLE = 0x400
+
+
+def signature(array: Array) -> Hashable:
+    """Return a key that is as cheap as the array is usual."""
+    if array.flags.carray:
+        return array.dtype
+    flags = array.flags.num
+    return (array.dtype, flags) if flags & _C_CONTIGUOUS else (array.dtype, flags, *_steps(array))
+
+
+def traits(array: Array) -> Traits:
+    flags = array.flags
+    backward, uneven, repeats = (False, False, False) if flags.c_contiguous else _steps(array)
+    # Reading `flags.writeable` warns for the results of `broadcast_arrays`.
+    read_only = not flags.num & _WRITEABLE
+    unmet = _unmet(
+        not flags.c_contiguous,
+        backward,
+        not array.dtype.isnative,
+        uneven or not flags.aligned,
+        read_only,
+    )
+    name = name_of(array.dtype)
+    return Traits(None if name == "object" else name, "cpu", unmet, read_only or repeats)
+
+
+@cache
+def _unmet(*failed: bool) -> frozenset[Requirement]:
+    needs = (c_contiguous, forward_strides, native_order, whole_elements, writable)
+    return frozenset(need for need, fails in zip(needs, failed, strict=True) if fails)
+
+
+def _steps(array: Array) -> tuple[bool, bool, bool]:
+    """Return whether a stride that matters is negative, no multiple of an element, or zero."""
+    backward = uneven = repeats = False
+    itemsize = array.itemsize or 1
+    for length, step in zip(array.shape, array.strides, strict=True):
+        if length > 1:
+            backward |= step < 0
+            uneven |= step % itemsize != 0
+            repeats |= step == 0
+    return backward, uneven, repeats
+
+
+def address(array: Array) -> int:
+    return address_of(array) if array.size else 0
+
+
+def is_nonnumeric(array: Array) -> bool:
+    return name_of(array.dtype) not in NUMERIC
+
+
+def has_valid_bools(array: Array) -> bool:
+    distinct = array[(*(slice(None if step else 1) for step in array.strides), ...)]
+    return bool(distinct.view(np.uint8).max(initial=0) <= 1)
+
+
+def view(array: Array) -> Array:
+    """Return a new plain array over the same memory."""
+    return np.ndarray.view(array, np.ndarray)
+
+
+def seal(array: Array, protected: bool, constant: bool) -> Array:
+    """Return a read-only view of memory that nobody may write."""
+    if protected and constant and array.flags.writeable:
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+def restride(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    """Return another view from the same first element. The caller has checked its bounds."""
+    # A stride that is never stepped along can be too large for NumPy.
+    steps = [
+        step * array.itemsize if length > 1 and 0 not in shape else array.itemsize
+        for length, step in zip(shape, strides, strict=True)
+    ]
+    return view_memory(
+        address_of(array), shape, array.dtype, array, steps, writable=array.flags.writeable
+    )
+
+
+def copy_nonnumeric(array: Array, _device: str) -> Array:
+    return np.array(array, order="C")
+
+
+def dtype_name(spelling: object) -> str | None:
+    """Return the name for a NumPy dtype, a scalar type or a code such as "f4"."""
+    if isinstance(spelling, type) and not (
+        issubclass(spelling, np.generic) or hasattr(spelling, "dtype")
+    ):
+        return None
+    try:
+        return name_of(np.dtype(spelling))  # type: ignore[call-overload]
+    except (TypeError, ValueError, SyntaxError):
+        return None

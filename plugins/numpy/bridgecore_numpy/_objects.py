@@ -1,0 +1,153 @@
+"""Python numbers, nested lists of them and object arrays, read without losing a digit.
+
+NumPy's own inference turns `[2**53 + 1, 0.5]` into rounded floats, `[1, None]` into objects and
+`[1, "a"]` into text, so the leaves' types are examined first.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from bridgecore import LossError, SizeError
+from bridgecore.plugin import NUMERIC, Cast, Preview
+from bridgecore_numpy import hub
+from bridgecore_numpy.hub import Array
+
+MAX_DEPTH = 32
+MAX_LEAVES = 2**31
+
+_NESTS = (list, tuple, range)
+_EXACT_UP_TO = 2**53
+
+
+def copy(value: object, cast: Cast) -> Array:
+    values, nulls = parse(value, cast)
+    return hub.copy(values, cast, nulls)
+
+
+def preview(value: object, cast: Cast) -> Preview:
+    values, nulls = parse(value, cast)
+    return hub.preview(values, cast, nulls)
+
+
+def holds_text(array: Array) -> bool:
+    if array.dtype.kind in "SU":
+        return True
+    types = set(map(type, array.flat))
+    return bool(types) and all(issubclass(cls, (str, bytes)) for cls in types)
+
+
+def parse(value: Any, cast: Cast) -> tuple[Array, Array | None]:
+    """Return the numbers in a dtype that holds them, and where the nulls are, if any."""
+    if isinstance(value, np.generic):
+        return np.asarray(value), None
+    if isinstance(value, np.ndarray):
+        shape, leaves, types = _flatten(value.ravel().tolist(), value.shape)
+    else:
+        shape, leaves, types = _flatten([value], ())
+    nulls = None
+    if type(None) in types:
+        types.remove(type(None))
+        nulls = np.array([leaf is None for leaf in leaves]).reshape(shape)
+        stand_in = next((leaf for leaf in leaves if leaf is not None), 1.0)
+        leaves = [stand_in if leaf is None else leaf for leaf in leaves]
+    for cls in types:
+        if not _is_number(cls):
+            position = next(i for i, leaf in enumerate(leaves) if type(leaf) is cls)
+            raise LossError(
+                f"The {cls.__name__}{hub.at(np.unravel_index(position, shape))} is not a number. "
+                "Pass only numbers, with None for a null."
+            )
+    return _numbers(leaves, types, shape, cast).reshape(shape), nulls
+
+
+def _is_number(cls: type) -> bool:
+    if issubclass(cls, np.generic):
+        return hub.name_of(np.dtype(cls)) in NUMERIC
+    return issubclass(cls, numbers.Number)
+
+
+def _flatten(level: list[Any], shape: tuple[int, ...]) -> tuple[tuple[int, ...], list[Any], set[type]]:
+    """Return the shape, the leaves in row-major order, and their types."""
+    _check_extent(level[0] if level else None)
+    while True:
+        types = set(map(type, level))
+        if not any(issubclass(cls, _NESTS) for cls in types):
+            return shape, level, types
+        nested = all(issubclass(cls, _NESTS) for cls in types)
+        if not nested or len(set(map(len, level))) > 1:
+            sizes = [len(item) if isinstance(item, _NESTS) else None for item in level]
+            odd = next(i for i, size in enumerate(sizes) if size != sizes[0])
+            found, first = (
+                "is no list" if size is None else f"has length {size}"
+                for size in (sizes[odd], sizes[0])
+            )
+            raise LossError(
+                f"The lists are ragged: the item{hub.at(np.unravel_index(odd, shape))} {found}, "
+                f"and the first {first}. Pad them to one length."
+            )
+        shape = (*shape, len(level[0]))
+        level = level[0] if len(level) == 1 and type(level[0]) is list else [*chain(*level)]
+
+
+def _check_extent(item: object) -> None:
+    """Refuse cycles and lists that repeat themselves into billions, before flattening any."""
+    count = 1
+    for _ in range(MAX_DEPTH + 1):
+        if not isinstance(item, _NESTS) or not item:
+            if count > MAX_LEAVES:
+                raise SizeError(f"The lists hold {count:,} numbers. Convert them in slices.")
+            return
+        count, item = count * len(item), item[0]
+    raise LossError(f"The lists nest more than {MAX_DEPTH} deep, or in a cycle. Flatten them.")
+
+
+def _numbers(leaves: list[Any], types: set[type], shape: tuple[int, ...], cast: Cast) -> Array:
+    if types <= {float}:
+        return np.fromiter(leaves, np.float64, len(leaves))
+    if types <= {bool, int, float, complex} or len(types) == 1:
+        guess = np.array(leaves)
+        has_ints = any(issubclass(cls, int) for cls in types)
+        rounded = has_ints and guess.dtype.kind in "fc" and (abs(guess) >= _EXACT_UP_TO).any()
+        if guess.dtype != object and not rounded:
+            return guess
+    return _one_by_one([v.item() if isinstance(v, np.generic) else v for v in leaves], shape, cast)
+
+
+def _one_by_one(leaves: list[Any], shape: tuple[int, ...], cast: Cast) -> Array:
+    """Convert in Python's exact arithmetic: huge integers, decimals, mixed scalar types."""
+    asked = NUMERIC[cast.requested] if cast.requested else None
+    rounds = asked is not None and asked.is_float
+    if all(isinstance(leaf, bool) for leaf in leaves):
+        return np.array(leaves)
+    make: Any
+    if any(isinstance(leaf, (complex, np.complexfloating)) for leaf in leaves):
+        make, name = complex, "complex128"
+    elif not rounds and (asked or all(isinstance(leaf, int) for leaf in leaves)):
+        make, name = int, "uint64" if any(leaf == leaf and leaf >= 2**63 for leaf in leaves) else "int64"
+    else:
+        make, name = float, "float64"
+    limits, converted = NUMERIC[name], []
+    for position, leaf in enumerate(leaves):
+        try:
+            number = make(leaf)
+            if make is int:
+                fits = number == leaf and limits.low <= number <= limits.high
+            else:
+                fits = number == leaf or leaf != leaf or (rounds and not math.isinf(abs(number)))
+        except (ArithmeticError, ValueError):
+            fits = False
+        if not fits:
+            huge = isinstance(leaf, int) and leaf.bit_length() > 256
+            raise LossError(
+                f"The value {'of hundreds of bits' if huge else repr(leaf)}"
+                f"{hub.at(np.unravel_index(position, shape))} does not survive as "
+                f"{cast.requested or name}. Pass a dtype= that holds it; a float one may round."
+            )
+        converted.append(number)
+    return np.array(converted, name)

@@ -1,0 +1,79 @@
+"""Values that have no plugin, but speak one of the array protocols."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bridgecore import CopyRequiredError, NoRouteError
+from bridgecore.plugin import Traits
+from bridgecore_numpy import _arrays, hub
+from bridgecore_numpy.hub import Array, dlpack
+
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+
+
+def is_unversioned(capsule: object) -> bool:
+    return dlpack.capsule_name(capsule) in (b"dltensor", b"used_dltensor")
+
+
+def is_versioned(capsule: object) -> bool:
+    return dlpack.capsule_name(capsule) in (b"dltensor_versioned", b"used_dltensor_versioned")
+
+
+def capsule_traits(capsule: object) -> Traits:
+    return _arrays.traits(hub.peek_dlpack(capsule))
+
+
+def speaks_dlpack(value: object) -> bool:
+    return hasattr(type(value), "__dlpack__")
+
+
+def from_dlpack_object(value: Any) -> Array:
+    try:
+        capsule = value.__dlpack__(max_version=(1, 0))
+    except TypeError:  # A producer from before DLPack 1.0.
+        capsule = value.__dlpack__()
+    return hub.from_dlpack(capsule)
+
+
+def has_buffer(value: Any) -> bool:
+    try:
+        memoryview(value).release()
+    except TypeError:
+        return False
+    return True
+
+
+def from_buffer(value: Any) -> Array:
+    # Given bytes themselves, NumPy would make one string of them.
+    return np.asarray(memoryview(value))
+
+
+def speaks_array(value: object) -> bool:
+    """Look the names up without calling them: an interface property may decode a whole file."""
+    own = getattr(value, "__dict__", ())
+    names = (*_ARRAY_PROTOCOLS, "__cuda_array_interface__")
+    return any(hasattr(type(value), name) or name in own for name in names)
+
+
+def load(value: object) -> Array:
+    array = np.asanyarray(value)
+    if array.dtype == object and array.ndim == 0 and array[()] is value:
+        raise NoRouteError(
+            f"This {type(value).__name__} offers no data in host memory. "
+            "Move it to the host with its own library first."
+        )
+    return array
+
+
+def share(value: object) -> Array:
+    """Return the array only if asking twice gives the same memory."""
+    first, second = load(value), load(value)
+    if first.size and hub.address_of(first) != hub.address_of(second):
+        raise CopyRequiredError(
+            f"A {type(value).__name__} makes a new array each time it is read, so there is "
+            "nothing to share. Allow a copy: drop copy=False, or call to_ in place of as_."
+        )
+    return first

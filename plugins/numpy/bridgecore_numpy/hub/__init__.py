@@ -1,0 +1,33 @@
+"""Work on host memory, written once for every plugin. Importing this imports NumPy."""
+
+from bridgecore_numpy.hub.dlpack import (
+    borrow_dlpack,
+    from_dlpack,
+    has_versioned_dlpack,
+    peek_dlpack,
+    to_dlpack,
+    to_versioned_dlpack,
+)
+from bridgecore_numpy.hub.dtypes import bits_of, dtype_of, name_of
+from bridgecore_numpy.hub.kernel import at, copy, preview
+from bridgecore_numpy.hub.memory import Array, address_of, alias, allocate, view_memory
+
+__all__ = [
+    "Array",
+    "address_of",
+    "alias",
+    "allocate",
+    "at",
+    "bits_of",
+    "borrow_dlpack",
+    "copy",
+    "dtype_of",
+    "from_dlpack",
+    "has_versioned_dlpack",
+    "name_of",
+    "peek_dlpack",
+    "preview",
+    "to_dlpack",
+    "to_versioned_dlpack",
+    "view_memory",
+]

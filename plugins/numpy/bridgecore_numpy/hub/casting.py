@@ -1,0 +1,153 @@
+"""Writes one block in another dtype, and finds the values that do not survive."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from bridgecore.plugin import NUMERIC, holds
+from bridgecore_numpy.hub.dtypes import DType, bits_of, is_extension, name_of
+from bridgecore_numpy.hub.memory import Array
+
+Writer = Callable[[Array, Array], bool]
+"""`write(out, block)` fills `out`, and returns whether every value survived."""
+
+
+@cache
+def writer(source: DType, target: DType, rounds: bool) -> Writer:
+    """Return the fastest writer that still notices every loss."""
+    old, new = name_of(source), name_of(target)
+    if old == new:
+        return _clean_bools if old == "bool" else _copy_bits if is_extension(source) else _assign
+    if is_extension(source) and (is_extension(target) or not holds(new, old)):
+        return _by_way_of(np.dtype(np.float32), target, rounds)
+    if old == "bool" and is_extension(target):
+        return _by_way_of(np.dtype(np.uint8), target, rounds)
+    if holds(new, old):
+        return _widen
+    if NUMERIC[old].category == "complex":
+        return _by_parts(source, target, rounds)
+    if not NUMERIC[new].is_float:
+        return _to_integers
+    if not rounds:
+        return _to_exact_floats
+    return _round_extension if is_extension(target) else _round
+
+
+def first_loss(write: Writer, block: Array, target: DType) -> tuple[int, ...]:
+    """Return the index of the first value that a failing writer loses, by bisection."""
+    flat = block.ravel()
+    low, high = 0, flat.size
+    while high - low > 1:
+        middle = (low + high) // 2
+        if write(np.empty(middle - low, target), flat[low:middle]):
+            low = middle
+        else:
+            high = middle
+    return tuple(map(int, np.unravel_index(low, block.shape)))
+
+
+def _assign(out: Array, block: Array) -> bool:
+    out[...] = block
+    return True
+
+
+def _copy_bits(out: Array, block: Array) -> bool:
+    bits = bits_of(out.dtype)
+    return _assign(out.view(bits), block.view(bits))
+
+
+def _clean_bools(out: Array, block: Array) -> bool:
+    np.not_equal(block.view(np.uint8), 0, out=out)
+    return True
+
+
+def _widen(out: Array, block: Array) -> bool:
+    with np.errstate(all="ignore"):  # A signalling NaN sets the invalid flag.
+        np.copyto(out, block, casting="unsafe")
+    return True
+
+
+def _by_way_of(middle: DType, target: DType, rounds: bool) -> Writer:
+    write = writer(middle, target, rounds)
+
+    def through(out: Array, block: Array) -> bool:
+        wide = np.empty(block.shape, middle)
+        return _widen(wide, block) and write(out, wide)
+
+    return through
+
+
+def _by_parts(source: DType, target: DType, rounds: bool) -> Writer:
+    part = np.empty(0, source).real.dtype
+    if target.kind != "c":
+        write = writer(part, target, rounds)
+        return lambda out, block: not block.imag.any() and write(out, block.real)
+    if rounds:
+        return _round
+    write = writer(part, np.empty(0, target).real.dtype, rounds)
+    return lambda out, block: write(out.real, block.real) and write(out.imag, block.imag)
+
+
+def _round(out: Array, block: Array) -> bool:
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            np.copyto(out, block, casting="unsafe")
+    except FloatingPointError:
+        return False
+    return True
+
+
+def _round_extension(out: Array, block: Array) -> bool:
+    """These dtypes set no flag: they overflow to infinity, to NaN or to their largest value."""
+    limits = NUMERIC[name_of(out.dtype)]
+    _widen(out, block)
+    if _within(block, limits.low, limits.high):
+        return True
+    half_step = 2.0 ** (math.frexp(limits.high)[1] - limits.digits - 1)
+    with np.errstate(all="ignore"):
+        old, new = block.astype(np.promote_types(block.dtype, np.float64)), out.astype(np.float32)
+        near = np.isfinite(new) & (abs(old) <= limits.high + half_step)
+        if limits.low > 0:
+            near &= old > 0
+        return bool((near | _equal(old, new)).all())
+
+
+def _to_integers(out: Array, block: Array) -> bool:
+    limits = NUMERIC[name_of(out.dtype)]
+    if not _within(block, limits.low, limits.high):
+        return False
+    if block.dtype.kind == "f" and (np.trunc(block) != block).any():
+        return False
+    return _widen(out, block.astype(np.int8) if is_extension(out.dtype) else block)
+
+
+def _to_exact_floats(out: Array, block: Array) -> bool:
+    _widen(out, block)
+    real = out.astype(np.float32) if is_extension(out.dtype) else out.real
+    if block.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            return bool(_equal(block, real).all())
+    limits = NUMERIC[name_of(out.dtype)]
+    exact = 2**limits.digits
+    if _within(block, max(-exact, limits.low), min(exact, limits.high)):
+        return True
+    # Comparing integers with floats would round both alike, so come back and compare there.
+    back = np.empty(block.shape, block.dtype)
+    return _to_integers(back, real) and bool((back == block).all())
+
+
+def _equal(first: Array, second: Array) -> Any:
+    return (first == second) | (np.isnan(first) & np.isnan(second))
+
+
+def _within(block: Array, low: float, high: float) -> bool:
+    """Return whether all values are in the range, compared exactly. NaN is not."""
+    if not block.size:
+        return True
+    with np.errstate(all="ignore"):
+        return bool(low <= block.min().item() and block.max().item() <= high)

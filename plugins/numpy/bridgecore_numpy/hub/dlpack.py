@@ -1,0 +1,197 @@
+"""DLPack capsules in and out of host arrays, for every dtype that DLPack has.
+
+Deleters written in Python crash during exceptions and at exit, so none is. An export is NumPy's
+own capsule, with the dtype code patched where NumPy has none. An import reads the struct, and
+calls the producer's deleter when the last view is gone.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from bridgecore import LossError, NoRouteError
+from bridgecore_numpy.hub.dtypes import DType, bits_of, dtype_of, name_of
+from bridgecore_numpy.hub.memory import Array, alias, view_memory
+
+_FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+_PATCHED = {"bfloat16": (4, 16), "bool": (6, 8)} | {
+    f"float8_{name}": (code, 8) for code, name in enumerate(_FLOAT8, start=7)
+}
+_NAMES = (
+    {code: name for name, code in _PATCHED.items()}
+    | {(0, bits): f"int{bits}" for bits in (8, 16, 32, 64)}
+    | {(1, bits): f"uint{bits}" for bits in (8, 16, 32, 64)}
+    | {(2, bits): f"float{bits}" for bits in (16, 32, 64)}
+    | {(5, bits): f"complex{bits}" for bits in (64, 128)}
+    | {(1, 1): "bool"}  # As DLPack had it before it gained a code for bool.
+)
+_HOST_DEVICES = (1, 3, 11)  # Plain, and pinned for CUDA or ROCm.
+_READ_ONLY = 1
+_USED = {b"dltensor": b"used_dltensor", b"dltensor_versioned": b"used_dltensor_versioned"}
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Unversioned(ctypes.Structure):
+    _fields_ = (("tensor", _Tensor), ("context", ctypes.c_void_p), ("deleter", ctypes.c_void_p))
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("context", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+def _api(name: str, result: Any, *arguments: Any) -> Any:
+    # Setting argtypes on ctypes.pythonapi's own functions would change them for other libraries.
+    return ctypes.PYFUNCTYPE(result, ctypes.py_object, *arguments)((name, ctypes.pythonapi))
+
+
+capsule_name = _api("PyCapsule_GetName", ctypes.c_char_p)
+_pointer = _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.c_char_p)
+_rename = _api("PyCapsule_SetName", ctypes.c_int, ctypes.c_char_p)
+_set_destructor = _api("PyCapsule_SetDestructor", ctypes.c_int, ctypes.c_void_p)
+_Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+
+
+def to_dlpack(array: Array, code: tuple[int, int] | None = None) -> Any:
+    """Return an unversioned capsule. `code` overrides its dtype's DLPack code and bits."""
+    if not array.flags.carray or 1 in array.shape:
+        array = alias(array)
+    code = code or _patched_code(array.dtype)
+    return array.__dlpack__() if code is None else _export_as(code, array)
+
+
+def to_versioned_dlpack(array: Array) -> Any:
+    """Return a DLPack 1 capsule, flagged read-only if the array is."""
+    if not has_versioned_dlpack():
+        raise NoRouteError(
+            "A versioned DLPack capsule needs NumPy 2.1. Upgrade it, or ask for version=0x10."
+        )
+    array, code = alias(array, writable=array.flags.writeable), _patched_code(array.dtype)
+    if code is None:
+        return array.__dlpack__(max_version=(1, 0))
+    return _export_as(code, array, max_version=(1, 0))
+
+
+def has_versioned_dlpack() -> bool:
+    """Return whether this NumPy can export versioned capsules."""
+    return np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+
+
+@cache
+def _patched_code(dtype: DType) -> tuple[int, int] | None:
+    return _PATCHED.get(name_of(dtype))
+
+
+def _export_as(code: tuple[int, int], array: Array, **options: Any) -> Any:
+    capsule = array.view(bits_of(array.dtype)).__dlpack__(**options)
+    tensor = _struct(capsule).tensor
+    tensor.code, tensor.bits = code
+    return capsule
+
+
+class _Owner:
+    """Releases a consumed capsule's memory."""
+
+    __slots__ = ("address", "delete")
+
+    def __init__(self) -> None:
+        self.address = 0
+        self.delete: Any = None
+
+    def __del__(self) -> None:
+        if self.delete is not None:
+            self.delete(self.address)
+
+
+def from_dlpack(capsule: object) -> Array:
+    """Consume a capsule. The array is read-only unless a versioned capsule says otherwise."""
+    struct, owner = _struct(capsule), _Owner()
+    array = _view(struct, owner)
+    _rename(capsule, _USED[capsule_name(capsule)])
+    _set_destructor(capsule, None)
+    if struct.deleter:
+        owner.address, owner.delete = ctypes.addressof(struct), _Deleter(struct.deleter)
+    return array
+
+
+def peek_dlpack(capsule: object) -> Array:
+    """Return a view of a capsule's memory that is valid until somebody consumes the capsule."""
+    return _view(_struct(capsule), capsule)
+
+
+class _Producer:
+    __slots__ = ("capsule",)
+
+    def __init__(self, capsule: object) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, stream: Any = None, max_version: Any = None, **_: Any) -> Any:
+        return self.capsule
+
+
+def borrow_dlpack(capsule: object) -> Array:
+    """Consume an unversioned capsule, in a third of the time where NumPy itself can."""
+    try:
+        return np.from_dlpack(_Producer(capsule))  # type: ignore[arg-type, unused-ignore]
+    except (RuntimeError, BufferError):
+        return from_dlpack(capsule)
+
+
+def _struct(capsule: object) -> _Unversioned | _Versioned:
+    name = capsule_name(capsule)
+    if name not in _USED:
+        raise NoRouteError("This DLPack capsule has been consumed. Export a new one for each use.")
+    if name == b"dltensor":
+        return _Unversioned.from_address(_pointer(capsule, name))
+    struct = _Versioned.from_address(_pointer(capsule, name))
+    if struct.major != 1:
+        raise NoRouteError(f"This capsule is DLPack {struct.major}. Export version 1 instead.")
+    return struct
+
+
+def _view(struct: _Unversioned | _Versioned, owner: object) -> Array:
+    tensor = struct.tensor
+    if tensor.device_type not in _HOST_DEVICES:
+        raise NoRouteError(
+            f"This DLPack tensor is on device type {tensor.device_type}, not in host memory. "
+            "Convert the framework's own tensor, or move it to the host first."
+        )
+    name = _NAMES.get((tensor.code, tensor.bits))
+    if name is None or tensor.lanes != 1:
+        raise LossError(
+            f"No host array holds DLPack's dtype {tensor.code} of {tensor.lanes} x {tensor.bits} "
+            "bits. Cast it in its own framework first."
+        )
+    dtype, shape = dtype_of(name), tensor.shape[: tensor.ndim]
+    if not tensor.data and 0 not in shape:
+        raise NoRouteError("This DLPack tensor has no memory. Export a copy of it instead.")
+    strides = None
+    if tensor.strides:
+        strides = [step * dtype.itemsize for step in tensor.strides[: tensor.ndim]]
+    writable = isinstance(struct, _Versioned) and not struct.flags & _READ_ONLY
+    address = tensor.data + tensor.byte_offset
+    return view_memory(address, shape, dtype, owner, strides, writable=writable)

@@ -1,0 +1,180 @@
+"""The one copy: it casts, checks, fills nulls, and mends order, strides and alignment."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bridgecore import LossError, SizeError
+from bridgecore.plugin import NUMERIC, Cast, Choice, Preview, holds
+from bridgecore_numpy.hub.casting import Writer, first_loss, writer
+from bridgecore_numpy.hub.dtypes import DType, dtype_of, name_of
+from bridgecore_numpy.hub.memory import Array, allocate
+from bridgecore_numpy.hub.tiling import Tile, in_parallel, tiles
+
+# Up to this many elements, a copy stays in the cache in whatever order it is made.
+_SMALL = 1 << 14
+_TILE_BYTES = 1 << 19
+# A row-major source that needs no check is read once, so its tiles need not fit the cache.
+_STREAM_BYTES = 1 << 22
+# NumPy's loop over a last axis this short costs more than a pass for each of its entries.
+_FEW_CHANNELS = 4
+# Strides this long put each element on a cache line of its own, and often in the same set.
+_FAR_BYTES = 512
+_MAX_BYTES = 1 << 47
+
+
+class Job(NamedTuple):
+    """How values of one dtype are written."""
+
+    dtype: DType
+    write: Writer
+    choice: Choice
+    can_lose: bool
+
+
+def copy(
+    array: Array, cast: Cast, nulls: Array | None = None, *, keep_nulls: bool = False
+) -> Array:
+    """Return a fresh row-major copy that follows the cast's rules, or raise `LossError`.
+
+    Where `nulls` is true the source is not read. Those entries follow the null rule, or with
+    `keep_nulls` hold a placeholder.
+    """
+    job = job_for(array.dtype, cast)
+    if nulls is None and array.size <= _SMALL:
+        out = allocate(array.shape, job.dtype, cast.alignment)
+        if job.write(out, array if type(array) is np.ndarray else np.asarray(array)):
+            return out
+    fill = None if nulls is None or keep_nulls else _fill_for(nulls, job, cast.fill)
+    _check_size(array, job)
+    out = allocate(array.shape, job.dtype, cast.alignment)
+    _write(out, np.asarray(array), job, nulls, fill)
+    return out
+
+
+def preview(
+    array: Array, cast: Cast, nulls: Array | None = None, *, keep_nulls: bool = False
+) -> Preview:
+    """Raise what `copy` would, using no more memory than a tile."""
+    job = job_for(array.dtype, cast)
+    if nulls is not None and not keep_nulls:
+        _fill_for(nulls, job, cast.fill)
+    nbytes = _check_size(array, job)
+    if job.can_lose:
+        array = np.asarray(array)
+        if nulls is None:
+            array = array[(*(slice(None if step else 1) for step in array.strides), ...)]
+        _write(None, array, job, nulls, None)
+    return Preview(job.choice.dtype, nbytes)
+
+
+@lru_cache(maxsize=1024)
+def job_for(source: DType, cast: Cast) -> Job:
+    """Return the job that the cast's rules give for a dtype."""
+    choice = cast.choose(name_of(source))
+    if choice.dtype not in NUMERIC:
+        raise LossError(f"Values of dtype {choice.dtype} are not numbers. Encode them first.")
+    dtype = dtype_of(choice.dtype)
+    can_lose = not holds(choice.dtype, name_of(source))
+    return Job(dtype, writer(source, dtype, choice.rounds), choice, can_lose)
+
+
+def at(index: Iterable[Any]) -> str:
+    """Return a position as messages give it, with a leading space; nothing for a scalar."""
+    position = [int(entry) for entry in index]
+    return f" at index {position}" if position else ""
+
+
+def _check_size(array: Array, job: Job) -> int:
+    nbytes = array.size * job.dtype.itemsize
+    if nbytes > _MAX_BYTES:
+        raise SizeError(
+            f"A copy of shape {array.shape} takes {nbytes:,} bytes. Convert it in slices, or "
+            "share it with readonly=True."
+        )
+    return nbytes
+
+
+def _fill_for(nulls: Array, job: Job, fill: object) -> Array:
+    name = job.choice.dtype
+    if fill is None and not NUMERIC[name].has_nan:
+        first = np.unravel_index(np.argmax(nulls), nulls.shape)
+        raise LossError(
+            f"There is a null{at(first)}, and {name} cannot hold one. "
+            "Pass fill=, or a float dtype= to get NaN."
+        )
+    value, out = np.array([math.nan if fill is None else fill]), np.empty(1, job.dtype)
+    # A float such as 0.1 is meant as the nearest one; an integer is meant exactly.
+    rounds = NUMERIC[name].is_float and (job.choice.rounds or not isinstance(fill, int))
+    if name_of(value.dtype) not in NUMERIC or not writer(value.dtype, job.dtype, rounds)(out, value):
+        raise LossError(f"fill={fill!r} does not fit {name}. Pass another fill= or dtype=.")
+    return out.reshape(())
+
+
+def _write(
+    out: Array | None, source: Array, job: Job, nulls: Array | None, fill: Array | None
+) -> None:
+    """Write the source tile by tile. Without `out`, only check it."""
+    if not source.size:
+        return
+    streams = source.flags.c_contiguous and not job.can_lose and nulls is None
+    width = max(source.itemsize, job.dtype.itemsize)
+    cuts = tiles(source, (_STREAM_BYTES if streams else _TILE_BYTES) // width)
+    placeholder = np.ones((), source.dtype)
+
+    def work(run: Sequence[Tile]) -> None:
+        scratch = _scratch_for(source[(*cuts[0], ...)])
+        for tile in run:
+            index = (*tile, ...)
+            block = source[index]
+            target = np.empty(block.shape, job.dtype) if out is None else out[index]
+            if scratch is not None:
+                staged = scratch[tuple(map(slice, block.shape))]
+                staged[...] = block
+                block = staged
+            if nulls is not None:
+                block = np.where(nulls[index], placeholder, block)
+            if not _write_block(target, block, job.write):
+                raise _loss(block, tile, job)
+            if nulls is not None and fill is not None:
+                np.copyto(target, fill, where=nulls[index])
+
+    in_parallel(work, cuts, source.size * width)
+
+
+def _write_block(out: Array, block: Array, write: Writer) -> bool:
+    channels = block.shape[-1] if block.ndim > 1 and block.size > _SMALL else 0
+    if 1 < channels <= _FEW_CHANNELS and block.strides[-2] != block.strides[-1] * channels:
+        return all(write(out[..., channel], block[..., channel]) for channel in range(channels))
+    return write(out, block)
+
+
+def _scratch_for(block: Array) -> Array | None:
+    """Return a buffer in the source's order, if reading across that order would thrash the cache.
+
+    Its rows are padded by a cache line, so that no column falls into a single cache set.
+    """
+    if block.size <= _SMALL or block.shape[-1] <= _FEW_CHANNELS:
+        return None
+    order = sorted(range(block.ndim), key=lambda axis: -abs(block.strides[axis]))
+    if abs(block.strides[-1]) < _FAR_BYTES or order[-1] == block.ndim - 1:
+        return None
+    shape = [block.shape[axis] for axis in order]
+    split = order.index(block.ndim - 1) + 1
+    row = math.prod(shape[split:])
+    padded = np.empty((math.prod(shape[:split]), row + 64 // block.itemsize), block.dtype)
+    return padded[:, :row].reshape(shape).transpose(np.argsort(order))
+
+
+def _loss(block: Array, tile: Tile, job: Job) -> LossError:
+    inner = first_loss(job.write, block, job.dtype)
+    index = [cut.start + offset for cut, offset in zip(tile, inner, strict=True)]
+    return LossError(
+        f"The {name_of(block.dtype)} value {block[inner]!s}{at(index)} does not survive as "
+        f"{job.choice.dtype}. {job.choice.fix}"
+    )

@@ -1,0 +1,87 @@
+"""Addresses, aligned allocation, and views of memory that something else owns."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bridgecore_numpy.hub.dtypes import DType, bits_of, is_extension
+
+Array = NDArray[Any]
+
+_MALLOC_ALIGNMENT = 16
+_BYTE = np.dtype(np.uint8)
+_word_at = ctypes.c_size_t.from_address
+_DATA_FIELD = object.__basicsize__
+
+
+def address_of(array: Array) -> int:
+    """Return the address of the first element.
+
+    It is the first field after the object header, where every compiled extension reads it.
+    `array.ctypes.data` takes ten times as long.
+    """
+    return _word_at(id(array) + _DATA_FIELD).value
+
+
+def allocate(shape: tuple[int, ...], dtype: DType, alignment: int = 64) -> Array:
+    """Return an uninitialised row-major array whose address is a multiple of `alignment`."""
+    if alignment <= _MALLOC_ALIGNMENT:
+        return np.empty(shape, dtype)
+    block = np.empty(math.prod(shape) * dtype.itemsize + alignment, _BYTE)
+    return np.ndarray(shape, dtype, block, -address_of(block) % alignment)
+
+
+class _Memory:
+    __slots__ = ("__array_interface__", "owner")
+
+    __array_interface__: dict[str, object]
+    owner: object
+
+
+def view_memory(
+    address: int,
+    shape: Sequence[int],
+    dtype: DType,
+    owner: object,
+    strides: Sequence[int] | None = None,
+    *,
+    writable: bool = True,
+) -> Array:
+    """Return an array over memory at an address, which keeps `owner` alive. Strides are bytes."""
+    if 0 in shape:  # The address may be null.
+        empty = np.empty(shape, dtype)
+        empty.flags.writeable = writable
+        return empty
+    extension = is_extension(dtype)
+    memory = _Memory()
+    memory.owner = owner
+    memory.__array_interface__ = {
+        "version": 3,
+        "data": (address, not writable),
+        "shape": tuple(shape),
+        "strides": None if strides is None else tuple(strides),
+        "typestr": (bits_of(dtype) if extension else dtype).str,
+    }
+    array = np.asarray(memory)
+    return array.view(dtype) if extension else array
+
+
+def alias(array: Array, *, writable: bool = True) -> Array:
+    """Return the same memory as importers want it, leaving `array` and its flags alone.
+
+    The alias is flagged writable, and axes of length one, whose strides NumPy leaves arbitrary,
+    get harmless ones.
+    """
+    strides = None
+    if not array.flags.c_contiguous:
+        steps = zip(array.shape, array.strides, strict=True)
+        strides = [step if length > 1 else array.itemsize for length, step in steps]
+    return view_memory(
+        address_of(array), array.shape, array.dtype, array, strides, writable=writable
+    )

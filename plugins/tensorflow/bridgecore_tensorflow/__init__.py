@@ -1,0 +1,85 @@
+"""TensorFlow for bridgecore."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bridgecore import convert
+from bridgecore.plugin import STANDARD, Registry, aligned, c_contiguous, deferred, hookimpl
+from bridgecore_numpy import all_text, valid_bools
+
+__all__ = ["as_tf", "to_tf"]
+
+ops = deferred("bridgecore_tensorflow._ops")
+
+_BY_DLPACK = STANDARD | {"bfloat16"}
+_BY_COPY = frozenset(
+    {f"float8_{name}" for name in ("e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")}
+    | {"float4_e2m1fn", "int2", "int4", "uint2", "uint4"}
+)
+DTYPES = _BY_DLPACK | _BY_COPY | {"string"}
+
+
+@hookimpl
+def bridgecore_register(registry: Registry) -> None:
+    """Declare TensorFlow's kinds and edges."""
+    facts: dict[str, Any] = {"constant": True, "dtypes": DTYPES, "devices": ops.devices}
+    registry.kind(
+        "tensorflow",
+        "tensorflow:Tensor",
+        "tensorflow.python.framework.ops:EagerTensor",
+        writable=False,
+        traits=ops.traits,
+        signature=ops.signature,
+        **facts,
+    )
+    registry.kind(
+        "tensorflow.variable",
+        "tensorflow:Variable",
+        role="variant",
+        traits=ops.variable_traits,
+        **facts,
+    )
+    registry.alias("tf", "tensorflow")
+    castable = _BY_DLPACK | {"float8_e4m3fn", "float8_e5m2"}
+    registry.native("tensorflow", move=ops.move, cast=ops.cast, cast_dtypes=castable)
+    registry.spelling("tensorflow:DType", ops.dtype_name)
+    for device in ("DeviceSpec", "config.LogicalDevice", "config.PhysicalDevice"):
+        registry.spelling(f"tensorflow:{device}", ops.device_text)
+
+    registry.as_("tensorflow.variable", "tensorflow", "tensorflow:convert_to_tensor")
+    registry.as_("tensorflow", "tensorflow.variable", ops.to_variable)
+
+    text = "strings are Python objects in NumPy"
+    registry.as_("tensorflow", "numpy", "numpy:asarray", dtypes=STANDARD, ensures=[valid_bools])
+    registry.as_("tensorflow", "numpy", ops.extension_to_host, dtypes=_BY_COPY | {"bfloat16"})
+    registry.to_("tensorflow", "numpy.nonnumeric", ops.text_to_host, dtypes=["string"], reason=text)
+
+    # TensorFlow imports memory at any address, and then aborts in the first op.
+    needs = [c_contiguous, aligned(64), valid_bools]
+    registry.as_("numpy", "tensorflow", ops.from_host, dtypes=_BY_DLPACK, requires=needs)
+    registry.to_(
+        "numpy",
+        "tensorflow",
+        ops.copy_from_host,
+        dtypes=_BY_COPY,
+        reason="TensorFlow imports this dtype only by copying",
+    )
+    registry.to_(
+        "numpy.nonnumeric",
+        "tensorflow",
+        ops.text_from_host,
+        dtypes=["string"],
+        requires=[all_text],
+        reason=text,
+    )
+
+
+def as_tf(x: object) -> Any:
+    """Return a TensorFlow tensor that shares the memory of `x`, or raise `CopyRequiredError`."""
+    return convert(x, "tensorflow", copy=False)
+
+
+def to_tf(x: object) -> Any:
+    """Return a TensorFlow tensor that is an independent copy of `x`."""
+    return convert(x, "tensorflow", copy=True)

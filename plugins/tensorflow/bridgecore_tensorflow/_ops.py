@@ -1,0 +1,110 @@
+"""The calls into TensorFlow.
+
+Tensors leave through the array protocol, because `to_dlpack` aborts on some dtypes. They enter
+through DLPack, which is the only way in that does not copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bridgecore.plugin import Traits, device_name
+from bridgecore_numpy import hub
+from bridgecore_numpy.hub import Array
+from bridgecore_tensorflow import DTYPES
+
+_from_dlpack = tf.experimental.dlpack.from_dlpack
+
+
+def signature(x: Any) -> Hashable:
+    return x.dtype.as_datatype_enum, x.device
+
+
+def traits(x: Any) -> Traits:
+    dtype, opaque = dtype_name(x.dtype), None
+    if tf.is_symbolic_tensor(x):
+        opaque = "A tensor inside tf.function has no values yet. Convert the function's result."
+    elif dtype not in DTYPES:
+        opaque = f"A {dtype} tensor holds no plain values. Read or dequantize it first."
+    return Traits(dtype, device_name(x.device or "cpu"), frozenset(), opaque=opaque)
+
+
+def variable_traits(x: Any) -> Traits:
+    opaque = None
+    if not tf.executing_eagerly():
+        opaque = "A variable has no values inside tf.function. Convert it outside."
+    device = device_name(x.device or "cpu")
+    return Traits(dtype_name(x.dtype), device, frozenset(), protected=True, opaque=opaque)
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype.name)
+
+
+def device_text(device: Any) -> str:
+    text = device.to_string() if isinstance(device, tf.DeviceSpec) else device.name
+    return str(text).replace("physical_device:", "")
+
+
+def devices() -> list[str]:
+    return [device_name(device.name) for device in tf.config.list_logical_devices()]
+
+
+def move(x: Any, device: str) -> Any:
+    with tf.device(device.replace("cuda", "gpu") if ":" in device else "cpu:0"):
+        return _deep_copy(x) if x.dtype.is_floating or x.dtype.is_complex else tf.raw_ops.DeepCopy(x=x)
+
+
+@tf.custom_gradient  # type: ignore[untyped-decorator]
+def _deep_copy(x: Any) -> Any:
+    """Copy differentiably: `tf.identity` returns the same buffer, and DeepCopy has no gradient."""
+    return tf.raw_ops.DeepCopy(x=x), lambda upstream: upstream
+
+
+def cast(x: Any, dtype: str) -> Any:
+    with tf.device(x.device):
+        if x.dtype.is_complex and not dtype.startswith("complex"):
+            x = tf.math.real(x)
+            if dtype_name(x.dtype) == dtype:
+                return x
+        if "float8" in dtype + x.dtype.name and "float32" not in (dtype, x.dtype.name):
+            x = tf.cast(x, tf.float32)  # The kernels for float8 know few other dtypes.
+        return tf.cast(x, tf.as_dtype(dtype))
+
+
+def to_variable(x: Any) -> Any:
+    with tf.device(x.device):
+        return tf.Variable(x)
+
+
+def extension_to_host(x: Any) -> Array:
+    if x.shape.rank:
+        array = np.asarray(x)
+    else:  # A scalar of these dtypes comes out as a NumPy scalar, which is a copy.
+        array = np.asarray(tf.reshape(x, [1])).reshape(())
+    array.flags.writeable = False
+    return array
+
+
+def text_to_host(x: Any) -> Array:
+    return np.asarray(x.numpy(), dtype=object)
+
+
+def from_host(array: Array) -> Any:
+    return _from_dlpack(hub.to_dlpack(array))
+
+
+def copy_from_host(array: Array) -> Any:
+    with tf.init_scope(), tf.device("cpu:0"):
+        return tf.constant(array)
+
+
+def text_from_host(array: Array) -> Any:
+    """Encode str as UTF-8, and keep bytes as they are."""
+    items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
+    with tf.init_scope(), tf.device("cpu:0"):
+        return tf.constant(items, tf.string, array.shape)

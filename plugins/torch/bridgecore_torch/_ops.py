@@ -1,0 +1,131 @@
+"""The calls into torch.
+
+Memory is shared only through `.numpy()`, which pins the storage: a DLPack export would dangle
+after `resize_`. A view that ends with the call uses DLPack, so the source stays resizable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, from_numpy
+from torch.utils.dlpack import to_dlpack
+
+from bridgecore.plugin import Traits, c_contiguous, device_name
+from bridgecore_numpy import hub
+from bridgecore_numpy.hub import Array
+from bridgecore_torch import EXTENDED, detached, stored
+
+_BITS = {1: torch.uint8, 2: torch.int16}
+
+
+def signature(x: Tensor) -> Hashable:
+    try:
+        if x.is_cpu and x.is_contiguous() and x.data_ptr() and not x.is_neg():
+            return (x.dtype,) if x.requires_grad else x.dtype
+    except RuntimeError:
+        pass  # It has no strides or no storage.
+    return traits(x)
+
+
+def traits(x: Tensor) -> Traits:
+    dtype, device = dtype_name(x.dtype), "cpu" if x.is_cpu else device_name(str(x.device))
+    if opaque := _why_opaque(x):
+        return Traits(dtype, device, frozenset(), opaque=opaque)
+    contiguous = x.is_contiguous()
+    failed = {
+        c_contiguous: not contiguous,
+        detached: x.requires_grad,
+        stored: x.is_neg() or x._is_zerotensor(),
+    }
+    repeats = not contiguous and any(n > 1 and not s for n, s in zip(x.shape, x.stride(), strict=True))
+    unmet = frozenset(need for need, fails in failed.items() if fails)
+    return Traits(dtype, device, unmet, protected=x.requires_grad or repeats)
+
+
+def _why_opaque(x: Tensor) -> str | None:
+    if x.is_nested:
+        return "A nested tensor has no single shape. Pad it with to_padded_tensor() first."
+    if x.layout is not torch.strided:
+        return f"This tensor's layout is {x.layout}. Call to_dense() first."
+    if x.is_quantized:
+        return "A quantized tensor's values are not in its memory. Call dequantize() first."
+    try:
+        if x._is_zerotensor() or (not x.is_meta and (not x.numel() or x.data_ptr())):
+            return None
+    except RuntimeError:
+        pass
+    return (
+        "This tensor has no data of its own: it is a meta, lazy or wrapper tensor, or is inside "
+        "a torch.func transform. Convert a real tensor, outside the transform."
+    )
+
+
+def is_unconjugated(x: Tensor) -> bool:
+    return not x.is_conj()
+
+
+@cache
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def devices() -> list[str]:
+    accelerator = torch.accelerator.current_accelerator()
+    count = torch.accelerator.device_count() if accelerator else 0
+    return ["cpu", *(f"{accelerator.type}:{i}" for i in range(count) if accelerator)]
+
+
+def move(x: Tensor, device: str) -> Tensor:
+    if x.layout is not torch.strided or x.is_nested:
+        return x.to(device, copy=True)
+    if x._is_zerotensor():
+        return x.clone().to(device)
+    return x.to(device, copy=True, memory_format=torch.contiguous_format)
+
+
+def cast(x: Tensor, dtype: str) -> Tensor:
+    target = getattr(torch, dtype)
+    if x.is_complex() and not target.is_complex:
+        x = x.real
+    if x.layout is not torch.strided or x.is_nested:
+        return x.to(target, copy=True)
+    return x.to(target, copy=True, memory_format=torch.contiguous_format)
+
+
+def to_host(x: Tensor) -> Array:
+    return _export(x.detach(), Tensor.numpy)
+
+
+def peek(x: Tensor) -> Array:
+    return _export(x.detach() if x.requires_grad else x, _borrow)
+
+
+def _export(x: Tensor, view: Any) -> Array:
+    name = dtype_name(x.dtype)
+    if name in EXTENDED:
+        return view(x.view(_BITS[x.itemsize])).view(hub.dtype_of(name))  # type: ignore[no-any-return]
+    return view(x)  # type: ignore[no-any-return]
+
+
+def _borrow(x: Tensor) -> Array:
+    return hub.borrow_dlpack(to_dlpack(x))
+
+
+def from_plain(array: Array) -> Tensor:
+    try:
+        return from_numpy(array)
+    except (TypeError, ValueError):  # ulonglong, or an odd stride on an axis of length one.
+        return from_host(array)
+
+
+def from_host(array: Array) -> Tensor:
+    name = hub.name_of(array.dtype)
+    if name not in EXTENDED:
+        return from_numpy(hub.alias(array))
+    bits = array.view(np.uint8 if array.itemsize == 1 else np.int16)
+    return from_numpy(hub.alias(bits)).view(getattr(torch, name))

@@ -1,0 +1,1 @@
+"""What the tests share. It reaches each framework by that framework's own calls."""
