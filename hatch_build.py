@@ -26,7 +26,9 @@ class Extras(MetadataHookInterface):
 
         def expand(name: str) -> list[str]:
             extra = extras[name]
-            plugins = [_plugin(root, plugin, metadata["version"]) for plugin in extra.get("plugins", ())]
+            plugins = [
+                _plugin(root, plugin, metadata["version"]) for plugin in extra.get("plugins", ())
+            ]
             included = [item for other in extra.get("extras", ()) for item in expand(other)]
             return list(dict.fromkeys([*included, *plugins, *extra.get("packages", ())]))
 

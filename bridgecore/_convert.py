@@ -6,7 +6,7 @@ written out here, and everything else is imported on the first miss.
 
 from __future__ import annotations
 
-from bridgecore._errors import BridgeError, NoRouteError, from_failure
+from bridgecore._errors import BridgeError, NoRouteError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -73,7 +73,9 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
     except BridgeError:
         raise
     except Exception as error:
-        raise from_failure(error, x) from error
+        from bridgecore._planning.calls import diagnose
+
+        raise diagnose(error, x) from error
 
 
 def explain(
@@ -92,7 +94,7 @@ def explain(
 
     It may scan data in memory, but never copies, loads or consumes `x`.
     """
-    from bridgecore._planning.calls import explain_call
+    from bridgecore._planning.calls import diagnose, explain_call
 
     options = {
         "like": like,
@@ -108,7 +110,7 @@ def explain(
     except BridgeError:
         raise
     except Exception as error:
-        raise from_failure(error, x) from error
+        raise diagnose(error, x) from error
 
 
 # Seven keyword defaults would cost a fifth of a warm call; this shows them to help() and editors.

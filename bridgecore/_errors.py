@@ -47,16 +47,3 @@ def type_name(cls: type) -> str:
     """Return a class's name as a user would look for it."""
     package = str(cls.__module__).partition(".")[0]
     return cls.__name__ if package == "builtins" else f"{package}.{cls.__name__}"
-
-
-def from_failure(error: Exception, value: object) -> BridgeError:
-    """Return the BridgeError for an exception that a framework or converter raised."""
-    what = type_name(type(value))
-    if isinstance(error, MemoryError):
-        return SizeError(
-            f"The copy of this {what} does not fit in memory ({error}). Convert it in slices."
-        )
-    return BridgeError(
-        f"This {what} could not be converted. {type(error).__name__}: {error}\n"
-        "Check that its own library can still read it."
-    )

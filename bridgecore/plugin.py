@@ -7,6 +7,7 @@ from bridgecore._graph.model import Preview, Traits
 from bridgecore._graph.references import deferred
 from bridgecore._graph.registry import Registry
 from bridgecore._graph.requirements import (
+    PLAIN_STRIDES,
     Requirement,
     aligned,
     c_contiguous,
@@ -19,6 +20,7 @@ from bridgecore._planning.cast import Cast, Choice
 
 __all__ = [
     "NUMERIC",
+    "PLAIN_STRIDES",
     "STANDARD",
     "Cast",
     "Choice",

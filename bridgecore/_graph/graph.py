@@ -6,6 +6,7 @@ import difflib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from bridgecore._errors import BridgeError, NoRouteError, PluginError, type_name
 from bridgecore._graph.model import Edge, Kind
@@ -25,6 +26,7 @@ class Graph:
         self.aliases = {a: n for r in registries for a, n in r.aliases.items()}
         self._services = {n: f for r in registries for n, f in r.services.items()}
         self._claims: dict[str, list[str]] = defaultdict(list)
+        self._candidates: WeakKeyDictionary[type, list[Kind]] = WeakKeyDictionary()
         for registry in registries:
             for kind in registry.kinds:
                 self.kinds.setdefault(kind.name, kind)
@@ -74,6 +76,11 @@ class Graph:
 
     def candidates(self, cls: type) -> list[Kind]:
         """Return the kinds that claim the closest of the class's bases."""
+        if (found := self._candidates.get(cls)) is None:
+            found = self._candidates[cls] = self._find_candidates(cls)
+        return found
+
+    def _find_candidates(self, cls: type) -> list[Kind]:
         claims = [(loaded_type(t), kind) for kind in self.kinds.values() for t in kind.types]
         for base in cls.__mro__:
             # The generic protocols have faults that only a framework's own plugin avoids.

@@ -19,7 +19,8 @@ class Traits(NamedTuple):
     Attributes:
         dtype: The dtype's name, or None if only a conversion can tell.
         device: The device's name, as `device_name` gives it.
-        unmet: The requirements without a test that it fails, or None if they are unknown.
+        met: Requirements that it is known to meet.
+        unmet: Requirements that it is known to fail.
         protected: Others must not write it, although its kind is writable.
         constant: Its owner never writes it, although its kind is writable.
         opaque: Why its data cannot be read, and the fix. It can still stay in its framework.
@@ -27,10 +28,16 @@ class Traits(NamedTuple):
 
     dtype: str | None = None
     device: str = "cpu"
-    unmet: frozenset[Requirement] | None = None
+    met: frozenset[Requirement] = frozenset()
+    unmet: frozenset[Requirement] = frozenset()
     protected: bool = False
     constant: bool = False
     opaque: str | None = None
+
+    def meeting(self, outcomes: Mapping[Requirement, bool]) -> Traits:
+        """Return the same traits, with the outcome of each of these requirements."""
+        met = frozenset(need for need, outcome in outcomes.items() if outcome)
+        return self._replace(met=self.met | met, unmet=self.unmet | (outcomes.keys() - met))
 
 
 class Preview(NamedTuple):

@@ -71,7 +71,8 @@ class Registry:
             alignment: The boundary, in bytes, of copies that are made for it.
             exports_require: Requirements of every edge from it into another framework.
             traits: Returns a value's `Traits`. Without it, values are examined at the hub.
-            signature: A faster cache key. Equal keys must mean equal `traits` and `when`.
+            signature: A faster cache key. Equal keys must mean equal `traits` and `when`,
+                except for opaque values on which every edge raises.
             address: Returns the address of a value's first element, for `aligned`.
             seal: `seal(value, protected, constant)` marks a shared result with its source's
                 facts. A kind that has it may share memory that must not be written.
@@ -230,7 +231,16 @@ class Registry:
         names = self._dtype_names(dtypes)
         self.edges.append(
             Edge(
-                self.plugin, source, target, action, function, needs, gives, names, reason, **helpers
+                self.plugin,
+                source,
+                target,
+                action,
+                function,
+                needs,
+                gives,
+                names,
+                reason,
+                **helpers,
             )
         )
 

@@ -42,6 +42,9 @@ native_order = Requirement("its byte order is not the machine's", mendable=True)
 whole_elements = Requirement("its elements are packed at uneven addresses", mendable=True)
 no_nulls = Requirement("it has nulls to replace", mendable=True)
 
+PLAIN_STRIDES = (forward_strides, native_order, whole_elements)
+"""What a view of most frameworks' memory meets, for an edge's `ensures`."""
+
 
 def aligned(boundary: int, *, dtypes: Collection[str] | None = None) -> Requirement:
     """Require the first element's address to be a multiple of `boundary` bytes."""

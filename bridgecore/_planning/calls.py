@@ -2,33 +2,74 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from bridgecore._convert import TABLES
+from bridgecore._errors import BridgeError, NoRouteError, SizeError, type_name
 from bridgecore._graph.discovery import current_graph
+from bridgecore._graph.graph import Graph
 from bridgecore._planning.dry_run import dry_run
-from bridgecore._planning.request import parse
-from bridgecore._planning.stage import remember, stage_for
+from bridgecore._planning.request import Request, parse
+from bridgecore._planning.stage import Stage, remember, stage_for
 from bridgecore._types import Plan
+
+
+_stages: dict[Hashable, Stage] = {}
 
 
 def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     """Convert the value, and leave its route where the next such call finds it."""
     graph = current_graph()
-    stage = stage_for(parse(graph, to, options))
-    # like= would be kept alive by the cache, and fill= compares too loosely to be its key.
+    stage = _stage(graph, to, options)
+    # like= would be kept alive by that cache, and fill= compares too loosely to be its key.
     if options.get("like") is None and options.get("fill") is None:
-        key = (to, *options.items()) if options else to
-        try:
-            remember(TABLES, key, stage.table)
-        except TypeError:
-            pass  # An unhashable dtype or device object takes this path every time.
-        else:
-            if graph is not current_graph():
-                TABLES.clear()
+        with suppress(TypeError):
+            remember(TABLES, (to, *options.items()) if options else to, stage.table)
+        if graph is not current_graph():
+            TABLES.clear()
     return stage.run(value)
 
 
 def explain_call(value: object, to: object, options: dict[str, Any]) -> Plan:
     """Return the plan for the call."""
-    return dry_run(value, parse(current_graph(), to, options))
+    return dry_run(value, _stage(current_graph(), to, options).request)
+
+
+def _stage(graph: Graph, to: object, options: dict[str, Any]) -> Stage:
+    """Return the call's stage, parsing its arguments only the first time."""
+    keyed = dict(options)
+    if (like := options.get("like")) is not None:
+        keyed["like"] = type(like), _plain_stage(graph).entry(type(like))[0](like)
+    if (fill := options.get("fill")) is not None:
+        keyed["fill"] = type(fill), fill, repr(fill)
+    key = (graph, to, *keyed.items())
+    try:
+        stage = _stages.get(key)
+    except TypeError:  # Something is unhashable.
+        return stage_for(parse(graph, to, options))
+    return stage or remember(_stages, key, stage_for(parse(graph, to, options)))
+
+
+@lru_cache(maxsize=1)
+def _plain_stage(graph: Graph) -> Stage:
+    return stage_for(Request(graph, None))
+
+
+def diagnose(error: Exception, value: object) -> BridgeError:
+    """Return the BridgeError for an exception that a framework or converter raised."""
+    what = type_name(type(value))
+    if isinstance(error, MemoryError):
+        return SizeError(
+            f"The copy of this {what} does not fit in memory ({error}). Convert it in slices."
+        )
+    # Signatures leave out what the framework refuses safely by itself; the traits can name it.
+    with suppress(Exception):
+        if opaque := current_graph().kind_of(value).describe(value).opaque:
+            return NoRouteError(opaque)
+    return BridgeError(
+        f"This {what} could not be converted. {type(error).__name__}: {error}\n"
+        "Check that its own library can still read it."
+    )

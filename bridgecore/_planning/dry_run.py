@@ -52,13 +52,17 @@ def _forecast(route: Route, start: int, value: Any) -> list[Step]:
         if index == start and edge.preview is not None:
             preview: Preview = resolve(edge.preview)(value, route.cast)
             nbytes = preview.nbytes
-        elif index == start and edge.action is Action.NATIVE_CAST and is_host(before.device):
-            native_cast_check(route, move)(value)
+        elif index == start and edge.action is Action.NATIVE_CAST:
+            check = native_cast_check(route, move)
+            if is_host(before.device):  # Elsewhere the check would have to copy.
+                check(value)
         if edge.action is Action.LOAD:
             loaded, reason = True, "the object decides whether to share, copy or read its data"
         elif loaded and copies and not route.owes_copy:
             copies = None
-        steps.append(Step(edge.source, edge.target, copies, reason, 0 if copies is False else nbytes))
+        steps.append(
+            Step(edge.source, edge.target, copies, reason, 0 if copies is False else nbytes)
+        )
     return steps
 
 

@@ -24,18 +24,16 @@ class Question(NamedTuple):
 
     Attributes:
         earlier: The facts so far, if the value is an intermediate result.
-        answers: The outcomes of the forks so far.
     """
 
     request: Request
     kind: Kind
     traits: Traits
     earlier: Origin | None = None
-    answers: frozenset[tuple[Requirement, bool]] = frozenset()
 
     def answered(self, need: Requirement, outcome: bool) -> Question:
         """Return the same question with one more fact."""
-        return self._replace(answers=self.answers | {(need, outcome)})
+        return self._replace(traits=self.traits.meeting({need: outcome}))
 
 
 class Fork(NamedTuple):
@@ -73,13 +71,12 @@ def plan(question: Question) -> Route | Fork:
 
 @lru_cache(maxsize=4096)
 def _plan(question: Question, goals: tuple[Kind, ...], _settings: object) -> Route | Fork:
-    request, kind, traits, earlier, answers = question
+    request, kind, traits, earlier = question
     origin = origin_of(kind, traits, earlier)
-    origin = origin._replace(met=origin.met | {need for need, ok in answers if ok})
-    unmet = (traits.unmet or frozenset()) | {need for need, ok in answers if not ok}
-    start = State(kind, traits.dtype, traits.device, traits.unmet is not None, unmet, origin)
+    origin = origin._replace(met=origin.met | traits.met)
+    start = State(kind, traits.dtype, traits.device, True, traits.unmet, origin)
 
-    if traits.opaque and goals[0].framework != kind.framework:
+    if traits.opaque and (goals[0].framework != kind.framework or kind.role == "source"):
         raise NoRouteError(traits.opaque)
     search, moves = _cheapest(request, start, goals)
     if traits.opaque and any(move.after.origin.crossed for move in moves):

@@ -17,12 +17,12 @@ from bridgecore._planning.sharing import Origin, reason_to_copy
 
 
 class State(NamedTuple):
-    """What is known of the value at one point of a path."""
+    """What is known of the value at one point of a path. It is `examined` only at the start."""
 
     kind: Kind
     dtype: str | None
     device: str
-    described: bool
+    examined: bool
     unmet: frozenset[Requirement]
     origin: Origin
 
@@ -34,7 +34,7 @@ class State(NamedTuple):
             return False
         if need in self.origin.met or (need.mendable and self.origin.mended):
             return True
-        return True if self.described and not need.is_guard else None
+        return False if self.examined and not need.is_guard else None
 
     def needs(self, edge: Edge) -> tuple[Requirement, ...]:
         """Return everything that the edge requires of this value."""
@@ -71,7 +71,10 @@ class Search:
         self.start = start
         self.goal = goal
         self.cast = Cast(request, start.origin.kind, goal)
-        self.dtype = self.cast.choose(start.dtype).dtype if start.dtype else request.dtype
+        self.dtype = request.dtype or start.dtype
+        # A value that is already there keeps its dtype, even one that the graph does not know.
+        if start.dtype and (request.dtype or start.origin.kind is not goal):
+            self.dtype = self.cast.choose(start.dtype).dtype
         self.device = self._choose_device()
         self._ends = (start.origin.kind, goal)
         self._obstacles: dict[str, None] = {}
@@ -154,12 +157,12 @@ class Search:
             device = self.device if target.framework == self.goal.framework else "cpu"
             if device == state.device and origin.copied:
                 return None
-        held = target.current_dtypes()
+        held = None if edge.action is Action.NATIVE_MOVE else target.current_dtypes()
         if dtype is not None and held is not None and dtype not in held:
             return None
         if not edge.action.copies:
             origin = origin._replace(met=origin.met.union(edge.ensures))
-            return State(target, dtype, device, state.described, state.unmet, origin)
+            return State(target, dtype, device, False, state.unmet, origin)
         lasting = frozenset(need for need in origin.met if not need.mendable)
         origin = origin._replace(copied=True, mended=edge.action is Action.CAST, met=lasting)
         unmet = frozenset(need for need in state.unmet if not need.mendable)

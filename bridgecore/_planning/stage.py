@@ -17,7 +17,8 @@ from bridgecore._planning.search import Move
 from bridgecore._planning.sharing import Origin
 
 Run = Callable[[Any], Any]
-Table = dict[type, tuple[Callable[[Any], Hashable], dict[Hashable, Run]]]
+Entry = tuple[Callable[[Any], Hashable], dict[Hashable, Run]]
+Table = dict[type, Entry]
 
 _CACHE_LIMIT = 1024
 _K = TypeVar("_K")
@@ -42,13 +43,14 @@ class Stage:
 
     def run(self, value: object) -> Any:
         """Convert the value."""
-        cls = type(value)
-        signature, routes = self.table.get(cls) or remember(
-            self.table, cls, (self._signature(cls), {})
-        )
+        signature, routes = self.table.get(type(value)) or self.entry(type(value))
         key = signature(value)
         route = routes.get(key) or remember(routes, key, _compile(self.question(value)))
         return route(value)
+
+    def entry(self, cls: type) -> Entry:
+        """Return the class's signature function, and its routes by signature."""
+        return self.table.get(cls) or remember(self.table, cls, (self._signature(cls), {}))
 
     def question(self, value: object) -> Question:
         """Return what to ask the planner about the value."""

@@ -30,4 +30,6 @@ def bridgecore_register(registry: Registry) -> None:
     # Each side gets its own view, so that reshaping one in place leaves the other alone.
     registry.as_("tensor", HOST, lambda tensor: tensor._array.view())
     # It exports DLPack, and a negative stride there aborts some consumers.
-    registry.as_(HOST, "tensor", lambda array: wrap(service("view")(array)), requires=[forward_strides])
+    registry.as_(
+        HOST, "tensor", lambda array: wrap(service("view")(array)), requires=[forward_strides]
+    )

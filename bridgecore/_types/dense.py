@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from bridgecore._convert import convert
-from bridgecore._errors import CopyRequiredError, LossError
+from bridgecore._errors import CopyRequiredError, LossError, SizeError
 
+MAX_ELEMENTS = 2**57
 _CPU = (1, 0)
 
 
@@ -59,6 +60,8 @@ class DenseTensor:
         copy: bool = True,
     ) -> None:
         shape = lengths("shape", shape)
+        if math.prod(filter(None, shape)) > MAX_ELEMENTS:
+            raise SizeError(f"Shape {shape} has too many elements to address. Pass a smaller one.")
         held = convert(data, DenseTensor, copy=bool(copy))
         size = math.prod(held.shape)
         if strides is None:
@@ -77,7 +80,9 @@ class DenseTensor:
                 f"{size}. Strides count elements, not bytes."
             )
         if not held._array.flags.c_contiguous:
-            raise CopyRequiredError("data is not row-major, so it has no flat view. Drop copy=False.")
+            raise CopyRequiredError(
+                "data is not row-major, so it has no flat view. Drop copy=False."
+            )
         self._array = service("restride")(held._array, shape, strides)
         self._protected, self._constant = held._protected, held._constant
 
@@ -113,8 +118,7 @@ class DenseTensor:
         return dict(self._array.__array_interface__)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        options = {} if copy is None else {"copy": copy}
-        return self._array.view().__array__(dtype, **options)
+        return self._array.copy() if copy else self._array.view()  # The caller casts.
 
     def __dlpack__(
         self,

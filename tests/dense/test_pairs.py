@@ -58,7 +58,13 @@ STAND_INS = {
         **{"complex64": "float32", "complex128": "float64"},
     },
 }
-EVERYWHERE = {"int2": "int8", "int4": "int8", "uint2": "uint8", "uint4": "uint8", "float8_e8m0fnu": "float32"}
+EVERYWHERE = {
+    "int2": "int8",
+    "int4": "int8",
+    "uint2": "uint8",
+    "uint4": "uint8",
+    "float8_e8m0fnu": "float32",
+}
 
 
 def cases():
@@ -162,8 +168,10 @@ def test_pair(source, target, name, layout):
         assert plan.zero_copy is shares, (mode, str(plan))
         copies = [step for step in plan.steps if step.copies]
         assert all(step.reason for step in copies)
-        assert plan.bytes_copied == (0 if shares else expected.nbytes), str(plan)
-        assert len(copies) == (not shares)
+        # JAX must unpack these, and TensorFlow can only copy them in.
+        count = 2 if (source, target) == ("jax", "tensorflow") and name in PACKED else not shares
+        assert len(copies) == count
+        assert plan.bytes_copied == count * expected.nbytes, str(plan)
         assert (y is x) == (shares and source == target and layout != "np")
 
         if expected.size and not (source == "jax" and name in PACKED):
@@ -183,7 +191,7 @@ def test_pair(source, target, name, layout):
 def test_large_result_outlives_its_source(source, target, options):
     """Memory of this size goes back to the system, so a dangling view would fault."""
     values = np.arange(1 << 20, dtype="f4")
-    x = convert(values, source, copy=True)
+    x = convert(aligned(values), source, readonly=True)
     y = convert(x, target, **options)
     del x
     gc.collect()

@@ -65,7 +65,11 @@ class Torch:
         kind = getattr(self.torch, values.dtype.name)
         if not values.size:
             return self.torch.empty(values.shape, dtype=kind)
-        return self.torch.tensor(list(values.tobytes()), dtype=self.torch.uint8).view(kind).reshape(values.shape)
+        return (
+            self.torch.tensor(list(values.tobytes()), dtype=self.torch.uint8)
+            .view(kind)
+            .reshape(values.shape)
+        )
 
     def read(self, x):
         flat = self.torch.empty(x.numel(), dtype=x.dtype)
@@ -87,7 +91,9 @@ class TensorFlow:
         import tensorflow as tf
 
         cpu = tf.config.list_physical_devices("CPU")[0]
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * 2
+        )
         self.tf, self.type = tf, tf.Tensor
 
     def make(self, values):
@@ -108,7 +114,10 @@ class TensorFlow:
 
 
 class Jax:
-    name, dtypes = "jax", [name for name in DTYPES if dtype(name).itemsize < 8 or name == "complex64"]
+    name, dtypes = (
+        "jax",
+        [name for name in DTYPES if dtype(name).itemsize < 8 or name == "complex64"],
+    )
 
     def __init__(self):
         import jax
@@ -130,7 +139,17 @@ class Jax:
 
 class MXNet:
     name = "mxnet"
-    dtypes = ("bool", "uint8", "int8", "int32", "int64", "bfloat16", "float16", "float32", "float64")
+    dtypes = (
+        "bool",
+        "uint8",
+        "int8",
+        "int32",
+        "int64",
+        "bfloat16",
+        "float16",
+        "float32",
+        "float64",
+    )
 
     def __init__(self):
         from bridgecore_mxnet import import_mxnet
@@ -161,7 +180,9 @@ class MXNet:
         _flip(address.value)
 
 
-FRAMEWORKS = {cls.name: cls() for cls in (NumPy, Torch, TensorFlow, Jax, MXNet) if cls.name in ASKED}
+FRAMEWORKS = {
+    cls.name: cls() for cls in (NumPy, Torch, TensorFlow, Jax, MXNet) if cls.name in ASKED
+}
 NAMES = list(FRAMEWORKS)
 
 
@@ -177,4 +198,8 @@ def read(x):
 
 def same_bits(got, expected):
     expected = np.asarray(expected)
-    return (got.dtype, got.shape, got.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+    return (got.dtype, got.shape, got.tobytes()) == (
+        expected.dtype,
+        expected.shape,
+        expected.tobytes(),
+    )

@@ -5,7 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from bridgecore import convert
-from bridgecore.plugin import NUMERIC, STANDARD, Registry, aligned, c_contiguous, deferred, hookimpl
+from bridgecore.plugin import (
+    NUMERIC,
+    PLAIN_STRIDES,
+    STANDARD,
+    Registry,
+    aligned,
+    c_contiguous,
+    deferred,
+    hookimpl,
+)
 from bridgecore_numpy import valid_bools
 
 if TYPE_CHECKING:
@@ -43,7 +52,9 @@ def bridgecore_register(registry: Registry) -> None:
     registry.spelling("jax:Device", ops.device_text)
 
     packed = "JAX packs several values of this dtype into a byte"
-    registry.as_("jax", "numpy", ops.to_host, dtypes=WHOLE_BYTES, ensures=[valid_bools])
+    registry.as_(
+        "jax", "numpy", ops.to_host, dtypes=WHOLE_BYTES, ensures=[*PLAIN_STRIDES, valid_bools]
+    )
     registry.to_("jax", "numpy", "numpy:array", dtypes=PACKED, reason=packed)
 
     # JAX copies any other memory in the background, and so sees later writes to it.

@@ -33,9 +33,11 @@ def traits(x: Any) -> Traits:
     dtype = str(x.dtype)
     if isinstance(x, Tracer):
         opaque = "A JAX tracer has no values yet. Convert outside jit, grad and vmap."
-        return Traits(dtype, "traced:0", opaque=opaque)
+        return Traits(dtype, "traced:*", opaque=opaque)
     places = {device_name(device_text(device)) for device in x.sharding.device_set}
     device = places.pop() if len(places) == 1 else f"{places.pop().partition(':')[0]}:*"
+    if x.is_deleted():
+        return Traits(dtype, device, opaque="This array was deleted or donated. Convert it before.")
     if dtype not in _WITH_X64:
         opaque = f"A {dtype} array holds no plain values. For keys, use jax.random.key_data."
         return Traits(dtype, device, opaque=opaque)

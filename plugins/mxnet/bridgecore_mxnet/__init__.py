@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from bridgecore import NoRouteError, convert
-from bridgecore.plugin import Registry, Requirement, c_contiguous, deferred, hookimpl
+from bridgecore.plugin import PLAIN_STRIDES, Registry, Requirement, c_contiguous, deferred, hookimpl
 from bridgecore_numpy import valid_bools
 
 __all__ = ["as_mxnet", "import_mxnet", "to_mxnet"]
@@ -33,7 +33,9 @@ def bridgecore_register(registry: Registry) -> None:
     registry.spelling("mxnet.context:Context", ops.device_text)
     for kind in ("mxnet", "mxnet.np"):
         registry.native(kind, move=ops.move, cast=ops.cast)
-        registry.as_(kind, "numpy", ops.to_host, peek=ops.peek)
+        registry.as_(
+            kind, "numpy", ops.to_host, peek=ops.peek, ensures=[*PLAIN_STRIDES, c_contiguous]
+        )
 
     registry.as_("mxnet", "mxnet.np", "mxnet.ndarray:NDArray.as_np_ndarray")
     registry.as_("mxnet.np", "mxnet", "mxnet.numpy:ndarray.as_nd_ndarray")

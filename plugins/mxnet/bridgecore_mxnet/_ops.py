@@ -6,6 +6,7 @@ are dropped during an exception. They enter by DLPack, as `from_numpy` freezes i
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 from functools import cache
 from typing import Any
@@ -25,12 +26,15 @@ _MAX_ELEMENTS = 2**63 if mx.runtime.Features().is_enabled("INT64_TENSOR_SIZE") e
 # MXNet takes any number for a CPU context.
 _CPUS = 64
 
+# MXNet's threads release imported memory through Python, which aborts once Python is closing.
+atexit.register(_LIB.MXNDArrayWaitAll)
+
 
 def traits(x: Any) -> Traits:
     opaque = None
     if x.stype != "default":
         opaque = f"This array's storage type is {x.stype}. Call tostype('default') first."
-    return Traits(_dtype_name(x.dtype), _device(x.context), frozenset(), opaque=opaque)
+    return Traits(_dtype_name(x.dtype), _device(x.ctx), opaque=opaque)
 
 
 @cache

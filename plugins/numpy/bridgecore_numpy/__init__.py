@@ -18,6 +18,7 @@ from bridgecore.plugin import (
     no_nulls,
     whole_elements,
 )
+from bridgecore_numpy import _protocols
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -43,7 +44,10 @@ HOST_DTYPES = frozenset(NUMERIC.keys() - {"complex32"})
 """The dtypes that can pass through the kernels."""
 
 valid_bools = Requirement(
-    "it has booleans stored as other than 0 or 1", arrays.has_valid_bools, dtypes=["bool"], mendable=True
+    "it has booleans stored as other than 0 or 1",
+    arrays.has_valid_bools,
+    dtypes=["bool"],
+    mendable=True,
 )
 """For targets that compute on the stored byte, and would sum True values to 200."""
 
@@ -127,7 +131,10 @@ def _declare_capsules(registry: Registry) -> None:
     facts: dict[str, Any] = {"dtypes": _DLPACK_DTYPES, "traits": sources.capsule_traits}
     registry.kind("dlpack", _CAPSULE, when=sources.is_unversioned, **facts)
     registry.kind("dlpack.versioned", _CAPSULE, when=sources.is_versioned, role="variant", **facts)
-    for kind, export in (("dlpack", kernels.to_dlpack), ("dlpack.versioned", kernels.to_versioned_dlpack)):
+    for kind, export in (
+        ("dlpack", kernels.to_dlpack),
+        ("dlpack.versioned", kernels.to_versioned_dlpack),
+    ):
         registry.as_(kind, "numpy", kernels.from_dlpack, peek=kernels.peek_dlpack)
         # The consumer is unknown, and some abort on a negative stride.
         registry.as_("numpy", kind, export, requires=[forward_strides, valid_bools])
@@ -139,11 +146,11 @@ def _declare_sources(registry: Registry) -> None:
     registry.cast(
         "python", "numpy", objects.copy, preview=objects.preview, reason="it holds Python objects"
     )
-    registry.kind("foreign.dlpack", object, when=sources.speaks_dlpack, **facts)
+    registry.kind("foreign.dlpack", object, when=_protocols.speaks_dlpack, **facts)
     registry.as_("foreign.dlpack", "numpy", sources.from_dlpack_object)
-    registry.kind("foreign.buffer", object, when=sources.has_buffer, **facts)
+    registry.kind("foreign.buffer", object, when=_protocols.has_buffer, **facts)
     registry.as_("foreign.buffer", "numpy", sources.from_buffer)
-    registry.kind("foreign.array", object, when=sources.speaks_array, **facts)
+    registry.kind("foreign.array", object, when=_protocols.speaks_array, **facts)
     registry.load("foreign.array", "numpy", sources.load, strict=sources.share)
 
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
 from bridgecore.plugin import (
     NUMERIC,
-    Requirement,
     Traits,
     c_contiguous,
     forward_strides,
@@ -17,40 +16,43 @@ from bridgecore.plugin import (
     whole_elements,
 )
 from bridgecore_numpy import writable
-from bridgecore_numpy.hub import Array, address_of, name_of, view_memory
+from bridgecore_numpy.hub import Array, DType, address_of, name_of, view_memory
 
-_C_CONTIGUOUS = 1
+# Bits of `flags.num`. Reading `flags.writeable` warns for the results of `broadcast_arrays`.
+_C_CONTIGUOUS = 0x1
+_ALIGNED = 0x100
 _WRITEABLE = 0x400
+# Row-major, aligned and writable, with or without owning its data or being column-major too.
+_USUAL = frozenset(_C_CONTIGUOUS | _ALIGNED | _WRITEABLE | rest for rest in (0, 2, 4, 6))
 
 
 def signature(array: Array) -> Hashable:
     """Return a key that is as cheap as the array is usual."""
-    if array.flags.carray:
-        return array.dtype
     flags = array.flags.num
+    if flags in _USUAL:
+        return array.dtype
     return (array.dtype, flags) if flags & _C_CONTIGUOUS else (array.dtype, flags, *_steps(array))
 
 
 def traits(array: Array) -> Traits:
     flags = array.flags
-    backward, uneven, repeats = (False, False, False) if flags.c_contiguous else _steps(array)
-    # Reading `flags.writeable` warns for the results of `broadcast_arrays`.
-    read_only = not flags.num & _WRITEABLE
-    unmet = _unmet(
-        not flags.c_contiguous,
-        backward,
-        not array.dtype.isnative,
-        uneven or not flags.aligned,
-        read_only,
+    steps = (False, False, False) if flags.c_contiguous else _steps(array)
+    return _traits(array.dtype, flags.num, *steps)
+
+
+@lru_cache(maxsize=1024)
+def _traits(dtype: DType, flags: int, backward: bool, uneven: bool, repeats: bool) -> Traits:
+    name = name_of(dtype)
+    can_write = flags > 0 and bool(flags & _WRITEABLE)  # The sign bit says "warn on write".
+    return Traits(None if name == "object" else name, protected=repeats or not can_write).meeting(
+        {
+            c_contiguous: bool(flags & _C_CONTIGUOUS),
+            forward_strides: not backward,
+            native_order: dtype.isnative,
+            whole_elements: bool(flags & _ALIGNED) and not uneven,
+            writable: can_write,
+        }
     )
-    name = name_of(array.dtype)
-    return Traits(None if name == "object" else name, "cpu", unmet, read_only or repeats)
-
-
-@cache
-def _unmet(*failed: bool) -> frozenset[Requirement]:
-    needs = (c_contiguous, forward_strides, native_order, whole_elements, writable)
-    return frozenset(need for need, fails in zip(needs, failed, strict=True) if fails)
 
 
 def _steps(array: Array) -> tuple[bool, bool, bool]:

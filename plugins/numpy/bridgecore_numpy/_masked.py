@@ -10,10 +10,7 @@ from bridgecore_numpy.hub import Array
 
 
 def traits(array: Array) -> Traits:
-    plain = _arrays.traits(_arrays.view(array))
-    if _nulls(array) is None:
-        return plain
-    return plain._replace(unmet=(plain.unmet or frozenset()) | {no_nulls})
+    return _arrays.traits(_arrays.view(array)).meeting({no_nulls: _nulls(array) is None})
 
 
 def wrap(array: Array) -> Array:

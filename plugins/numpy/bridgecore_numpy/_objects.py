@@ -72,7 +72,9 @@ def _is_number(cls: type) -> bool:
     return issubclass(cls, numbers.Number)
 
 
-def _flatten(level: list[Any], shape: tuple[int, ...]) -> tuple[tuple[int, ...], list[Any], set[type]]:
+def _flatten(
+    level: list[Any], shape: tuple[int, ...]
+) -> tuple[tuple[int, ...], list[Any], set[type]]:
     """Return the shape, the leaves in row-major order, and their types."""
     _check_extent(level[0] if level else None)
     while True:
@@ -129,7 +131,10 @@ def _one_by_one(leaves: list[Any], shape: tuple[int, ...], cast: Cast) -> Array:
     if any(isinstance(leaf, (complex, np.complexfloating)) for leaf in leaves):
         make, name = complex, "complex128"
     elif not rounds and (asked or all(isinstance(leaf, int) for leaf in leaves)):
-        make, name = int, "uint64" if any(leaf == leaf and leaf >= 2**63 for leaf in leaves) else "int64"
+        make, name = (
+            int,
+            "uint64" if any(leaf == leaf and leaf >= 2**63 for leaf in leaves) else "int64",
+        )
     else:
         make, name = float, "float64"
     limits, converted = NUMERIC[name], []

@@ -11,8 +11,6 @@ from bridgecore.plugin import Traits
 from bridgecore_numpy import _arrays, hub
 from bridgecore_numpy.hub import Array, dlpack
 
-_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
-
 
 def is_unversioned(capsule: object) -> bool:
     return dlpack.capsule_name(capsule) in (b"dltensor", b"used_dltensor")
@@ -26,10 +24,6 @@ def capsule_traits(capsule: object) -> Traits:
     return _arrays.traits(hub.peek_dlpack(capsule))
 
 
-def speaks_dlpack(value: object) -> bool:
-    return hasattr(type(value), "__dlpack__")
-
-
 def from_dlpack_object(value: Any) -> Array:
     try:
         capsule = value.__dlpack__(max_version=(1, 0))
@@ -38,24 +32,9 @@ def from_dlpack_object(value: Any) -> Array:
     return hub.from_dlpack(capsule)
 
 
-def has_buffer(value: Any) -> bool:
-    try:
-        memoryview(value).release()
-    except TypeError:
-        return False
-    return True
-
-
 def from_buffer(value: Any) -> Array:
     # Given bytes themselves, NumPy would make one string of them.
     return np.asarray(memoryview(value))
-
-
-def speaks_array(value: object) -> bool:
-    """Look the names up without calling them: an interface property may decode a whole file."""
-    own = getattr(value, "__dict__", ())
-    names = (*_ARRAY_PROTOCOLS, "__cuda_array_interface__")
-    return any(hasattr(type(value), name) or name in own for name in names)
 
 
 def load(value: object) -> Array:

@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from bridgecore import convert
-from bridgecore.plugin import STANDARD, Registry, aligned, c_contiguous, deferred, hookimpl
+from bridgecore.plugin import (
+    PLAIN_STRIDES,
+    STANDARD,
+    Registry,
+    aligned,
+    c_contiguous,
+    deferred,
+    hookimpl,
+)
 from bridgecore_numpy import all_text, valid_bools
 
 __all__ = ["as_tf", "to_tf"]
@@ -13,11 +21,11 @@ __all__ = ["as_tf", "to_tf"]
 ops = deferred("bridgecore_tensorflow._ops")
 
 _BY_DLPACK = STANDARD | {"bfloat16"}
-_BY_COPY = frozenset(
+BY_COPY = frozenset(
     {f"float8_{name}" for name in ("e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")}
     | {"float4_e2m1fn", "int2", "int4", "uint2", "uint4"}
 )
-DTYPES = _BY_DLPACK | _BY_COPY | {"string"}
+DTYPES = _BY_DLPACK | BY_COPY | {"string"}
 
 
 @hookimpl
@@ -40,9 +48,16 @@ def bridgecore_register(registry: Registry) -> None:
         traits=ops.variable_traits,
         **facts,
     )
+    registry.kind(
+        "tensorflow.ragged", "tensorflow:RaggedTensor", role="source", traits=ops.ragged_traits
+    )
     registry.alias("tf", "tensorflow")
-    castable = _BY_DLPACK | {"float8_e4m3fn", "float8_e5m2"}
-    registry.native("tensorflow", move=ops.move, cast=ops.cast, cast_dtypes=castable)
+    registry.native(
+        "tensorflow",
+        move=ops.move,
+        cast=ops.cast,
+        cast_dtypes=_BY_DLPACK | {"float8_e4m3fn", "float8_e5m2"},
+    )
     registry.spelling("tensorflow:DType", ops.dtype_name)
     for device in ("DeviceSpec", "config.LogicalDevice", "config.PhysicalDevice"):
         registry.spelling(f"tensorflow:{device}", ops.device_text)
@@ -51,8 +66,10 @@ def bridgecore_register(registry: Registry) -> None:
     registry.as_("tensorflow", "tensorflow.variable", ops.to_variable)
 
     text = "strings are Python objects in NumPy"
-    registry.as_("tensorflow", "numpy", "numpy:asarray", dtypes=STANDARD, ensures=[valid_bools])
-    registry.as_("tensorflow", "numpy", ops.extension_to_host, dtypes=_BY_COPY | {"bfloat16"})
+    tidy = [*PLAIN_STRIDES, c_contiguous, valid_bools]
+    registry.as_("tensorflow", "numpy", "numpy:asarray", dtypes=STANDARD, ensures=tidy)
+    extended = BY_COPY | {"bfloat16"}
+    registry.as_("tensorflow", "numpy", ops.extension_to_host, dtypes=extended, ensures=tidy)
     registry.to_("tensorflow", "numpy.nonnumeric", ops.text_to_host, dtypes=["string"], reason=text)
 
     # TensorFlow imports memory at any address, and then aborts in the first op.
@@ -62,7 +79,7 @@ def bridgecore_register(registry: Registry) -> None:
         "numpy",
         "tensorflow",
         ops.copy_from_host,
-        dtypes=_BY_COPY,
+        dtypes=BY_COPY,
         reason="TensorFlow imports this dtype only by copying",
     )
     registry.to_(

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from bridgecore import NoRouteError
 from bridgecore.plugin import Traits, device_name
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array
-from bridgecore_tensorflow import DTYPES
+from bridgecore_tensorflow import BY_COPY, DTYPES
 
 _from_dlpack = tf.experimental.dlpack.from_dlpack
 
@@ -30,7 +31,7 @@ def traits(x: Any) -> Traits:
         opaque = "A tensor inside tf.function has no values yet. Convert the function's result."
     elif dtype not in DTYPES:
         opaque = f"A {dtype} tensor holds no plain values. Read or dequantize it first."
-    return Traits(dtype, device_name(x.device or "cpu"), frozenset(), opaque=opaque)
+    return Traits(dtype, device_name(x.device or "cpu"), opaque=opaque)
 
 
 def variable_traits(x: Any) -> Traits:
@@ -38,7 +39,11 @@ def variable_traits(x: Any) -> Traits:
     if not tf.executing_eagerly():
         opaque = "A variable has no values inside tf.function. Convert it outside."
     device = device_name(x.device or "cpu")
-    return Traits(dtype_name(x.dtype), device, frozenset(), protected=True, opaque=opaque)
+    return Traits(dtype_name(x.dtype), device, protected=True, opaque=opaque)
+
+
+def ragged_traits(_x: Any) -> Traits:
+    return Traits(opaque="A ragged tensor has no single shape. Pad it with to_tensor() first.")
 
 
 def dtype_name(dtype: Any) -> str:
@@ -56,7 +61,12 @@ def devices() -> list[str]:
 
 def move(x: Any, device: str) -> Any:
     with tf.device(device.replace("cuda", "gpu") if ":" in device else "cpu:0"):
-        return _deep_copy(x) if x.dtype.is_floating or x.dtype.is_complex else tf.raw_ops.DeepCopy(x=x)
+        if x.dtype.name in BY_COPY:  # DeepCopy has no kernel for these.
+            return tf.identity(
+                x if tf.is_symbolic_tensor(x) else copy_from_host(extension_to_host(x))
+            )
+        differentiable = x.dtype.is_floating or x.dtype.is_complex
+        return _deep_copy(x) if differentiable else tf.raw_ops.DeepCopy(x=x)
 
 
 @tf.custom_gradient  # type: ignore[untyped-decorator]
@@ -91,6 +101,7 @@ def extension_to_host(x: Any) -> Array:
 
 
 def text_to_host(x: Any) -> Array:
+    _check_numpy()
     return np.asarray(x.numpy(), dtype=object)
 
 
@@ -99,12 +110,26 @@ def from_host(array: Array) -> Any:
 
 
 def copy_from_host(array: Array) -> Any:
-    with tf.init_scope(), tf.device("cpu:0"):
-        return tf.constant(array)
+    return _constant(array)
 
 
 def text_from_host(array: Array) -> Any:
     """Encode str as UTF-8, and keep bytes as they are."""
     items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
+    return _constant(items, tf.string, array.shape)
+
+
+def _constant(*arguments: Any) -> Any:
+    _check_numpy()
     with tf.init_scope(), tf.device("cpu:0"):
-        return tf.constant(items, tf.string, array.shape)
+        return tf.constant(*arguments)
+
+
+def _check_numpy() -> None:
+    """Refuse the calls that crash where TensorFlow was built for NumPy 2 alone."""
+    release = tuple(map(int, tf.__version__.split(".")[:2]))
+    if release >= (2, 22) and np.__version__.startswith("1."):
+        raise NoRouteError(
+            f"TensorFlow {tf.__version__} crashes on this dtype under NumPy 1. "
+            'Install "tensorflow<2.22", or NumPy 2.'
+        )

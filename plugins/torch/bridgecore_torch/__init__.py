@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bridgecore import convert
 from bridgecore.plugin import (
+    PLAIN_STRIDES,
     STANDARD,
     Registry,
     Requirement,
@@ -53,8 +54,11 @@ def bridgecore_register(registry: Registry) -> None:
     registry.spelling("torch:dtype", ops.dtype_name)
     registry.spelling("torch:device", str)
 
-    registry.as_("torch", "numpy", "torch:Tensor.numpy", dtypes=STANDARD, requires=[detached], peek=ops.peek)
-    registry.as_("torch", "numpy", ops.to_host, dtypes=STANDARD | EXTENDED, peek=ops.peek)
+    view: dict[str, Any] = {"peek": ops.peek, "ensures": PLAIN_STRIDES}
+    registry.as_(
+        "torch", "numpy", "torch:Tensor.numpy", dtypes=STANDARD, requires=[detached], **view
+    )
+    registry.as_("torch", "numpy", ops.to_host, dtypes=STANDARD | EXTENDED, **view)
 
     # Vector instructions on complex128 fault at any other address.
     needs = [forward_strides, aligned(16, dtypes=["complex128"])]

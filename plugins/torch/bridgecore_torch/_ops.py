@@ -20,13 +20,17 @@ from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array
 from bridgecore_torch import EXTENDED, detached, stored
 
+# A view of freed storage has its offset for an address, and no offset is this large.
+_ANY_OFFSET = 1 << 40
 _BITS = {1: torch.uint8, 2: torch.int16}
 
 
 def signature(x: Tensor) -> Hashable:
     try:
-        if x.is_cpu and x.is_contiguous() and x.data_ptr() and not x.is_neg():
-            return (x.dtype,) if x.requires_grad else x.dtype
+        if x.is_cpu and x.is_contiguous() and not x.is_neg():
+            address = x.data_ptr()
+            if address > _ANY_OFFSET or (address and not x.storage_offset()):
+                return (x.dtype,) if x.requires_grad else x.dtype
     except RuntimeError:
         pass  # It has no strides or no storage.
     return traits(x)
@@ -35,16 +39,18 @@ def signature(x: Tensor) -> Hashable:
 def traits(x: Tensor) -> Traits:
     dtype, device = dtype_name(x.dtype), "cpu" if x.is_cpu else device_name(str(x.device))
     if opaque := _why_opaque(x):
-        return Traits(dtype, device, frozenset(), opaque=opaque)
+        return Traits(dtype, device, opaque=opaque)
     contiguous = x.is_contiguous()
-    failed = {
-        c_contiguous: not contiguous,
-        detached: x.requires_grad,
-        stored: x.is_neg() or x._is_zerotensor(),
-    }
-    repeats = not contiguous and any(n > 1 and not s for n, s in zip(x.shape, x.stride(), strict=True))
-    unmet = frozenset(need for need, fails in failed.items() if fails)
-    return Traits(dtype, device, unmet, protected=x.requires_grad or repeats)
+    repeats = not contiguous and any(
+        n > 1 and not s for n, s in zip(x.shape, x.stride(), strict=True)
+    )
+    return Traits(dtype, device, protected=x.requires_grad or repeats).meeting(
+        {
+            c_contiguous: contiguous,
+            detached: not x.requires_grad,
+            stored: not (x.is_neg() or x._is_zerotensor()),
+        }
+    )
 
 
 def _why_opaque(x: Tensor) -> str | None:
@@ -55,12 +61,13 @@ def _why_opaque(x: Tensor) -> str | None:
     if x.is_quantized:
         return "A quantized tensor's values are not in its memory. Call dequantize() first."
     try:
-        if x._is_zerotensor() or (not x.is_meta and (not x.numel() or x.data_ptr())):
+        backed = not x.numel() or (x.data_ptr() and x.untyped_storage().data_ptr())
+        if x._is_zerotensor() or (backed and not x.is_meta):
             return None
     except RuntimeError:
         pass
     return (
-        "This tensor has no data of its own: it is a meta, lazy or wrapper tensor, or is inside "
+        "This tensor has no data of its own: it is a meta, freed or wrapper tensor, or is inside "
         "a torch.func transform. Convert a real tensor, outside the transform."
     )
 

@@ -8,12 +8,13 @@ from bridgecore_numpy.hub.dlpack import (
     to_dlpack,
     to_versioned_dlpack,
 )
-from bridgecore_numpy.hub.dtypes import bits_of, dtype_of, name_of
+from bridgecore_numpy.hub.dtypes import DType, bits_of, dtype_of, name_of
 from bridgecore_numpy.hub.kernel import at, copy, preview
 from bridgecore_numpy.hub.memory import Array, address_of, alias, allocate, view_memory
 
 __all__ = [
     "Array",
+    "DType",
     "address_of",
     "alias",
     "allocate",

@@ -31,6 +31,8 @@ _NAMES = (
 )
 _HOST_DEVICES = (1, 3, 11)  # Plain, and pinned for CUDA or ROCm.
 _READ_ONLY = 1
+_TIDY = 0x401  # Row-major and writable, in `flags.num`.
+_TIDY_MASK = _TIDY | 1 << 31  # That bit says "warn on write".
 _USED = {b"dltensor": b"used_dltensor", b"dltensor_versioned": b"used_dltensor_versioned"}
 
 
@@ -78,7 +80,7 @@ _Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 def to_dlpack(array: Array, code: tuple[int, int] | None = None) -> Any:
     """Return an unversioned capsule. `code` overrides its dtype's DLPack code and bits."""
-    if not array.flags.carray or 1 in array.shape:
+    if array.flags.num & _TIDY_MASK != _TIDY or 1 in array.shape:
         array = alias(array)
     code = code or _patched_code(array.dtype)
     return array.__dlpack__() if code is None else _export_as(code, array)

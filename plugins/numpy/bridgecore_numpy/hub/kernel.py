@@ -111,7 +111,9 @@ def _fill_for(nulls: Array, job: Job, fill: object) -> Array:
     value, out = np.array([math.nan if fill is None else fill]), np.empty(1, job.dtype)
     # A float such as 0.1 is meant as the nearest one; an integer is meant exactly.
     rounds = NUMERIC[name].is_float and (job.choice.rounds or not isinstance(fill, int))
-    if name_of(value.dtype) not in NUMERIC or not writer(value.dtype, job.dtype, rounds)(out, value):
+    if name_of(value.dtype) not in NUMERIC or not writer(value.dtype, job.dtype, rounds)(
+        out, value
+    ):
         raise LossError(f"fill={fill!r} does not fit {name}. Pass another fill= or dtype=.")
     return out.reshape(())
 

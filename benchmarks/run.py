@@ -1,0 +1,33 @@
+"""Run the benchmarks, or those that are named. With --write, update docs/benchmarks.md."""
+
+import argparse
+import os
+from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import dense
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+MARKER = "<!-- The rest is written by benchmarks/run.py. -->"
+
+
+def main():
+    known = {benchmark.__name__: benchmark for benchmark in dense.BENCHMARKS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=", ".join(known))
+    parser.add_argument("--write", action="store_true")
+    arguments = parser.parse_args()
+    if set(arguments.names) - set(known) or (arguments.write and arguments.names):
+        parser.error("name only known benchmarks, and none with --write")
+    tables = []
+    for name in arguments.names or known:
+        tables.append(str(known[name]()))
+        print(tables[-1], end="\n\n", flush=True)
+    if arguments.write:
+        method = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
+        PAGE.write_text(method + "\n\n".join([MARKER, *tables]) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

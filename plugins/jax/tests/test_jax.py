@@ -1,0 +1,130 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from bridgecore import CopyRequiredError, LossError, NoRouteError, convert, explain
+from support.checks import refused
+from support.frameworks import NAMES, aligned, read, same_bits
+
+OTHERS = [name for name in NAMES if name != "jax"]
+
+
+@pytest.mark.parametrize("name", ["int64", "uint64", "float64", "complex128"])
+def test_the_x64_setting_is_followed_from_call_to_call(name):
+    x = aligned(np.array([3], name))
+    for _ in range(2):
+        assert convert(x, "jax").dtype.itemsize == x.itemsize // 2
+        refused(LossError, "x64", x, "jax", dtype=name)
+        with jax.enable_x64(True):
+            y = convert(x, "jax", copy=False)
+            assert same_bits(np.array(y + 0), x)
+            assert y.unsafe_buffer_pointer() == x.ctypes.data
+        assert same_bits(convert(y, "numpy"), x)
+        assert convert(y, "jax") is y
+
+
+def test_floats_round_with_x64_off_and_explain_says_so():
+    assert same_bits(np.array(convert(np.array([0.1]), "jax")), np.float32([0.1]))
+    assert "rounds it to float32" in str(explain(np.array([0.1]), "jax"))
+    refused(LossError, "x64", np.array([1e300]), "jax")
+
+
+@pytest.mark.parametrize("offset", [0, 16])
+@pytest.mark.parametrize("options", [{}, {"copy": True}, {"device": "cpu:1"}])
+def test_the_copy_is_finished_on_return(offset, options):
+    x = aligned(np.ones(1 << 23, "f4"), offset)
+    y = convert(x, "jax", **options)
+    x[::-1] = 0
+    assert float(y.min()) == 1
+
+
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+@pytest.mark.parametrize("target", OTHERS)
+def test_views_survive_donation_and_deletion(target, name):
+    donate = jax.jit(lambda x: x + 1, donate_argnums=0)
+    for release in (donate, lambda x: x.delete()):
+        x = jnp.ones(1 << 20, name)
+        view = convert(x, target, copy=False)
+        kept = [release(x), jnp.zeros(1 << 20, name).block_until_ready()]
+        jax.block_until_ready(kept)
+        assert np.asarray(convert(view, "numpy")).astype("f4").sum() == 1 << 20
+
+
+def test_donation_leaves_an_imported_source_intact():
+    x = aligned(np.ones(1024, "f4"))
+    jax.jit(lambda y: y + 1, donate_argnums=0)(convert(x, "jax", copy=False)).block_until_ready()
+    assert x.max() == 1
+
+
+@pytest.mark.parametrize("target", OTHERS)
+def test_a_transposed_layout(target):
+    values = aligned(np.arange(64, dtype="f4").reshape(8, 8)).T
+    x = jax.dlpack.from_dlpack(values)
+    assert same_bits(read(convert(x, target)), values)
+    assert np.shares_memory(convert(x, "numpy"), values)
+
+
+@pytest.mark.parametrize("spec", [PartitionSpec("rows"), PartitionSpec()])
+@pytest.mark.parametrize("target", OTHERS)
+def test_an_array_on_several_devices(target, spec):
+    mesh = Mesh(np.array(jax.devices("cpu")), ("rows",))
+    x = jax.device_put(jnp.arange(8.0), NamedSharding(mesh, spec))
+    assert convert(x, "jax") is x
+    assert convert(x, dtype="float16").sharding == convert(x, copy=True).sharding == x.sharding
+    assert convert(x, device="cpu").devices() == {jax.devices("cpu")[0]}
+    result = convert(x, target)
+    assert read(result).tolist() == list(range(8))
+    if target == "torch":
+        result.zero_()
+        assert [shard.data.sum() > 0 for shard in x.addressable_shards] == [True, True]
+    refused(CopyRequiredError, "moves from cpu:", x, target, copy=False)
+
+
+def test_a_numpy_result_never_writes_into_jax():
+    x = convert(np.ones(4, "f4"), "jax", device="cpu:1")
+    for options in ({}, {"copy": True}, {"dtype": "int8"}):
+        result = convert(x, "numpy", **options)
+        assert result.flags.writeable is bool(options)
+
+
+def test_tracers_survive_within_jax():
+    def loss(x):
+        return convert(convert(x, "jax", dtype="bfloat16"), copy=True).sum().astype("float32")
+
+    assert jax.jit(jax.grad(loss))(jnp.ones(2)).tolist() == [1, 1]
+    assert jax.jit(lambda x: convert(np.float32([2]), like=x) * x)(3.0).tolist() == [6]
+    assert jax.jit(lambda x: convert(x, device="cpu") * 2)(3.0).tolist() == 6
+
+
+def test_tracers_do_not_leave():
+    @jax.jit
+    def traced(x):
+        refused(NoRouteError, "outside jit", x, "numpy")
+        refused(LossError, "cannot be read", x, dtype="int8")
+        return x
+
+    assert traced(1.0) == 1
+
+
+def test_keys_and_deleted_arrays():
+    key = jax.random.key(0)
+    assert convert(key, "jax") is key
+    refused(NoRouteError, "key_data", key, "numpy")
+    x = jnp.ones(2)
+    convert(x, "numpy")
+    x.delete()
+    refused(NoRouteError, "deleted", x, "numpy")
+
+
+def test_the_public_call_serves_where_the_fast_one_is_gone(monkeypatch):
+    from bridgecore_jax import _ops
+
+    assert _ops._importer().__name__ == "put"
+    with monkeypatch.context() as patch:
+        patch.delattr("jaxlib.xla_client.batched_device_put")
+        public = _ops._importer.__wrapped__()
+    x = aligned(np.ones(16, "f4"))
+    y = public(x)
+    assert (y.unsafe_buffer_pointer(), y.committed) == (x.ctypes.data, False)

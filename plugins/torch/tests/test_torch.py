@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+import torch
+
+from bridgecore import BridgeError, CopyRequiredError, LossError, NoRouteError, convert, explain
+from support.checks import refused
+from support.frameworks import NAMES, aligned, read
+
+OTHERS = [name for name in NAMES if name != "torch"]
+each_other = pytest.mark.parametrize("target", OTHERS)
+each_mode = pytest.mark.parametrize("options", [{}, {"readonly": True}, {"copy": True}])
+
+
+@each_other
+@each_mode
+def test_lazy_signs_and_zeros(target, options):
+    z = torch.tensor([1 + 2j])
+    convert(torch.ones(1), target, **options)  # The usual tensor's route must not be reused.
+    if target != "mxnet":
+        convert(z, target, **options)
+        assert read(convert(z.conj(), target, **options)).tolist() == [1 - 2j]
+    assert read(convert(z.conj().imag, target, **options)).tolist() == [-2]
+    w = torch.ones(3, requires_grad=True)
+    (zeros,) = torch.autograd.grad(w.sgn().sum(), w)
+    assert read(convert(zeros, target, **options)).tolist() == [0, 0, 0]
+    refused(CopyRequiredError, "not in memory", z.conj().imag, target, copy=False)
+
+
+def test_a_cast_sees_the_lazy_sign():
+    refused(LossError, "-2", torch.tensor([1 + 2j]).conj().imag, dtype="uint8")
+
+
+def test_complex128_at_an_odd_address():
+    x = aligned(np.ones(11))[1:].view("c16")
+    assert convert(x, "torch").clone().tolist() == [1 + 1j] * 5
+    refused(CopyRequiredError, "multiple of 16", x, "torch", copy=False)
+
+
+@each_other
+def test_a_shared_parameter_outlives_its_data(target):
+    layer = torch.nn.Linear(1024, 1024)
+    expected = layer.weight.detach().clone().numpy()
+    shared = convert(layer.weight, target, copy=False)
+    layer.double()
+    litter = [torch.zeros(1024, 1024) for _ in range(3)]
+    assert np.array_equal(read(shared), expected)
+    del litter
+
+
+@each_other
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_sharing_pins_the_storage_and_nothing_else_does(target, dtype):
+    x = torch.ones(64, dtype=dtype)
+    explain(x, target, copy=False)
+    convert(x, target, copy=True)
+    convert(x, target, dtype="int32")
+    convert(x.expand(2, 64), target)
+    if target != "numpy" or dtype is torch.bfloat16:
+        convert(x, target)
+    if target in ("tensorflow", "jax"):
+        convert(x[1:], target, readonly=True)
+    x.resize_(1000)
+    shared = convert(x, target, copy=False)
+    with pytest.raises(RuntimeError, match="not resizable"):
+        x.resize_(100_000)
+    assert read(shared)[0] == 1
+
+
+def test_gradients_survive_within_torch():
+    w = torch.nn.Parameter(torch.ones(2))
+    assert convert(w, "torch") is w
+    (convert(w, dtype="bfloat16").sum() + convert(w, copy=True).sum()).backward()
+    assert w.grad.tolist() == [2, 2]
+    gradient = torch.func.grad(lambda x: convert(x, dtype="float16").sum())(torch.ones(2))
+    assert gradient.tolist() == [1, 1]
+
+
+def test_a_training_step_does_not_reach_the_array():
+    w = torch.nn.Parameter(torch.ones(2))
+    array = convert(w, "numpy")
+    with torch.no_grad():
+        w += 1
+    assert array.tolist() == [1, 1]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_complex32_widens():
+    result = convert(torch.tensor([1 + 2j]).to(torch.complex32), "numpy")
+    assert (result.dtype, result.tolist()) == ("complex64", [1 + 2j])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("build", "fix"),
+    [
+        (lambda t: t.to("meta"), "real tensor"),
+        (lambda t: t.to_mkldnn(), "to_dense"),
+        (lambda t: torch.quantize_per_tensor(t, 0.1, 0, torch.qint8), "dequantize"),
+        (lambda t: torch.nested.nested_tensor([t, t[:1]], layout=torch.jagged), "Pad it"),
+        (lambda t: torch.nested.nested_tensor([t, t[:1]]), "Pad it"),
+    ],
+)
+def test_tensors_without_plain_data(build, fix):
+    convert(torch.ones(2, 2), "numpy")
+    x = build(torch.ones(2, 2))
+    assert convert(x, "torch") is x
+    refused(NoRouteError, fix, x, "numpy")
+
+
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.grad, torch.func.functionalize])
+def test_tensors_inside_a_transform(transform):
+    with pytest.raises(NoRouteError, match="outside the transform"):
+        transform(lambda x: convert(x, "numpy"))(torch.ones(2, 2))
+
+
+@pytest.mark.parametrize("options", [{}, {"copy": True}])
+def test_a_rank_past_numpy_s_limit(options):
+    with pytest.raises(BridgeError, match="dim"):
+        convert(torch.ones([1] * 70), "numpy", **options)
+
+
+def test_freed_storage():
+    whole = torch.ones(1000)
+    part = whole[10:]
+    whole.untyped_storage().resize_(0)
+    for x in (whole, part):
+        refused(NoRouteError, "no data", x, "numpy")
