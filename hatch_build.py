@@ -46,7 +46,7 @@ def _plugin(root: Path, plugin: str, version: str) -> str:
     if "://" not in remote:
         remote = Path(remote).as_uri()
     # pip 23 rejects a requirement whose URL has no host.
-    remote = remote.replace("file:///", "file://localhost/")
+    remote = remote.replace("file:///", "file://localhost/").replace(" ", "%20")
     return f"{name} @ git+{remote}@{commit}#subdirectory=plugins/{plugin}"
 
 

@@ -79,9 +79,9 @@ class Table:
             times = [duration(row.ours), duration(row.peer), f"{row.speedup:.2f}x"]
             lines.append([row.job, *times, *[row.note] * extra])
         table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-        summary = f"Geometric mean {self.mean:.2f}x, worst {self.worst:.2f}x."
+        summary = f"Geometric mean {self.mean:.2f}x, worst {self.worst:.2f}x." * (
+            len(self.rows) > 1
+        )
         if self.target:
             summary += f" Target: {self.target}. **{'Met' if self.met else 'Missed'}.**"
-        return (
-            f"### {self.title}\n\n{table}\n\n{summary if len(self.rows) > 1 or self.target else ''}"
-        )
+        return f"### {self.title}\n\n{table}\n\n{summary.strip()}"

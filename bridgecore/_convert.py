@@ -47,6 +47,7 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
     Args:
         x: The value to convert. It is never changed.
         to: The target's name or type. Without `to` and `like`, `x` keeps its kind.
+        **options: Any of the following.
         like: A value whose kind and device, but not dtype, the result takes.
         copy: `None` shares memory where that is safe, `True` always copies, and `False`
             shares or raises `CopyRequiredError`.

@@ -32,7 +32,7 @@ class Graph:
                 self.kinds.setdefault(kind.name, kind)
             for edge in registry.edges:
                 self.edges[edge.source].append(edge)
-            for claim in dict.fromkeys(map(_claim, [*registry.kinds, *registry.edges])):
+            for claim in {*map(_claim, registry.kinds), *map(_claim, registry.edges)}:
                 self._claims[claim].append(registry.plugin)
 
     def check_unique(self, items: Iterable[Kind | Edge]) -> None:

@@ -16,7 +16,6 @@ from bridgecore._planning.request import Request, parse
 from bridgecore._planning.stage import Stage, remember, stage_for
 from bridgecore._types import Plan
 
-
 _stages: dict[Hashable, Stage] = {}
 
 

@@ -152,6 +152,8 @@ def _why(search: Search, moves: list[Move], *, crossed: bool) -> str | None:
         for other in search.request.graph.edges[before.kind.name]
         if other.target == onward and other.action is Action.SHARE and other.takes(after.dtype)
     ]
-    reasons += min(blocked, key=len, default=[])
+    if blocked:
+        fewest = min(blocked, key=len)
+        reasons += fewest
     fallback = f"no edge from {edge.source} to {onward or edge.target} shares {after.dtype or 'it'}"
     return "; ".join(dict.fromkeys(filter(None, reasons))) or fallback

@@ -163,7 +163,8 @@ def _compile_move(route: Route, index: int) -> Run:
 def native_cast_check(route: Route, move: Move) -> Run:
     """Return the function that refuses values which a framework's own cast would spoil."""
     source, target = move.before.dtype, move.after.dtype
-    assert source is not None and target is not None  # The search takes no other native cast.
+    assert source is not None  # The search takes a native cast only between known dtypes.
+    assert target is not None
     if holds(target, source):
         return _same
     if route.question.traits.opaque:

@@ -76,7 +76,8 @@ def distribution(folder, name, code):
 
 def declaring(*lines):
     body = "".join(f"    registry.{line}\n" for line in lines)
-    return f"from bridgecore.plugin import hookimpl\n@hookimpl\ndef bridgecore_register(registry):\n{body}"
+    head = "from bridgecore.plugin import hookimpl\n@hookimpl\n"
+    return f"{head}def bridgecore_register(registry):\n{body}"
 
 
 def test_discovery_survives_broken_and_clashing_plugins(tmp_path, python):

@@ -110,7 +110,7 @@ def _importer() -> Callable[[Array], Any]:
         result = put(trial)
         if result.unsafe_buffer_pointer() == hub.address_of(trial) and not result.committed:
             return put
-    except Exception:  # noqa: S110
+    except Exception:
         pass
 
     def put_publicly(array: Array) -> Any:

@@ -17,6 +17,7 @@ from bridgecore.plugin import (
 )
 from bridgecore_numpy import writable
 from bridgecore_numpy.hub import Array, DType, address_of, name_of, view_memory
+from bridgecore_numpy.hub.memory import without_repeats
 
 # Bits of `flags.num`. Reading `flags.writeable` warns for the results of `broadcast_arrays`.
 _C_CONTIGUOUS = 0x1
@@ -76,8 +77,7 @@ def is_nonnumeric(array: Array) -> bool:
 
 
 def has_valid_bools(array: Array) -> bool:
-    distinct = array[(*(slice(None if step else 1) for step in array.strides), ...)]
-    return bool(distinct.view(np.uint8).max(initial=0) <= 1)
+    return bool(without_repeats(array).view(np.uint8).max(initial=0) <= 1)
 
 
 def view(array: Array) -> Array:

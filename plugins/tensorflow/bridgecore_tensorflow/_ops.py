@@ -92,10 +92,8 @@ def to_variable(x: Any) -> Any:
 
 
 def extension_to_host(x: Any) -> Array:
-    if x.shape.rank:
-        array = np.asarray(x)
-    else:  # A scalar of these dtypes comes out as a NumPy scalar, which is a copy.
-        array = np.asarray(tf.reshape(x, [1])).reshape(())
+    # A scalar of these dtypes would come out as a NumPy scalar, which is a copy.
+    array = np.asarray(x) if x.shape.rank else np.asarray(tf.reshape(x, [1])).reshape(())
     array.flags.writeable = False
     return array
 

@@ -106,7 +106,7 @@ def _round_extension(out: Array, block: Array) -> bool:
     """These dtypes set no flag: they overflow to infinity, to NaN or to their largest value."""
     limits = NUMERIC[name_of(out.dtype)]
     _widen(out, block)
-    if _within(block, limits.low, limits.high):
+    if within(block, limits.low, limits.high):
         return True
     half_step = 2.0 ** (math.frexp(limits.high)[1] - limits.digits - 1)
     with np.errstate(all="ignore"):
@@ -119,7 +119,7 @@ def _round_extension(out: Array, block: Array) -> bool:
 
 def _to_integers(out: Array, block: Array) -> bool:
     limits = NUMERIC[name_of(out.dtype)]
-    if not _within(block, limits.low, limits.high):
+    if not within(block, limits.low, limits.high):
         return False
     if block.dtype.kind == "f" and (np.trunc(block) != block).any():
         return False
@@ -134,7 +134,7 @@ def _to_exact_floats(out: Array, block: Array) -> bool:
             return bool(_equal(block, real).all())
     limits = NUMERIC[name_of(out.dtype)]
     exact = 2**limits.digits
-    if _within(block, max(-exact, limits.low), min(exact, limits.high)):
+    if within(block, max(-exact, limits.low), min(exact, limits.high)):
         return True
     # Comparing integers with floats would round both alike, so come back and compare there.
     back = np.empty(block.shape, block.dtype)
@@ -145,7 +145,7 @@ def _equal(first: Array, second: Array) -> Any:
     return (first == second) | (np.isnan(first) & np.isnan(second))
 
 
-def _within(block: Array, low: float, high: float) -> bool:
+def within(block: Array, low: float, high: float) -> bool:
     """Return whether all values are in the range, compared exactly. NaN is not."""
     if not block.size:
         return True

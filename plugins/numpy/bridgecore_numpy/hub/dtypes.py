@@ -27,7 +27,8 @@ def dtype_of(name: str) -> DType:
 
     if not hasattr(ml_dtypes, name):
         raise LossError(f"{name} does not exist on this machine. Pass another dtype=.")
-    return np.dtype(getattr(ml_dtypes, name))
+    extension: DType = np.dtype(getattr(ml_dtypes, name))
+    return extension
 
 
 def is_extension(dtype: DType) -> bool:

@@ -11,20 +11,18 @@ import numpy as np
 
 from bridgecore import LossError, SizeError
 from bridgecore.plugin import NUMERIC, Cast, Choice, Preview, holds
-from bridgecore_numpy.hub.casting import Writer, first_loss, writer
-from bridgecore_numpy.hub.dtypes import DType, dtype_of, name_of
-from bridgecore_numpy.hub.memory import Array, allocate
-from bridgecore_numpy.hub.tiling import Tile, in_parallel, tiles
+from bridgecore_numpy.hub.casting import Writer, first_loss, within, writer
+from bridgecore_numpy.hub.dtypes import DType, dtype_of, is_extension, name_of
+from bridgecore_numpy.hub.memory import Array, allocate, without_repeats
+from bridgecore_numpy.hub.tiling import BYTES_PER_THREAD, Tile, in_parallel, tiles
 
 # Up to this many elements, a copy stays in the cache in whatever order it is made.
 _SMALL = 1 << 14
-_TILE_BYTES = 1 << 19
-# A row-major source that needs no check is read once, so its tiles need not fit the cache.
-_STREAM_BYTES = 1 << 22
+_TILE_BYTES = 1 << 20
 # NumPy's loop over a last axis this short costs more than a pass for each of its entries.
 _FEW_CHANNELS = 4
-# Strides this long put each element on a cache line of its own, and often in the same set.
-_FAR_BYTES = 512
+# Strides that are multiples of this put a column's elements in the same few cache sets.
+_CLASHING_STRIDE = 256
 _MAX_BYTES = 1 << 47
 
 
@@ -36,6 +34,14 @@ class Job(NamedTuple):
     choice: Choice
     can_lose: bool
 
+    def surely_fits(self, block: Array) -> bool:
+        """Return whether the block's range alone shows that every value survives."""
+        limits = NUMERIC[self.choice.dtype]
+        if block.dtype.kind == "c" or is_extension(block.dtype):
+            return False
+        in_range_suffices = self.choice.rounds or (block.dtype.kind != "f" and not limits.is_float)
+        return in_range_suffices and within(block, limits.low, limits.high)
+
 
 def copy(
     array: Array, cast: Cast, nulls: Array | None = None, *, keep_nulls: bool = False
@@ -46,7 +52,7 @@ def copy(
     `keep_nulls` hold a placeholder.
     """
     job = job_for(array.dtype, cast)
-    if nulls is None and array.size <= _SMALL:
+    if nulls is None and (array.size <= _SMALL or _is_one_run(array)):
         out = allocate(array.shape, job.dtype, cast.alignment)
         if job.write(out, array if type(array) is np.ndarray else np.asarray(array)):
             return out
@@ -66,10 +72,9 @@ def preview(
         _fill_for(nulls, job, cast.fill)
     nbytes = _check_size(array, job)
     if job.can_lose:
-        array = np.asarray(array)
-        if nulls is None:
-            array = array[(*(slice(None if step else 1) for step in array.strides), ...)]
-        _write(None, array, job, nulls, None)
+        array = np.asarray(array) if nulls is not None else without_repeats(array)
+        if array.size > _SMALL or not job.surely_fits(array):
+            _write(None, array, job, nulls, None)
     return Preview(job.choice.dtype, nbytes)
 
 
@@ -88,6 +93,10 @@ def at(index: Iterable[Any]) -> str:
     """Return a position as messages give it, with a leading space; nothing for a scalar."""
     position = [int(entry) for entry in index]
     return f" at index {position}" if position else ""
+
+
+def _is_one_run(array: Array) -> bool:
+    return array.flags.c_contiguous and array.nbytes < 2 * BYTES_PER_THREAD
 
 
 def _check_size(array: Array, job: Job) -> int:
@@ -124,27 +133,27 @@ def _write(
     """Write the source tile by tile. Without `out`, only check it."""
     if not source.size:
         return
-    streams = source.flags.c_contiguous and not job.can_lose and nulls is None
     width = max(source.itemsize, job.dtype.itemsize)
-    cuts = tiles(source, (_STREAM_BYTES if streams else _TILE_BYTES) // width)
+    cuts = tiles(source, _TILE_BYTES // width)
     placeholder = np.ones((), source.dtype)
 
     def work(run: Sequence[Tile]) -> None:
-        scratch = _scratch_for(source[(*cuts[0], ...)])
+        scratch = _scratch_for(source[cuts[0]])
         for tile in run:
-            index = (*tile, ...)
-            block = source[index]
-            target = np.empty(block.shape, job.dtype) if out is None else out[index]
+            block = source[tile]
+            if out is None and job.surely_fits(block):
+                continue
+            target = np.empty(block.shape, job.dtype) if out is None else out[tile]
             if scratch is not None:
                 staged = scratch[tuple(map(slice, block.shape))]
                 staged[...] = block
                 block = staged
             if nulls is not None:
-                block = np.where(nulls[index], placeholder, block)
+                block = np.where(nulls[tile], placeholder, block)
             if not _write_block(target, block, job.write):
                 raise _loss(block, tile, job)
             if nulls is not None and fill is not None:
-                np.copyto(target, fill, where=nulls[index])
+                np.copyto(target, fill, where=nulls[tile])
 
     in_parallel(work, cuts, source.size * width)
 
@@ -164,7 +173,7 @@ def _scratch_for(block: Array) -> Array | None:
     if block.size <= _SMALL or block.shape[-1] <= _FEW_CHANNELS:
         return None
     order = sorted(range(block.ndim), key=lambda axis: -abs(block.strides[axis]))
-    if abs(block.strides[-1]) < _FAR_BYTES or order[-1] == block.ndim - 1:
+    if block.strides[-1] % _CLASHING_STRIDE or order[-1] == block.ndim - 1:
         return None
     shape = [block.shape[axis] for axis in order]
     split = order.index(block.ndim - 1) + 1
@@ -175,7 +184,7 @@ def _scratch_for(block: Array) -> Array | None:
 
 def _loss(block: Array, tile: Tile, job: Job) -> LossError:
     inner = first_loss(job.write, block, job.dtype)
-    index = [cut.start + offset for cut, offset in zip(tile, inner, strict=True)]
+    index = [cut.start + offset for cut, offset in zip(tile[:-1], inner, strict=True)]
     return LossError(
         f"The {name_of(block.dtype)} value {block[inner]!s}{at(index)} does not survive as "
         f"{job.choice.dtype}. {job.choice.fix}"

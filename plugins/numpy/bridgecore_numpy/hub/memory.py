@@ -85,3 +85,11 @@ def alias(array: Array, *, writable: bool = True) -> Array:
     return view_memory(
         address_of(array), array.shape, array.dtype, array, strides, writable=writable
     )
+
+
+def without_repeats(array: Array) -> Array:
+    """Return a plain view in which each broadcast axis has length one, for scanning."""
+    plain = np.asarray(array)
+    if plain.flags.c_contiguous:
+        return plain
+    return plain[(*(slice(None if step else 1) for step in plain.strides), ...)]

@@ -7,17 +7,19 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from bridgecore_numpy.hub.memory import Array
 
-Tile = tuple[slice, ...]
+Tile = tuple[Any, ...]
+"""A slice for each axis, then `...`, which keeps a tile of rank 0 an array."""
+
 T = TypeVar("T")
 
 # Memory bandwidth is used up well before a large machine's cores are.
 _MAX_THREADS = 8
 # Starting a thread costs as much as copying a few hundred KiB.
-_BYTES_PER_THREAD = 2 << 20
+BYTES_PER_THREAD = 2 << 20
 
 
 def tiles(source: Array, elements: int) -> list[Tile]:
@@ -38,7 +40,7 @@ def tiles(source: Array, elements: int) -> list[Tile]:
         [slice(start, start + side) for start in range(0, length, side)]
         for length, side in zip(shape, sides, strict=True)
     ]
-    return list(itertools.product(*cuts))
+    return list(itertools.product(*cuts, [...]))
 
 
 def in_parallel(work: Callable[[Sequence[T]], None], jobs: Sequence[T], nbytes: int) -> None:
@@ -46,7 +48,7 @@ def in_parallel(work: Callable[[Sequence[T]], None], jobs: Sequence[T], nbytes: 
 
     The threads end with the call, so there is no pool to go stale in a fork or to hold up exit.
     """
-    count = min(nbytes // _BYTES_PER_THREAD, len(jobs), _MAX_THREADS)
+    count = min(nbytes // BYTES_PER_THREAD, len(jobs), _MAX_THREADS)
     count = min(count, _usable_cpus()) if count > 1 else 1
     errors: dict[int, Exception] = {}
 

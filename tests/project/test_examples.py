@@ -1,0 +1,28 @@
+"""The examples, run as a user runs them."""
+
+import pytest
+
+from support.environment import ROOT
+from support.frameworks import NAMES
+
+
+@pytest.fixture
+def example(python):
+    return lambda name: python(
+        f"import runpy; runpy.run_path({str(ROOT / 'examples' / name)!r}, run_name='__main__')"
+    )
+
+
+def test_image(example):
+    output = example("image.py")
+    assert output.endswith("All 819,840 values came back unchanged.")
+    assert all(f" to {name}: " in output for name in NAMES)
+
+
+def test_weights(example):
+    assert set(example("weights.py").splitlines()) == {
+        f"torch.{dtype} through {name}: 122 tensors, bit for bit"
+        for dtype in ("float32", "bfloat16")
+        for name in NAMES
+        if name != "torch"
+    }

@@ -1,0 +1,85 @@
+"""Real installs into empty environments, from each place that users install from."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.environment import ROOT
+
+CHECK = """
+import bridgecore, sys
+assert bridgecore.__file__.startswith(sys.prefix)
+print(bridgecore.convert([1, 2], sys.argv[1]).shape)
+"""
+in_one_environment = pytest.mark.needs("jax")
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, (result.stdout + result.stderr)[-4000:]
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """A repository of the working tree's files, at a path with a space in it."""
+    folder = tmp_path_factory.mktemp("source") / "my clone"
+    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist"))
+    run("git", "init", "-q", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    author = ["-c", "user.name=tests", "-c", "user.email=tests@example.invalid"]
+    run("git", *author, "commit", "-qm", "Snapshot", cwd=folder)
+    return folder
+
+
+@pytest.fixture
+def install(tmp_path):
+    """Install into a new environment, and return the names that pip asked an index for."""
+    run(sys.executable, "-m", "venv", tmp_path / "env")
+    python = tmp_path / "env" / "bin" / "python"
+
+    def pip(*arguments):
+        log = run(python, "-m", "pip", "install", "-vv", *arguments, cwd=tmp_path)
+        asked = set(re.findall(r"to search for versions of ([\w.-]+):", log))
+        assert not [name for name in asked if name.startswith("bridgecore")]
+        return asked
+
+    pip.shape_in = lambda target: run(python, "-c", CHECK, target, cwd=tmp_path).strip()
+    return pip
+
+
+@in_one_environment
+def test_from_a_clone_with_the_plugin_extras(clone, install):
+    asked = install(f"{clone}[tensorflow-plugin,mxnet-plugin]")
+    assert "pluggy" in asked
+    assert not [name for name in asked if name.startswith(("tensorflow", "mxnet"))]
+    assert install.shape_in("numpy") == "(2,)"
+
+
+@in_one_environment
+def test_from_a_git_url_and_then_another_extra(clone, install):
+    url = clone.as_uri().replace("file://", "git+file://localhost")
+    assert "pluggy" in install(f"bridgecore[numpy] @ {url}")
+    assert install.shape_in("numpy") == "(2,)"
+    install("bridgecore[tensorflow-plugin]")  # What the error messages recommend.
+
+
+@in_one_environment
+def test_from_wheels(clone, install, tmp_path):
+    projects = [clone, *sorted((clone / "plugins").iterdir())]
+    release = os.environ | {"BRIDGECORE_RELEASE": "1"}
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, *projects, env=release)
+    core, *plugins = sorted(tmp_path.glob("*.whl"))
+    assert len(plugins) == len(projects) - 1
+    assert "pluggy" in install(f"{core}[numpy]", *plugins)
+    assert install.shape_in("numpy") == "(2,)"
+
+
+@pytest.mark.needs("mxnet")
+def test_the_mxnet_extra_alone(clone, install):
+    assert "mxnet" in install(f"{clone}[mxnet]")
+    assert install.shape_in("mxnet") == "(2,)"
