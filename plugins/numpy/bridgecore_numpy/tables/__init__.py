@@ -1,0 +1,28 @@
+"""Columns and tables in host memory, written once for every table plugin.
+
+A plugin describes its frame as a `Table` of `Column`s, which copies nothing. From there `gather`
+makes a tensor, and each target's `Writer` makes its own frame. Importing this imports NumPy;
+only the two `arrow_` modules import pyarrow.
+"""
+
+from bridgecore_numpy.tables.column import Chunk, Column, decoded, from_array, stored
+from bridgecore_numpy.tables.objects import from_objects, objects_of
+from bridgecore_numpy.tables.table import Blocks, Table, Vector, common_of, one_block
+from bridgecore_numpy.tables.writer import Writer, text_names
+
+__all__ = [
+    "Blocks",
+    "Chunk",
+    "Column",
+    "Table",
+    "Vector",
+    "Writer",
+    "common_of",
+    "decoded",
+    "from_array",
+    "from_objects",
+    "objects_of",
+    "one_block",
+    "stored",
+    "text_names",
+]

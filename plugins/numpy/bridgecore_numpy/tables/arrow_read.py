@@ -1,0 +1,210 @@
+"""Arrow arrays as columns. pandas and Polars keep data in them too, so this lives in the hub.
+
+Buffers are read directly: `to_numpy` turns integers with nulls into floats, and drops the nulls
+of chunked dictionaries.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from bridgecore import DeviceError
+from bridgecore_numpy.hub import Array
+from bridgecore_numpy.tables.column import Chunk, Column, stored
+from bridgecore_numpy.tables.objects import objects_of, ragged
+
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+_BINARIES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_OBJECTS = "it becomes Python objects"
+
+
+def from_arrow(name: object, data: Any) -> Column:
+    """Return the column for an Array or ChunkedArray."""
+    if isinstance(data, pa.Array):
+        data = pa.chunked_array([data])
+    if not data.is_cpu:
+        raise DeviceError(f"Column {name!r} is not in host memory. Copy it there with pyarrow.")
+    column = _describe(name, data)
+    column.arrow = data
+    return column
+
+
+@lru_cache(maxsize=256)
+def fixed_dtype(kind: Any) -> str | None:
+    """Return the name of the NumPy dtype for a type of numbers or times."""
+    if types.is_boolean(kind):
+        return "bool"
+    if types.is_integer(kind) or types.is_floating(kind):
+        prefix = "float" if types.is_floating(kind) else str(kind).rstrip("0123456789")
+        return f"{prefix}{kind.bit_width}"
+    if types.is_timestamp(kind):
+        return f"datetime64[{kind.unit}]"
+    if types.is_duration(kind):
+        return f"timedelta64[{kind.unit}]"
+    return "datetime64[D]" if types.is_date(kind) else None
+
+
+def _describe(name: object, data: Any) -> Column:
+    kind, nullable = data.type, data.null_count > 0
+    if dtype := fixed_dtype(kind):
+        obstacle = None
+        if data.num_chunks != 1:
+            obstacle = f"it is in {data.num_chunks} chunks"
+        elif dtype in ("bool", "datetime64[D]"):
+            obstacle = "Arrow packs booleans and dates more tightly"
+
+        def read() -> Iterator[Chunk]:
+            return (Chunk(_values(chunk, dtype), _nulls(chunk)) for chunk in data.chunks)
+
+        zone = getattr(kind, "tz", None) if dtype[0] == "d" else None
+        return Column(name, dtype, len(data), read, (), obstacle, nullable=nullable, zone=zone)
+    if types.is_dictionary(kind):
+        return _category(name, data)
+    if types.is_run_end_encoded(kind):
+        import pyarrow.compute as pc
+
+        column = _describe(name, pc.run_end_decode(data))
+        return column.derive(column.read, "its runs are expanded")
+    if types.is_null(kind):
+        nothing = np.broadcast_to(np.nan, len(data))
+        return stored(name, "float64", nothing, nothing != nothing, obstacle="it has no values")
+    if isinstance(kind, pa.FixedShapeTensorType) and _in_order(kind.permutation):
+        storage = pa.chunked_array([chunk.storage for chunk in data.chunks], kind.storage_type)
+        return _reshaped(_describe(name, storage), tuple(kind.shape))
+    column = _objects(name, data)
+    return _lists(column, data) if isinstance(kind, _LISTS) and not types.is_map(kind) else column
+
+
+def _in_order(permutation: list[int] | None) -> bool:
+    return not permutation or permutation == sorted(permutation)
+
+
+def _bits(buffer: Any, chunk: Any) -> Array:
+    skip = chunk.offset % 8
+    packed = np.frombuffer(buffer, np.uint8, (skip + len(chunk) + 7) // 8, chunk.offset // 8)
+    return np.unpackbits(packed, bitorder="little")[skip : skip + len(chunk)].view(bool)
+
+
+def _nulls(chunk: Any) -> Array | None:
+    if not chunk.null_count:
+        return None
+    bitmap = chunk.buffers()[0]
+    return np.ones(len(chunk), bool) if bitmap is None else ~_bits(bitmap, chunk)
+
+
+def _values(chunk: Any, dtype: str) -> Array:
+    if not len(chunk):
+        return np.empty(0, dtype)
+    if dtype == "bool":
+        return _bits(chunk.buffers()[1], chunk)
+    raw = dtype
+    if dtype == "datetime64[D]":
+        raw = "int32" if types.is_date32(chunk.type) else "datetime64[ms]"
+    size = chunk.type.bit_width // 8
+    values = np.frombuffer(chunk.buffers()[1], raw, len(chunk), chunk.offset * size)
+    values.flags.writeable = False
+    return values if raw == dtype else values.astype(dtype)
+
+
+def _objects(name: object, data: Any) -> Column:
+    kind = data.type
+    dtype = "string" if kind in _STRINGS else "number" if types.is_decimal(kind) else "object"
+    if kind in _BINARIES or types.is_fixed_size_binary(kind):
+        dtype = "bytes"
+
+    def read() -> Iterator[Chunk]:
+        for chunk in data.chunks:
+            quick = kind in _STRINGS[:2]
+            values = chunk.to_numpy(False, True) if quick else objects_of(chunk.to_pylist())
+            yield Chunk(values, chunk.is_null().to_numpy(False) if chunk.null_count else None)
+
+    flaw = f"holds {kind} values, from row 0. Encode the column as numbers, or leave it out."
+    nullable = data.null_count > 0
+    return Column(name, dtype, len(data), read, (), _OBJECTS, nullable=nullable, flaw=flaw)
+
+
+def _category(name: object, data: Any) -> Column:
+    """Give all chunks one vocabulary, free of nulls and repeats."""
+    kind = data.type
+    value_type = pa.large_string() if kind.value_type == pa.string_view() else kind.value_type
+    owns = [chunk.dictionary.cast(value_type) for chunk in data.chunks]
+    merged = pa.chunked_array(owns, value_type).combine_chunks().dictionary_encode()
+    starts = np.cumsum([0, *map(len, owns)])
+    recode = merged.indices.fill_null(-1).to_numpy()
+
+    def read() -> Iterator[Chunk]:
+        for chunk, start in zip(data.chunks, starts, strict=False):
+            indices = chunk.indices
+            codes, nulls = _values(indices, str(indices.type)).astype(np.intp), _nulls(indices)
+            if nulls is not None:
+                codes[nulls] = -1 - start
+            codes = np.append(recode, np.int32(-1))[codes + start]
+            yield Chunk(codes, codes < 0)
+
+    return Column(
+        name,
+        "category",
+        len(data),
+        read,
+        obstacle="its codes are rewritten",
+        nullable=bool(data.null_count or merged.null_count),
+        vocabulary=from_arrow(None, merged.dictionary),
+        ordered=kind.ordered,
+    )
+
+
+def _lists(column: Column, data: Any) -> Column:
+    """Return lists of numbers of one length as a column of that shape. Others stay objects."""
+    kind = data.type
+    size = getattr(kind, "list_size", None)
+    if size is None:
+        lengths = [chunk.value_lengths().fill_null(-1).to_numpy() for chunk in data.chunks]
+        sizes = np.concatenate([np.empty(0, np.int64), *lengths])
+        present = np.flatnonzero(sizes >= 0)
+        size = int(sizes[present[0]]) if len(present) else 0
+        if len(odd := present[sizes[present] != size]):
+            column.flaw = ragged(int(odd[0]), int(sizes[odd[0]]), size)
+            return column
+    # flatten() honours a slice and leaves out null rows, which `values` does not.
+    inner = _describe(None, pa.chunked_array([c.flatten() for c in data.chunks], kind.value_type))
+    if inner.storage().kind not in "biuf" or inner.vocabulary:
+        if inner.flaw and inner.flaw.startswith("is ragged"):
+            column.flaw = "is ragged within its rows, from row 0. Pad the inner lists."
+        return column
+    shape = (size, *inner.shape)
+
+    def read() -> Iterator[Chunk]:
+        for chunk in data.chunks:
+            values, gaps = from_arrow(None, chunk.flatten()).whole()
+            rows = (len(chunk) - chunk.null_count, *shape)
+            values, gaps = values.reshape(rows), None if gaps is None else gaps.reshape(rows)
+            if (nulls := _nulls(chunk)) is not None:
+                full = np.zeros((len(chunk), *shape), values.dtype)
+                mask = np.ones(full.shape, bool)
+                full[~nulls], mask[~nulls] = values, False if gaps is None else gaps
+                values, gaps = full, mask
+            yield Chunk(values, gaps)
+
+    obstacle = "it has null rows" if data.null_count else inner.obstacle
+    nullable = column.nullable or inner.nullable
+    return Column(column.name, inner.dtype, len(data), read, shape, obstacle, nullable=nullable)
+
+
+def _reshaped(column: Column, shape: tuple[int, ...]) -> Column:
+    flat = column.read
+
+    def read() -> Iterator[Chunk]:
+        for values, nulls in flat():
+            full = (len(values), *shape)
+            yield Chunk(values.reshape(full), None if nulls is None else nulls.reshape(full))
+
+    if column.shape:
+        column.read, column.shape = read, shape
+    return column

@@ -1,0 +1,157 @@
+"""Columns as Arrow arrays, for every library that is built on them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+
+from bridgecore import LossError
+from bridgecore.plugin import NUMERIC
+from bridgecore_numpy.hub import Array
+from bridgecore_numpy.tables.column import TEXT, Column
+from bridgecore_numpy.tables.writer import layout_obstacle
+
+_REFUSALS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_ROWS_PER_SCAN = 1 << 14
+
+
+def obstacle(column: Column) -> str | None:
+    """Return why Arrow cannot share the column's values. A bitmap of nulls is not counted."""
+    if column.arrow is not None:
+        return None
+    if column.dtype in ("bool", "datetime64[D]"):
+        return "Arrow packs booleans and dates more tightly"
+    if column.dtype in TEXT:
+        return "its text is encoded"
+    if column.vocabulary is not None:
+        return "its categories are encoded"
+    return column.obstacle or layout_obstacle(column, contiguous=True)
+
+
+def check(column: Column) -> None:
+    """Raise what `to_arrow` would."""
+    if column.arrow is not None or column.dtype in NUMERIC:
+        return
+    if column.vocabulary is not None:
+        check(_vocabulary(column))
+    elif column.dtype in TEXT:
+        values, nulls = column.whole()
+        for low in range(0, len(values), _ROWS_PER_SCAN):
+            rows = slice(low, low + _ROWS_PER_SCAN)
+            _text(column, values[rows].ravel(), None if nulls is None else nulls[rows].ravel(), low)
+    elif not column.is_time or column.dtype == "datetime64[D]" or column.zone is not None:
+        to_arrow(column, copy=False)  # Only Arrow can tell what it makes of these.
+
+
+def to_arrow(column: Column, *, copy: bool) -> Any:
+    """Return the column as a ChunkedArray."""
+    if column.arrow is not None:
+        return copied(column.arrow) if copy else column.arrow
+    if column.dtype == "object" and hasattr(column.native, "__arrow_array__"):
+        array = pa.chunked_array([pa.array(column.native)])
+        return copied(array)
+    values, nulls = column.whole(copy=copy and column.storage().kind not in "Ob")
+    if column.vocabulary is not None:
+        words = to_arrow(_vocabulary(column), copy=True).combine_chunks()
+        codes = pa.array(values, mask=nulls)
+        return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, words, None, column.ordered)])
+    mask = None if nulls is None else nulls.ravel()
+    array = _flat(column, values.ravel(), mask)
+    for axis in range(values.ndim - 1, 0, -1):
+        rows = int(np.prod(values.shape[:axis]))
+        gone = None
+        if axis == 1 and nulls is not None:
+            gone = pa.array(~nulls.reshape(rows, -1).all(axis=1)).buffers()[1]
+        kind = pa.list_(array.type, values.shape[axis])
+        array = pa.Array.from_buffers(kind, rows, [gone], children=[array])
+    return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+
+
+def copied(data: Any) -> Any:
+    """Return one chunk that shares no memory with the ChunkedArray."""
+    kind = data.type
+    if not data.num_chunks:
+        return data
+    if types.is_dictionary(kind) and data.num_chunks > 1:
+        chunks = data.chunks
+    elif types.is_primitive(kind) or kind in (pa.large_string(), pa.large_binary()):
+        return pa.chunked_array([pa.concat_arrays(data.chunks)])
+    else:
+        chunks = data.chunks  # Joining would keep the buffers of views and dictionaries.
+    host = pa.default_cpu_memory_manager()
+    return pa.chunked_array([chunk.copy_to(host) for chunk in chunks], kind)
+
+
+def _vocabulary(column: Column) -> Column:
+    assert column.vocabulary is not None
+    column.vocabulary.name = column.name
+    return column.vocabulary
+
+
+def _flat(column: Column, values: Array, nulls: Array | None) -> Any:
+    if column.dtype in TEXT:
+        return _text(column, values, nulls, 0)
+    if column.dtype == "bool":
+        return pa.array(values.view(np.uint8) != 0, mask=nulls)
+    if column.dtype in NUMERIC:
+        return pa.array(values, mask=nulls)
+    if not column.is_time:
+        return _inferred(column, values, nulls)
+    counts, unit = values.view(np.int64), np.datetime_data(values.dtype)[0]
+    if unit == "D":
+        days = counts.astype(np.int32)
+        if (lost := (days != counts) & (True if nulls is None else ~nulls)).any():
+            raise _refusal(column, int(lost.argmax()), "a date beyond Arrow's range")
+        return pa.array(days, mask=nulls).view(pa.date32())
+    try:
+        kind = pa.timestamp(unit, column.zone) if values.dtype.kind == "M" else pa.duration(unit)
+    except _REFUSALS as error:
+        raise _refusal(column, 0, f"the time zone {column.zone!r}") from error
+    return pa.array(counts, mask=nulls).view(kind)
+
+
+def _text(column: Column, values: Array, nulls: Array | None, start: int) -> Any:
+    try:
+        return pa.array(values, pa.string() if column.dtype == "string" else pa.binary(), nulls)
+    except UnicodeError as error:
+        bad = getattr(error, "object", None)
+        row = next((i for i, text in enumerate(values) if isinstance(text, str) and text == bad), 0)
+        raise _refusal(column, start + row, "text that is not valid Unicode") from error
+
+
+def _inferred(column: Column, values: Array, nulls: Array | None) -> Any:
+    """Let Arrow choose a type, and check the result: it truncates and drops zones in silence."""
+    items = (values if nulls is None else np.where(nulls, None, values)).tolist()
+    present = [(row, item) for row, item in enumerate(items) if item is not None]
+    for row, item in present:
+        if _sort(item) != _sort(present[0][1]):
+            mix = f"a {_sort(item)} after a {_sort(present[0][1])}"
+            raise _refusal(column, row, mix)
+    try:
+        array = pa.array(items)
+    except _REFUSALS as error:
+        raise _refusal(column, present[0][0], f"values ({error})") from error
+    if not types.is_nested(array.type):
+        back = array.to_pylist()
+        for row, item in present:
+            if back[row] != item or _sort(back[row]) != _sort(item):
+                raise _refusal(column, row, f"the value {item!r}")
+    return array
+
+
+def _sort(item: object) -> str:
+    if isinstance(item, (list, tuple, np.ndarray)):
+        return "list"
+    name = "datetime" if hasattr(item, "astimezone") else type(item).__name__
+    zone = getattr(item, "tzinfo", None)
+    return name if zone is None else f"{name} in {zone}"
+
+
+def _refusal(column: Column, row: int, what: str) -> LossError:
+    return LossError(
+        f"{column.title} has {what} in row {row}, which an Arrow column cannot hold. "
+        "Give the column one plain type, or leave it out."
+    )

@@ -1,0 +1,230 @@
+"""One column, described without reading it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bridgecore import LossError
+from bridgecore.plugin import NUMERIC
+from bridgecore_numpy.hub import Array, dtype_of, name_of
+
+TEXT = ("string", "bytes")
+_CLOCK_UNITS = ("s", "ms", "us", "ns")
+
+
+class Chunk(NamedTuple):
+    """A run of rows. `nulls` has the shape of `values`, and what lies under a null is arbitrary."""
+
+    values: Array
+    nulls: Array | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Column:
+    """What a column holds, and how to read it.
+
+    Attributes:
+        name: Its label, of any type. None if it has none.
+        dtype: A numeric or time dtype's name, "string", "bytes", "category", "number" (Python
+            numbers that no dtype holds, such as decimals) or "object".
+        length: The number of rows.
+        read: Gives the rows in order. A category's values are its codes.
+        shape: The shape of one row.
+        obstacle: Why `read` does not give one view of the source's memory, or None.
+        fresh: Each `read` gives new row-major memory, which a result may keep.
+        marked: NaN or NaT among the values means null.
+        nullable: Whether `read` may report nulls.
+        vocabulary: A category's values, by code.
+        declared: The vocabulary is part of the type, so that codes mean the same everywhere.
+        ordered: The vocabulary's order is the values' order.
+        zone: The time zone of times, which are stored in UTC.
+        flaw: Why "object" values are no tensor, as the end of a sentence.
+        is_index: It holds the labels of the rows, not values.
+        arrow: The same rows as a pyarrow ChunkedArray, if the source has them so.
+        native: The source library's own array, for a result in that library.
+        sparse: The source, if it is a sparse tensor. `read` makes it dense.
+        direct: Writes all rows into a row-major array of the same dtype, faster than `read`.
+    """
+
+    name: Any
+    dtype: str
+    length: int
+    read: Callable[[], Iterable[Chunk]]
+    shape: tuple[int, ...] = ()
+    obstacle: str | None = None
+    fresh: bool = False
+    marked: bool = False
+    nullable: bool = False
+    vocabulary: Column | None = None
+    declared: bool = False
+    ordered: bool = False
+    zone: Any = None
+    flaw: str | None = None
+    is_index: bool = False
+    arrow: Any = None
+    native: Any = None
+    sparse: Any = None
+    direct: Callable[[Array], object] | None = None
+
+    @property
+    def is_time(self) -> bool:
+        """Whether it holds dates, times or durations."""
+        return self.dtype.startswith(("datetime64", "timedelta64"))
+
+    @property
+    def has_codes(self) -> bool:
+        """Whether its codes, and not its categories, stand for it in a tensor."""
+        words = self.vocabulary
+        if words is None or not self.declared:
+            return False
+        return not (words.dtype in NUMERIC or words.dtype == "number" or words.is_time)
+
+    @property
+    def title(self) -> str:
+        """How a message begins."""
+        return "The column" if self.name is None else f"Column {self.name!r}"
+
+    @property
+    def nbytes(self) -> int:
+        """The size of a copy. An object or a code counts as eight bytes."""
+        size = NUMERIC[self.dtype].itemsize if self.dtype in NUMERIC else 8
+        return self.length * math.prod(self.shape) * size
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Yield the rows with every null reported, marked ones too."""
+        for values, nulls in self.read():
+            if self.marked:
+                marks = values != values
+                nulls = marks if nulls is None else nulls | marks
+            yield Chunk(values, nulls if nulls is not None and nulls.any() else None)
+
+    def first_row(self, *, null: bool) -> int | None:
+        """Return the first row that is null, or the first that is not."""
+        if self.arrow is not None and self.dtype not in NUMERIC and self.vocabulary is None:
+            runs: Iterable[Any] = [(self.length, self.arrow.is_null().to_numpy())]
+        elif self.nullable or self.marked:
+            runs = ((len(values), nulls) for values, nulls in self.chunks())
+        else:
+            runs = [(self.length, None)]
+        start = 0
+        for count, nulls in runs:
+            if nulls is None and count and not null:
+                return start
+            if nulls is not None and (found := nulls == null).any():
+                return start + int(np.unravel_index(found.argmax(), found.shape)[0])
+            start += count
+        return None
+
+    def has_nulls(self) -> bool:
+        """Return whether any entry is null. This may scan the values."""
+        return (self.nullable or self.marked) and self.first_row(null=True) is not None
+
+    def whole(self, *, copy: bool = False) -> Chunk:
+        """Return all rows at once. With `copy`, they are row-major and the caller's own."""
+        chunks = list(self.chunks())
+        if len(chunks) == 1:
+            values, nulls = chunks[0]
+            if not copy:
+                return chunks[0]
+            native = values.dtype.newbyteorder("=") if values.dtype.kind != "T" else values.dtype
+            return Chunk(np.array(values, native, order="C"), None if nulls is None else nulls.copy())
+        if not chunks:
+            return Chunk(np.empty((0, *self.shape), self.storage()))
+        values = np.concatenate([chunk.values for chunk in chunks])
+        if all(chunk.nulls is None for chunk in chunks):
+            return Chunk(values)
+        masks = [np.zeros(v.shape, bool) if nulls is None else nulls for v, nulls in chunks]
+        return Chunk(values, np.concatenate(masks))
+
+    def storage(self) -> np.dtype[Any]:
+        """Return the NumPy dtype that holds its values."""
+        if self.dtype in NUMERIC:
+            return dtype_of(self.dtype)
+        return np.dtype(self.dtype if self.is_time else "i8" if self.vocabulary else object)
+
+    def derive(self, read: Callable[[], Iterable[Chunk]], obstacle: str, **changes: Any) -> Column:
+        """Return a column with other values, which no longer stands for the source's array."""
+        facts: dict[str, Any] = dict.fromkeys(("arrow", "native", "sparse", "direct"))
+        facts |= {"fresh": False, **changes}
+        return replace(self, read=read, obstacle=obstacle, **facts)
+
+
+def stored(name: object, dtype: str, values: Array, nulls: Array | None, **facts: Any) -> Column:
+    """Return a column whose rows are at hand."""
+    chunks = (Chunk(values, nulls),)
+    nullable = nulls is not None
+    return Column(
+        name, dtype, len(values), lambda: chunks, values.shape[1:], nullable=nullable, **facts
+    )
+
+
+def from_array(name: object, values: Array, nulls: Array | None = None, **facts: Any) -> Column:
+    """Return the column for an array of rank 1 or more that holds no Python objects."""
+    kind = values.dtype.kind
+    if kind in "mM":
+        return _times(stored(name, values.dtype.name, values, nulls, marked=True, **facts), values)
+    if name_of(values.dtype) in NUMERIC:
+        return stored(name, name_of(values.dtype), values, nulls, **facts)
+    column = stored(name, {"U": "string", "S": "bytes"}.get(kind, "object"), values, nulls, **facts)
+    column.flaw = "holds records, from row 0. Make each field a column."
+    return column.derive(lambda: [Chunk(values.astype(object), nulls)], "it becomes Python objects")
+
+
+def _times(column: Column, values: Array) -> Column:
+    """Change a unit that no table has, such as 10 s, which Arrow would read as 1 s."""
+    unit, step = np.datetime_data(values.dtype)
+    dated = values.dtype.kind == "M" and unit in "YMWD"
+    wanted = unit if unit in _CLOCK_UNITS else "D" if dated else "s" if unit in "WDhm" else "ns"
+    if (unit, step) == (wanted, 1):
+        return column
+    dtype = np.dtype(f"{values.dtype.kind}8[{wanted}]")
+    nulls = next(column.chunks()).nulls
+    try:
+        changed = values.astype(dtype)
+        lost = (changed.astype(values.dtype) != values) | (unit in ("Y", "M") and not dated)
+    except OverflowError:
+        changed, lost = np.empty(values.shape, dtype), np.ones(values.shape, bool)
+    if (lost := lost if nulls is None else lost & ~nulls).any():
+        row = np.unravel_index(lost.argmax(), lost.shape)[0]
+        raise LossError(
+            f"{column.title} has a {values.dtype} in row {row} that does not survive as {dtype}. "
+            "Change its unit to s, ms, us or ns first."
+        )
+    return column.derive(lambda: [Chunk(changed, nulls)], "its unit changes", dtype=dtype.name)
+
+
+def decoded(column: Column) -> Column:
+    """Return a category's values in place of its codes."""
+    words = column.vocabulary
+    assert words is not None
+
+    def read() -> Iterator[Chunk]:
+        values, gaps = words.whole()
+        if not len(values):  # Every row is null.
+            values, gaps = np.zeros((1, *words.shape), values.dtype), None
+        for codes, nulls in column.chunks():
+            codes = codes if nulls is None else np.where(nulls, 0, codes)
+            rows = values[codes]
+            if nulls is not None:
+                nulls = np.broadcast_to(nulls.reshape(-1, *[1] * len(words.shape)), rows.shape)
+            if gaps is not None:
+                nulls = gaps[codes] if nulls is None else nulls | gaps[codes]
+            yield Chunk(rows, nulls)
+
+    return Column(
+        column.name,
+        words.dtype,
+        column.length,
+        read,
+        words.shape,
+        "its categories are looked up",
+        nullable=column.nullable or words.has_nulls(),
+        zone=words.zone,
+        flaw=words.flaw,
+        is_index=column.is_index,
+    )

@@ -1,0 +1,172 @@
+"""Columns of Python objects: text, numbers and embeddings are told apart by every row's type."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from bridgecore import BridgeError, LossError, convert, framework_of
+from bridgecore.plugin import NUMERIC
+from bridgecore_numpy import _objects
+from bridgecore_numpy.hub import Array, dtype_of, name_of
+from bridgecore_numpy.tables.column import Chunk, Column, from_array, stored
+
+_OBJECTS = "it holds Python objects"
+_LISTS = (list, tuple, range)
+_ELEMENTS_PER_CHUNK = 1 << 18
+
+
+def objects_of(items: Sequence[Any]) -> Array:
+    """Return a vector of the items themselves, however much they look like rows."""
+    return np.fromiter(items, object, len(items))
+
+
+def from_objects(name: object, values: Array, nulls: Array | None = None) -> Column:
+    """Return the column for an object array. None is a null, beside those in `nulls`."""
+    items = values.ravel().tolist() if nulls is None else values[~nulls].tolist()
+    types = set(map(type, items))
+    if type(None) in types:
+        types.remove(type(None))
+        nones = np.array([item is None for item in values.flat]).reshape(values.shape)
+        nulls = nones if nulls is None else nulls | nones
+        items = values[~nulls].tolist()
+    column = stored(name, "object", values, nulls, obstacle=_OBJECTS)
+    for dtype, cls in (("string", str), ("bytes", bytes)):
+        if types and all(issubclass(found, cls) for found in types):
+            column.dtype = dtype
+            return column
+    if all(map(_objects.is_number, types)):
+        return _numbers(column, values, nulls)
+    if values.ndim == 1 and all(map(_is_row, types)):
+        return _embeddings(column, items, types, nulls)
+    if types in ({np.datetime64}, {np.timedelta64}) and len({i.dtype for i in items}) == 1:
+        times = np.full(values.shape, "NaT", items[0].dtype)
+        times[np.ones(values.shape, bool) if nulls is None else ~nulls] = items
+        return from_array(name, times, obstacle=_OBJECTS)
+    odd = next((i for i, item in enumerate(items) if not _objects.is_number(type(item))), 0)
+    column.flaw = (
+        f"holds a {type(items[odd]).__name__} in row {_row(odd, nulls, values.shape)}, which is "
+        "not a number. Encode the column as numbers, or leave it out."
+    )
+    return column
+
+
+def _is_row(cls: type) -> bool:
+    if issubclass(cls, (np.generic, numbers.Number)):
+        return False
+    return issubclass(cls, _LISTS) or hasattr(cls, "__array__") or hasattr(cls, "__dlpack__")
+
+
+def _row(position: int, nulls: Array | None, shape: tuple[int, ...]) -> int:
+    """Return the row of the item at that position among those that are not null."""
+    flat = position if nulls is None else np.flatnonzero(~nulls)[position]
+    return int(np.unravel_index(flat, shape)[0])
+
+
+def _numbers(column: Column, values: Array, nulls: Array | None) -> Column:
+    column.dtype = "number"
+    present = values if nulls is None else np.where(nulls, None, values)
+    types = set(map(type, present.flat)) - {type(None)}
+    # Decimals stay decimals, even where a float happens to hold them all.
+    if not all(issubclass(cls, (int, float, complex, np.generic)) for cls in types):
+        return column
+    try:
+        parsed, gaps = _objects.parse(present, None)
+    except LossError:
+        return column
+    return from_array(column.name, parsed, gaps, obstacle=_OBJECTS)
+
+
+def _embeddings(column: Column, rows: list[Any], types: set[type], nulls: Array | None) -> Column:
+    """Return rows of one shape as a column of that shape. Others stay objects, with the flaw."""
+    gaps = None
+    try:
+        if all(issubclass(cls, _LISTS) for cls in types) and _holds_numbers(rows[0]):
+            if odd := _first_odd(list(map(len, rows)), column, nulls):
+                return odd
+            block, gaps = _objects.parse(rows, None)
+            return _spread(column, block, gaps, nulls)
+        if types != {np.ndarray}:
+            rows = [_row_array(row) for row in rows]
+        flat = set(map(attrgetter("ndim"), rows)) == {1}
+        if odd := _first_odd(list(map(len if flat else np.shape, rows)), column, nulls):
+            return odd
+        dtypes = set(map(attrgetter("dtype"), rows))
+        if len(dtypes) > 1 or name_of(rows[0].dtype) not in NUMERIC or not rows[0].ndim:
+            block, gaps = _objects.parse([row.tolist() for row in rows], None)
+            return _spread(column, block, gaps, nulls)
+        if types != {np.ndarray} and any(map(np.ma.is_masked, rows)):
+            joined = np.ma.stack(rows)
+            return _spread(column, joined.data, np.ma.getmaskarray(joined), nulls)
+    except BridgeError as error:
+        column.flaw = f"holds lists that are no tensor, from row {_row(0, nulls, (column.length,))}"
+        column.flaw += f". {error}"
+        return column
+    if nulls is not None:
+        return _spread(column, np.stack(rows), None, nulls)
+    return _joined(column, rows)
+
+
+def _holds_numbers(row: Any) -> bool:
+    for _ in range(_objects.MAX_DEPTH):
+        if not (isinstance(row, _LISTS) and row):
+            break
+        row = row[0]
+    return not _is_row(type(row)) or isinstance(row, _LISTS)
+
+
+def _row_array(row: object) -> Any:
+    if isinstance(row, np.ndarray):
+        return row
+    if isinstance(row, _LISTS):
+        return np.ma.MaskedArray(*_objects.parse(objects_of([_tolist(r) for r in row]), None))
+    return convert(row, "numpy", readonly=True) if framework_of(row) else np.asarray(row)
+
+
+def _tolist(item: object) -> object:
+    return _row_array(item).tolist() if _is_row(type(item)) else item
+
+
+def _first_odd(sizes: list[Any], column: Column, nulls: Array | None) -> Column | None:
+    if sizes.count(sizes[0]) == len(sizes):
+        return None
+    odd = next(i for i, size in enumerate(sizes) if size != sizes[0])
+    column.flaw = ragged(_row(odd, nulls, (column.length,)), sizes[odd], sizes[0])
+    return column
+
+
+def ragged(row: int, size: object, first: object) -> str:
+    """Return the flaw of a column whose rows differ in size."""
+    word = "shape" if isinstance(size, tuple) else "length"
+    return f"is ragged: row {row} has {word} {size}, and the first has {first}. Pad the rows."
+
+
+def _spread(column: Column, block: Array, gaps: Array | None, nulls: Array | None) -> Column:
+    """Put the rows that are present back among the null ones."""
+    if nulls is not None:
+        full = np.zeros((column.length, *block.shape[1:]), block.dtype)
+        mask = np.ones(full.shape, bool)
+        full[~nulls], mask[~nulls] = block, False if gaps is None else gaps
+        block, gaps = full, mask
+    return from_array(column.name, block, gaps, obstacle="its rows are separate objects")
+
+
+def _joined(column: Column, rows: list[Array]) -> Column:
+    shape, dtype = rows[0].shape, name_of(rows[0].dtype)
+    step = max(1, _ELEMENTS_PER_CHUNK // max(1, math.prod(shape)))
+
+    def read() -> Iterator[Chunk]:
+        for start in range(0, len(rows), step):
+            run = rows[start : start + step]
+            yield Chunk(np.concatenate(run, dtype=dtype_of(dtype)).reshape(len(run), *shape))
+
+    def direct(out: Array) -> None:
+        np.concatenate(rows, out=out.reshape(len(rows) * shape[0], *shape[1:]))
+
+    reason = "its rows are separate objects"
+    return column.derive(read, reason, dtype=dtype, shape=shape, direct=direct)

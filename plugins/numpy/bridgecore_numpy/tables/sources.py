@@ -1,0 +1,171 @@
+"""Arrays, records, lists, mappings and Examples as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bridgecore import Attribute, BridgeError, Example, LossError, NoRouteError, convert
+from bridgecore.plugin import NUMERIC, count_rows, is_sparse, traits_of
+from bridgecore_numpy.hub import Array, name_of
+from bridgecore_numpy.tables.column import Chunk, Column, from_array
+from bridgecore_numpy.tables.objects import from_objects, objects_of
+from bridgecore_numpy.tables.table import Table, Vector
+
+
+def array_column(name: object, array: Array) -> Column:
+    """Return the column for any NumPy array of rank 1 or more, masked ones too."""
+    nulls = None
+    if isinstance(array, np.ma.MaskedArray):
+        nulls = array.mask if array.mask.shape and array.mask.dtype == bool else None
+    values = np.asarray(array)
+    if values.dtype.kind == "T":
+        values = values.astype(object)
+        nulls = (values != values) | (False if nulls is None else nulls)
+    return (from_objects if values.dtype == object else from_array)(name, values, nulls)
+
+
+class Matrix(Table):
+    """A rank-2 array, whose columns are named by position."""
+
+    is_tensor = True
+
+    def describe(self) -> Sequence[Column]:
+        """Return a view of each column."""
+        return [array_column(index, column) for index, column in enumerate(self.source.T)]
+
+    def view(self) -> Array | None:
+        """Return the array, if it is plain numbers."""
+        plain = name_of(self.source.dtype) in NUMERIC and not np.ma.is_masked(self.source)
+        return np.asarray(self.source) if plain else None
+
+
+def from_tensor(array: Array) -> Table:
+    """Return a vector for rank 1, and a table for rank 2."""
+    if array.dtype.names and array.ndim == 1:
+        return from_records(array)
+    if array.ndim == 1:
+        return Vector(array, [array_column(None, array)])
+    if array.ndim == 2:
+        return Matrix(array)
+    raise NoRouteError(
+        f"A tensor of shape {array.shape} is no table: rank 1 is a column, and rank 2 a table. "
+        "Reshape it, or pass {name: tensor} to make each row one entry of a column."
+    )
+
+
+def from_python(value: Any) -> Table:
+    """Return the table for a list, in which None stays a null."""
+    items = value if isinstance(value, (list, tuple, range)) else None
+    if items is None:
+        return from_tensor(np.asarray(value))
+    column = from_objects(None, objects_of(items))
+    if column.dtype == "object":
+        raise LossError(f"The list {column.flaw}")
+    if not column.shape:
+        return Vector(value, [column])
+    table = from_tensor(np.ma.MaskedArray(*column.whole()))
+    rows = [replace(each, obstacle="it holds Python objects") for each in table.columns]
+    table = Table(table.source, rows)
+    table.is_tensor = True
+    return table
+
+
+def is_records(array: Array) -> bool:
+    return bool(array.dtype.names) and array.ndim == 1
+
+
+def from_records(array: Array) -> Table:
+    """Return the table whose columns are the fields."""
+    return Table(array, [array_column(name, array[name]) for name in array.dtype.names or ()])
+
+
+def from_mapping(wrapped: Any) -> Table:
+    """Return the table for a mapping of columns."""
+    columns: Mapping[Any, Any] = wrapped.columns
+    count_rows(columns)
+    return Table(columns, [any_column(name, value) for name, value in columns.items()])
+
+
+def from_example(example: Example) -> Table:
+    """Return the table for an Example, with the categories and zones that its schema declares."""
+    columns = [_declared(any_column(n, v), example.declared(n)) for n, v in example.items()]
+    return Table(example, columns)
+
+
+def any_column(name: object, value: Any) -> Column:
+    """Return the column for a list, a tensor of any framework or a table library's column."""
+    if isinstance(value, (list, tuple, range)):
+        return from_objects(name, objects_of(value))
+    if isinstance(value, np.ndarray):
+        return array_column(name, value)
+    if is_sparse(value):
+        return _sparse_column(name, value)
+    try:
+        if len(getattr(value, "shape", (0,))) > 1:
+            return array_column(name, convert(value, "numpy", readonly=True))
+        table = convert(value, "numpy.column", readonly=True)
+    except BridgeError as error:
+        raise type(error)(f"Column {name!r}: {error}") from error
+    return replace(table.pinned().columns[0], name=name)
+
+
+def _sparse_column(name: object, value: Any) -> Column:
+    def read() -> Iterator[Chunk]:
+        yield Chunk(convert(value, "numpy"))
+
+    rows, *shape = map(int, value.shape)
+    dtype = traits_of(value).dtype or "float64"
+    return Column(name, dtype, rows, read, tuple(shape), "it is sparse", sparse=value)
+
+
+def _declared(column: Column, attribute: Attribute | None) -> Column:
+    if attribute is None:
+        return column
+    if attribute.zone is not None and column.dtype.startswith("datetime64"):
+        return replace(column, zone=attribute.zone, arrow=None, native=None)
+    if attribute.categories is None or column.vocabulary is not None:
+        return column
+    count, start = len(attribute.categories), 0
+    if not column.dtype.startswith(("int", "uint")) or column.shape:
+        raise LossError(
+            f"{column.title} has categories, so it must be a vector of integer codes, not "
+            f"{column.dtype}. Pass the codes, or declare no categories."
+        )
+    for codes, nulls in column.chunks():
+        if (odd := ((codes < 0) | (codes >= count)) & (True if nulls is None else ~nulls)).any():
+            raise LossError(
+                f"{column.title} has the code {codes[odd.argmax()]} in row {start + odd.argmax()}"
+                f", and only {count} categories. Declare them all, or mask the row."
+            )
+        start += len(codes)
+    return replace(
+        column,
+        dtype="category",
+        vocabulary=from_objects(None, objects_of(attribute.categories)),
+        declared=True,
+        ordered=attribute.ordered,
+        arrow=None,
+        native=None,
+    )
+
+
+def attribute(name: str, value: Any) -> Attribute:
+    """Return what a column of an Example holds."""
+    if len(shape := getattr(value, "shape", ())) and (dtype := traits_of(value).dtype) in NUMERIC:
+        return Attribute(name, dtype, tuple(map(int, shape[1:])), is_sparse(value))
+    return attribute_of(name, any_column(name, value))
+
+
+def attribute_of(name: str, column: Column) -> Attribute:
+    """Return the attribute of a column. Only declared categories are codes."""
+    words = column.vocabulary
+    if words is not None and column.has_codes:
+        categories = tuple(words.whole().values.tolist())
+        return Attribute(name, "int64", categories=categories, ordered=column.ordered)
+    column = words or column
+    dtype = "object" if column.dtype == "number" else column.dtype
+    return Attribute(name, dtype, column.shape, column.sparse is not None, zone=column.zone)

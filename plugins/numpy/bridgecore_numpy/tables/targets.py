@@ -1,0 +1,94 @@
+"""The tables that NumPy arrays make up: Examples and structured arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bridgecore import Attribute, Example, LossError, convert
+from bridgecore.plugin import NUMERIC
+from bridgecore_numpy.hub import Array
+from bridgecore_numpy.tables.column import Column, decoded
+from bridgecore_numpy.tables.lanes import codes_of
+from bridgecore_numpy.tables.sources import attribute_of
+from bridgecore_numpy.tables.table import Table
+from bridgecore_numpy.tables.writer import Writer
+
+
+class _ExampleWriter(Writer):
+    def fit(self, column: Column) -> Column:
+        return column if column.vocabulary is None or column.has_codes else decoded(column)
+
+    def obstacle(self, column: Column) -> str | None:
+        return codes_of(column).obstacle if column.has_codes else super().obstacle(column)
+
+    def write(self, column: Column, *, copy: bool) -> Any:
+        if column.sparse is not None:
+            return convert(column.sparse, "tensor", copy=True)
+        values, nulls = (codes_of(column) if column.has_codes else column).whole(copy=copy)
+        if not (copy or column.fresh):
+            values = values.view()
+            values.flags.writeable = False
+        if nulls is None:
+            return values
+        if values.dtype.kind in "iub":
+            return np.ma.MaskedArray(values, nulls.copy())
+        if column.marked:
+            return values
+        values = values if copy or column.fresh else values.copy()
+        values[nulls] = {"O": None, "m": "NaT", "M": "NaT"}.get(values.dtype.kind, np.nan)
+        return np.ma.MaskedArray(values, nulls.copy()) if column.dtype in NUMERIC else values
+
+    def assemble(
+        self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
+    ) -> Example:
+        schema: list[Attribute] = list(map(attribute_of, names, columns))
+        for index, column in enumerate(columns):
+            # pandas marks a null with NaN; here it has to stay a null, for fill= and Arrow.
+            if column.marked and column.dtype in NUMERIC and column.has_nulls():
+                arrays[index] = np.ma.MaskedArray(arrays[index], np.isnan(arrays[index]))
+        padding = table.source.padding if isinstance(table.source, Example) else 0
+        return Example(dict(zip(names, arrays, strict=True)), schema, padding)
+
+
+class _RecordsWriter(Writer):
+    def fit(self, column: Column) -> Column:
+        column = column if column.vocabulary is None else decoded(column)
+        if column.zone is not None:
+            raise LossError(
+                f"{column.title} has the time zone {column.zone} from row 0, and NumPy's times "
+                "have none. Remove the zone first, or convert to 'example', which keeps it."
+            )
+        if column.storage().kind in "iub" and column.has_nulls():
+            raise LossError(
+                f"{column.title} has a null in row {column.first_row(null=True)}, and "
+                f"{column.dtype} cannot hold one. Pass fill=, or a float dtype= for it to get NaN."
+            )
+        return column
+
+    def obstacle(self, column: Column) -> str:
+        return "records interleave their fields"
+
+    def write(self, column: Column, *, copy: bool) -> Any:
+        return column.whole()
+
+    def assemble(
+        self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
+    ) -> Array:
+        fields = [(name, c.storage(), c.shape) for name, c in zip(names, columns, strict=True)]
+        out = np.empty(len(table), np.dtype(fields, align=True))
+        for name, (values, nulls) in zip(out.dtype.names or (), arrays, strict=True):
+            out[name] = values
+            if nulls is not None:
+                null = {"O": None, "m": "NaT", "M": "NaT"}.get(values.dtype.kind, np.nan)
+                out[name][nulls] = null
+        return out
+
+    def is_result(self, source: object) -> bool:
+        return type(source) is np.ndarray and bool(source.dtype.names)
+
+
+EXAMPLE = _ExampleWriter(Example)
+RECORDS = _RecordsWriter(np.ndarray)

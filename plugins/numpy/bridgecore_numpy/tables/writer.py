@@ -1,0 +1,153 @@
+"""What every table target does alike: the value rules and the sharing rules, column by column."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from bridgecore import CopyRequiredError, LossError
+from bridgecore.plugin import NUMERIC, Cast, Preview, Sharing
+from bridgecore_numpy.tables.adjust import adjusted
+from bridgecore_numpy.tables.column import Column
+from bridgecore_numpy.tables.table import Table
+
+_REASONS_SHOWN = 3
+
+
+class Writer:
+    """Makes one library's frames or vectors. `build` and `preview` serve `registry.build`."""
+
+    def __init__(self, result: type) -> None:
+        self.result = result
+
+    def is_result(self, source: object) -> bool:
+        """Return whether the source is already what this makes."""
+        return isinstance(source, self.result)
+
+    def select(self, table: Table) -> list[Column]:
+        """Return the columns to write. Row labels without a name have no place among them."""
+        return [
+            column
+            for column in table.columns
+            if not (column.is_index and column.name.startswith("__index_level_"))
+        ]
+
+    def names(self, table: Table, columns: Sequence[Column]) -> Sequence[Any]:
+        """Return the result's names, or raise."""
+        return text_names(columns)
+
+    def fit(self, column: Column) -> Column:
+        """Return the column in a form that the library has, without reading it."""
+        return column
+
+    def obstacle(self, column: Column) -> str | None:
+        """Return why the result cannot share the column's memory, or None."""
+        return column.obstacle or layout_obstacle(column)
+
+    def check(self, column: Column) -> None:
+        """Raise what `write` would."""
+
+    def write(self, column: Column, *, copy: bool) -> Any:
+        """Return the library's array. With `copy`, it shares nothing with the source."""
+        raise NotImplementedError
+
+    def assemble(
+        self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
+    ) -> Any:
+        """Return the result."""
+        raise NotImplementedError
+
+    def build(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
+        """Return the result, which shares each column that it may and can."""
+        table = table if sharing.owed else table.pinned()
+        plan = self._plan(table, cast, sharing, check=False)
+        if plan is None:
+            return table.source
+        columns, names, reasons = plan
+        arrays = [
+            self.write(column, copy=reason is not None and not column.fresh)
+            for column, reason in zip(columns, reasons, strict=True)
+        ]
+        return self.assemble(table, columns, names, arrays)
+
+    def preview(self, table: Table, cast: Cast, sharing: Sharing) -> Preview:
+        """Raise what `build` would, and say what it copies."""
+        plan = self._plan(table, cast, sharing, check=True)
+        if plan is None:
+            return Preview("table", 0)
+        columns, _, reasons = plan
+        for column in columns:
+            self.check(column)
+        copied = [column for column, reason in zip(columns, reasons, strict=True) if reason]
+        reason = sharing.owed if sharing.owed and copied else _summary(columns, reasons)
+        return Preview("table", sum(map(_size, copied)), reason)
+
+    def _plan(
+        self, table: Table, cast: Cast, sharing: Sharing, *, check: bool
+    ) -> tuple[list[Column], Sequence[Any], list[str | None]] | None:
+        """Return the columns, their names and why each is copied. None if the source will do."""
+        cast.check_names(column.name for column in table.columns)
+        given = self.select(table)
+        columns = [adjusted(c, _rules(c, table, cast), check=check) for c in given]
+        if self.is_result(table.source) and columns == given and not sharing.forced:
+            return None
+        names = self.names(table, columns)
+        columns = [self.fit(column) for column in columns]
+        reasons = [sharing.owed or self.obstacle(column) for column in columns]
+        if sharing.required and any(reasons):
+            raise CopyRequiredError(
+                f"{cast.framework} cannot share this value: {_summary(columns, reasons)}. "
+                "Allow a copy: drop copy=False, or call to_ in place of as_."
+            )
+        return columns, names, reasons
+
+
+def _rules(column: Column, table: Table, cast: Cast) -> Cast:
+    """One dtype for a whole table touches numbers only, and a float one only floats."""
+    if column.is_index:
+        return cast.with_dtype(None).with_fill(None)
+    own = cast.column(column.name)
+    if cast.requested is None or table.is_tensor:
+        return own
+    have = NUMERIC.get(column.dtype)
+    if have is None or (NUMERIC[cast.requested].is_float and not have.is_float):
+        return own.with_dtype(None)
+    return own
+
+
+def layout_obstacle(column: Column, *, contiguous: bool = False) -> str | None:
+    """Return what is wrong with the memory of a column that is one view."""
+    values = next(iter(column.read())).values
+    if not values.dtype.isnative:
+        return "its byte order is not the machine's"
+    if not values.flags.aligned:
+        return "its elements are packed at uneven addresses"
+    return "it is not contiguous" if contiguous and not values.flags.c_contiguous else None
+
+
+def text_names(columns: Sequence[Column]) -> list[str]:
+    """Return the names as strings, or raise if two of them would be the same."""
+    seen: dict[str, int] = {}
+    for position, column in enumerate(columns):
+        name = str(position if column.name is None else column.name)
+        if (first := seen.setdefault(name, position)) != position:
+            raise LossError(
+                f"Columns {first} and {position} would both be named {name!r}, and the target "
+                "finds columns by name. Rename one of them."
+            )
+    return list(seen)
+
+
+def _size(column: Column) -> int:
+    held_by_arrow = column.arrow is not None and column.dtype not in NUMERIC
+    return int(column.arrow.nbytes) if held_by_arrow else column.nbytes
+
+
+def _summary(columns: Sequence[Column], reasons: Sequence[str | None]) -> str | None:
+    found = [
+        reason if column.name is None else f"column {column.name!r}: {reason}"
+        for column, reason in zip(columns, reasons, strict=True)
+        if reason
+    ]
+    more = [f"and {len(found) - _REASONS_SHOWN:,} more"] * (len(found) > _REASONS_SHOWN)
+    return "; ".join(found[:_REASONS_SHOWN] + more) or None

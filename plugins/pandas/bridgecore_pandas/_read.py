@@ -1,0 +1,196 @@
+"""pandas objects as the hub's tables.
+
+Storage is read by position and below `to_numpy`, which rounds nullable integers and loses columns
+to duplicate names. `_mgr`, `_data`, `_mask` and `_ndarray` are not public; the public ways copy,
+or cost tens of microseconds for each column.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bridgecore import NoRouteError
+from bridgecore.plugin import NUMERIC, Traits
+from bridgecore_numpy import hub, tables
+from bridgecore_numpy.hub import Array
+from bridgecore_numpy.tables import Blocks, Chunk, Column
+
+_MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+_ALWAYS_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_CONSTANT, _VOLATILE = Traits(protected=True, constant=True), Traits(protected=True)
+# In a taller frame, the hub's tiles are faster than one strided write for each block.
+_FEW_ROWS = 2048
+
+
+def traits(_value: object) -> Traits:
+    on_write = _ALWAYS_COPIES_ON_WRITE or pd.options.mode.copy_on_write is True
+    return _CONSTANT if on_write else _VOLATILE
+
+
+def has_nulls(value: Any) -> bool:
+    table = Frame(value) if isinstance(value, pd.DataFrame) else Series(value)
+    return any(column.has_nulls() for column in table.columns)
+
+
+class _Pinnable(tables.Table):
+    """While a shallow copy lives, a write to the source moves the source, not our views."""
+
+    pin: Any = None
+
+    def pinned(self) -> tables.Table:
+        if self.pin is not None or not isinstance(self.source, (pd.DataFrame, pd.Series)):
+            return self
+        table = type(self)(self.source)
+        table.pin = self.source.copy(deep=False)
+        return table
+
+
+class Frame(_Pinnable):
+    """A DataFrame."""
+
+    def __len__(self) -> int:
+        return len(self.source.index)
+
+    def describe(self) -> Sequence[Column]:
+        """Return the columns by position."""
+        arrays: list[Any] = [None] * self.source.shape[1]
+        for block in self.source._mgr.blocks:
+            rows = block.values if block.values.ndim == 2 else [block.values]
+            for position, row in zip(block.mgr_locs.as_array.tolist(), rows, strict=True):
+                arrays[position] = row
+        names = self.source.columns.tolist()
+        return [column(name, array, self.pin) for name, array in zip(names, arrays, strict=True)]
+
+    def view(self) -> Array | None:
+        """Return the frame's only block, if it is numbers in column order."""
+        blocks = self.source._mgr.blocks
+        if len(blocks) != 1 or not _is_numbers(values := blocks[0].values):
+            return None
+        places = blocks[0].mgr_locs.indexer
+        in_order = isinstance(places, slice) and places.step == 1
+        return _held(values.T, self.pin) if in_order else None
+
+    def blocks(self) -> Blocks | None:
+        """Return pandas' own blocks, for a frame of NumPy-backed numbers that is not tall."""
+        manager = self.source._mgr
+        parts, dtypes = [], []
+        for block in manager.blocks:
+            values = block.values
+            if not _is_numbers(values):
+                return None
+            parts.append((block.mgr_locs.indexer, values.T))
+            dtypes.append(values.dtype)
+        if not parts or (len(parts) > 1 and len(parts[0][1]) > _FEW_ROWS):
+            return None
+        shape = (len(parts[0][1]), len(manager.axes[0]))
+        return Blocks(tables.common_of(frozenset(dtypes)), shape, parts)
+
+
+class Series(_Pinnable, tables.Vector):
+    """A Series, an Index or an extension array."""
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def describe(self) -> Sequence[Column]:
+        """Return the only column."""
+        value = self.source
+        if isinstance(value, pd.MultiIndex):
+            raise NoRouteError("A MultiIndex is several columns. Pass its to_frame().")
+        array = value._values if isinstance(value, (pd.Series, pd.Index)) else value
+        return [column(getattr(value, "name", None), array, self.pin)]
+
+
+def _is_numbers(values: Any) -> bool:
+    return type(values) is np.ndarray and values.dtype.kind in "biufc"
+
+
+def _held(values: Array, pin: object) -> Array:
+    if pin is None or values.dtype.hasobject:
+        return values
+    address, owner = hub.address_of(values), (values, pin)
+    return hub.view_memory(address, values.shape, values.dtype, owner, values.strides)
+
+
+def column(name: object, array: Any, pin: object = None) -> Column:
+    """Return the column for a NumPy or extension array. Its views keep `pin` alive."""
+    found = _describe(name, array, pin)
+    found.native = array
+    return found
+
+
+def _describe(name: object, array: Any, pin: object) -> Column:
+    if isinstance(array, np.ndarray):
+        if array.dtype == object:
+            return _objects(name, array)
+        found = tables.from_array(name, _held(array, pin))
+        found.marked |= found.dtype in NUMERIC and NUMERIC[found.dtype].has_nan
+        return found
+    if isinstance(array, _MASKED):
+        return tables.from_array(name, _held(array._data, pin), array._mask)
+    if isinstance(array, pd.Categorical):
+        return _category(name, array)
+    if isinstance(array, (pd.arrays.DatetimeArray, pd.arrays.TimedeltaArray)):
+        return tables.from_array(name, _held(array._ndarray, pin), zone=getattr(array, "tz", None))
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        from bridgecore_numpy.tables.arrow_read import from_arrow
+
+        return from_arrow(name, array.__arrow_array__())
+    if isinstance(array, pd.arrays.SparseArray):
+        return _sparse(name, array)
+    if isinstance(array, pd.arrays.StringArray):
+        values = np.asarray(array)
+        return tables.stored(name, "string", values, pd.isna(values), obstacle="it holds text")
+    if isinstance(array, pd.arrays.NumpyExtensionArray):
+        return _describe(name, np.asarray(array), pin)
+    return _objects(name, np.asarray(array, dtype=object))
+
+
+def _objects(name: object, values: Array) -> Column:
+    # Embeddings are the large case, and an array is never a null.
+    if len(values) and type(values[0]) is np.ndarray:
+        found = tables.from_objects(name, values)
+        if found.shape:
+            return found
+    nulls = pd.isna(values)
+    return tables.from_objects(name, values, nulls if nulls.any() else None)
+
+
+def _category(name: object, array: Any) -> Column:
+    codes = array.codes
+    return Column(
+        name,
+        "category",
+        len(codes),
+        lambda: [Chunk(codes, nulls if (nulls := codes < 0).any() else None)],
+        obstacle="its categories are encoded",
+        nullable=True,
+        vocabulary=column(None, array.categories._values),
+        declared=True,
+        ordered=bool(array.ordered),
+    )
+
+
+def _sparse(name: object, array: Any) -> Column:
+    """Spread the stored values over the fill value, whatever that is."""
+    stored, fill = array.sp_values, array.fill_value
+    is_null = bool(pd.isna(fill))
+    if stored.dtype.kind not in "biufc" or not (is_null or stored.dtype.type(fill) == fill):
+        found = _describe(name, np.asarray(array), None)
+        return found.derive(found.read, "it is sparse")
+
+    def read() -> Iterator[Chunk]:
+        places, nulls = array.sp_index.indices, None
+        values = np.full(len(array), 0 if is_null else fill, stored.dtype)
+        values[places] = stored
+        if is_null:
+            nulls = np.ones(len(array), bool)
+            nulls[places] = False
+        yield Chunk(values, nulls)
+
+    facts: dict[str, Any] = {"nullable": is_null, "marked": stored.dtype.kind in "fc"}
+    return Column(name, stored.dtype.name, len(array), read, (), "it is sparse", **facts)

@@ -1,0 +1,228 @@
+"""The hub's tables as pandas objects."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bridgecore import LossError
+from bridgecore.plugin import NUMERIC, Cast, Sharing
+from bridgecore_numpy import hub, tables
+from bridgecore_numpy.hub import Array
+from bridgecore_numpy.tables import Column, Table
+
+_NATIVE = (pd.DataFrame, pd.Series)
+_TEXT = pd.Series(["text"]).dtype  # It depends on the version, and on whether pyarrow is there.
+_FIRST_DATE, _LAST_DATE = np.datetime64(datetime.date.min), np.datetime64(datetime.date.max)
+
+
+class _Writer(tables.Writer):
+    def select(self, table: Table) -> list[Column]:
+        return list(table.columns)
+
+    def names(self, table: Table, columns: Sequence[Column]) -> Sequence[Any]:
+        return [column.name for column in columns]
+
+    def obstacle(self, column: Column) -> str | None:
+        if _stays_arrow(column):
+            return None if column.arrow.type == _arrow_type(column) else "its text is laid out anew"
+        if column.shape or column.dtype == "datetime64[D]":
+            return "its rows become Python objects"
+        if column.dtype in ("string", "category"):
+            return column.obstacle or "its categories are encoded"
+        if column.storage().kind in "fcmM" and not column.marked and column.has_nulls():
+            return column.obstacle or "its nulls become NaN or NaT"
+        return super().obstacle(column)
+
+    def check(self, column: Column) -> None:
+        if column.zone is not None:
+            _zoned(column, np.empty(0, column.dtype))
+
+    def write(self, column: Column, *, copy: bool) -> Any:
+        return _array(column, copy=copy)
+
+
+class _FrameWriter(_Writer):
+    def build(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
+        matrix = table.view() if table.is_tensor and cast.is_uniform else None
+        if matrix is None:
+            return super().build(table, cast, sharing)
+        # One block, as pandas' own constructor makes it.
+        name = hub.name_of(matrix.dtype)
+        if not sharing.owed and cast.choose(name).dtype == name:
+            if matrix.dtype.isnative and matrix.flags.aligned:
+                return pd.DataFrame(matrix, copy=False)
+        elif not sharing.required:
+            try:
+                return pd.DataFrame(hub.copy(matrix, cast), copy=False)
+            except LossError:
+                pass  # The way below names the column.
+        return super().build(table, cast, sharing)
+
+    def assemble(
+        self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
+    ) -> Any:
+        labels = [(c.name, a) for c, a in zip(columns, arrays, strict=True) if c.is_index]
+        values = [(c.name, a) for c, a in zip(columns, arrays, strict=True) if not c.is_index]
+        rows = pd.RangeIndex(len(table))
+        # The dtype keeps pandas from guessing another for objects.
+        data = {
+            position: pd.Series(array, rows, object, copy=False) if _is_objects(array) else array
+            for position, (_, array) in enumerate(values)
+        }
+        frame = pd.DataFrame(data, rows, copy=False)
+        if isinstance(table.source, _NATIVE):
+            frame.index, frame.attrs = table.source.index.copy(), table.source.attrs
+        elif labels:
+            frame.index = _index(labels)
+        if isinstance(table.source, pd.DataFrame):
+            frame.columns = table.source.columns.copy()
+        else:
+            given = [name for name, _ in values]
+            by_position = given == list(range(len(given)))
+            frame.columns = pd.RangeIndex(len(given)) if by_position else pd.Index(given)
+        return frame
+
+
+class _SeriesWriter(_Writer):
+    def assemble(
+        self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
+    ) -> Any:
+        index = table.source.index.copy() if isinstance(table.source, _NATIVE) else None
+        dtype = object if _is_objects(arrays[0]) else None
+        return pd.Series(arrays[0], index, dtype, names[0], copy=False)
+
+
+FRAME = _FrameWriter(pd.DataFrame)
+SERIES = _SeriesWriter(pd.Series)
+
+
+def label(result: Any, model: Any) -> None:
+    """Give a tensor's result the labels of `like=`, as far as its shape matches."""
+    if len(result) == len(model):
+        result.index = model.index.copy()
+    if result.shape == model.shape and isinstance(result, pd.DataFrame):
+        result.columns = model.columns.copy()
+    elif result.shape == model.shape:
+        result.name = model.name
+
+
+def _is_objects(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype == object
+
+
+def _index(labels: list[tuple[str, Any]]) -> Any:
+    names = [None if name.startswith("__index_level_") else name for name, _ in labels]
+    if len(labels) == 1:
+        return pd.Index(labels[0][1], name=names[0])
+    return pd.MultiIndex.from_arrays([array for _, array in labels], names=names)
+
+
+def _stays_arrow(column: Column) -> bool:
+    """Return whether only Arrow holds the values exactly, or pandas keeps them in Arrow anyway."""
+    if column.arrow is None or column.native is not None:
+        return False
+    if column.dtype == "string":
+        return str(getattr(_TEXT, "storage", "")).startswith("pyarrow")
+    return column.dtype in ("object", "number") or bool(column.shape and column.nullable)
+
+
+def _arrow_type(column: Column) -> Any:
+    import pyarrow as pa
+
+    return pa.large_string() if column.dtype == "string" else column.arrow.type
+
+
+def _from_arrow(column: Column, *, copy: bool) -> Any:
+    from bridgecore_numpy.tables.arrow_write import copied
+
+    data, kind = column.arrow, _arrow_type(column)
+    if column.dtype == "string":
+        # A cast from views writes new bytes; one from 32-bit offsets keeps the old ones.
+        fresh = str(data.type) == "string_view"
+        data = data.cast(kind)
+        return _TEXT.__from_arrow__(copied(data) if copy and not fresh else data)
+    data = copied(data) if copy else data
+    if getattr(kind, "extension_name", "").startswith("pandas."):
+        return kind.to_pandas_dtype().__from_arrow__(data)
+    return pd.arrays.ArrowExtensionArray(data)
+
+
+def _array(column: Column, *, copy: bool) -> Any:
+    if isinstance(column.native, (np.ndarray, pd.api.extensions.ExtensionArray)):
+        if copy or column.arrow is not None or column.obstacle:
+            return column.native.copy()
+    if _stays_arrow(column):
+        return _from_arrow(column, copy=copy)
+    if column.vocabulary is not None:
+        codes, nulls = column.whole()
+        codes = codes.astype(np.int64)
+        if nulls is not None:
+            codes[nulls] = -1
+        words = _array(column.vocabulary, copy=True)
+        index = pd.Index(words, dtype=object if _is_objects(words) else None, tupleize_cols=False)
+        return pd.Categorical.from_codes(codes, index, column.ordered)
+    values, nulls = column.whole(copy=copy)
+    if column.shape:
+        return _rows(values, nulls)
+    if column.dtype in NUMERIC:
+        return _numbers(values, nulls, marked=column.marked)
+    if nulls is not None and not (column.marked and not copy):
+        values[nulls] = "NaT" if column.is_time else None
+    if column.dtype == "datetime64[D]":
+        return _dates(values)
+    if column.zone is not None:
+        return _zoned(column, values)
+    return _text(values) if column.dtype == "string" else values
+
+
+def _numbers(values: Array, nulls: Array | None, *, marked: bool) -> Any:
+    if nulls is None or marked:
+        return values
+    if values.dtype.kind in "iub":
+        cls = pd.arrays.BooleanArray if values.dtype == bool else pd.arrays.IntegerArray
+        return cls(values, nulls.copy())
+    # NaN is pandas' null, so a column with both needs a mask to tell them apart.
+    if values.dtype in (np.float32, np.float64) and (np.isnan(values) & ~nulls).any():
+        return pd.arrays.FloatingArray(values, nulls.copy())
+    values[nulls] = np.nan
+    return values
+
+
+def _rows(values: Array, nulls: Array | None) -> Array:
+    rows = tables.objects_of(list(values))
+    if nulls is not None:
+        for row in np.flatnonzero(nulls.reshape(len(nulls), -1).any(axis=1)):
+            gaps = nulls[row]
+            rows[row] = None if gaps.all() else np.ma.MaskedArray(values[row], gaps.copy())
+    return rows
+
+
+def _dates(days: Array) -> Array:
+    """Return `datetime.date` objects, which come back from pandas as dates and not as times."""
+    beyond = (days < _FIRST_DATE) | (days > _LAST_DATE)
+    return days.astype("M8[s]" if beyond.any() else object)
+
+
+def _zoned(column: Column, values: Array) -> Any:
+    try:
+        dtype = pd.DatetimeTZDtype(np.datetime_data(values.dtype)[0], column.zone)
+    except (KeyError, ValueError, TypeError) as error:
+        raise LossError(
+            f"{column.title} has the time zone {column.zone!r} from row 0, which pandas does not "
+            "know. Give it a zone such as 'UTC'."
+        ) from error
+    return pd.arrays.DatetimeArray._simple_new(values, dtype=dtype)
+
+
+def _text(values: Array) -> Any:
+    if _TEXT == object:
+        return values
+    try:
+        return pd.array(values, dtype=_TEXT)
+    except UnicodeError:  # Arrow holds only valid Unicode; objects hold any str.
+        return values

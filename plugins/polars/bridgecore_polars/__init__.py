@@ -1,0 +1,43 @@
+"""Polars for bridgecore. Its data comes and goes as Arrow, so it needs pyarrow."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bridgecore import convert
+from bridgecore.plugin import STANDARD, Registry, Traits, deferred, hookimpl
+
+__all__ = ["as_polars", "to_polars"]
+
+ops = deferred("bridgecore_polars._ops")
+
+_LAZY = Traits(opaque="A LazyFrame is a query, and holds no data yet. Call its collect() first.")
+
+
+@hookimpl
+def bridgecore_register(registry: Registry) -> None:
+    """Declare Polars' kinds and edges."""
+    facts: dict[str, Any] = {
+        "writable": False,
+        "constant": True,
+        "dtypes": STANDARD - {"complex64", "complex128", "float16"},
+        "nulls": ops.has_nulls,
+    }
+    registry.kind("polars.frame", "polars:DataFrame", family="table", **facts)
+    registry.kind("polars.series", "polars:Series", family="column", **facts)
+    registry.kind("polars.lazy", "polars:LazyFrame", role="source", traits=lambda _: _LAZY)
+
+    registry.as_("polars.frame", "numpy.table", ops.Frame)
+    registry.as_("polars.series", "numpy.column", ops.describe_series)
+    registry.build("numpy.table", "polars.frame", ops.FRAME)
+    registry.build("numpy.column", "polars.series", ops.SERIES)
+
+
+def as_polars(x: object) -> Any:
+    """Return a frame or Series that shares the memory of `x`, or raise `CopyRequiredError`."""
+    return convert(x, "polars", copy=False)
+
+
+def to_polars(x: object) -> Any:
+    """Return a frame or Series that is an independent copy of `x`."""
+    return convert(x, "polars", copy=True)

@@ -1,0 +1,170 @@
+"""The calls into Polars.
+
+Types that Polars cannot import are refused before it sees them, because it answers with a panic,
+which is no `Exception`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+from pyarrow import types
+
+from bridgecore import LossError
+from bridgecore_numpy import tables
+from bridgecore_numpy.tables import Blocks, Column, Table, arrow_write
+from bridgecore_numpy.tables.arrow_read import from_arrow
+
+_NUMBERS = {
+    getattr(pl, name): name.lower()
+    for name in (*(f"{u}Int{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)), "Float32", "Float64")
+} | {pl.Boolean: "bool"}
+# Arrow has no such types: it would be given pointers, or refuse.
+_BY_OBJECTS = ("Object", "Int128", "UInt128")
+# In a frame this short, Polars' own loop over the columns beats one in Python.
+_FEW_ROWS = 2048
+
+
+class Frame(Table):
+    """A DataFrame."""
+
+    def __len__(self) -> int:
+        return int(self.source.height)
+
+    def describe(self) -> Sequence[Column]:
+        """Return the columns, chunked as they are."""
+        return [_column(series.name, series) for series in self.source.get_columns()]
+
+    def blocks(self) -> Blocks | None:
+        """Return Polars' own matrix, for a short frame of numbers."""
+        if self.source.height > _FEW_ROWS:
+            return None
+        dtypes = frozenset(map(_NUMBERS.get, set(map(type, self.source.dtypes))))
+        if None in dtypes or not dtypes or (len(dtypes) > 1 and "uint64" in dtypes):
+            return None
+        return tables.one_block(self.source.to_numpy(), dtypes)
+
+
+def describe_series(series: pl.Series) -> Table:
+    return tables.Vector(series, [_column(series.name or None, series)])
+
+
+def has_nulls(value: Any) -> bool:
+    table = Frame(value) if isinstance(value, pl.DataFrame) else describe_series(value)
+    return any(column.has_nulls() for column in table.columns)
+
+
+def _column(name: str | None, series: pl.Series) -> Column:
+    dtype = series.dtype
+    if type(dtype).__name__ in _BY_OBJECTS:
+        column = tables.from_objects(name, tables.objects_of(series.to_list()))
+    else:
+        # Unlike to_arrow(), the stream neither joins chunks nor rewrites text.
+        column = from_arrow(name, pa.chunked_array(series))
+    if isinstance(dtype, pl.Enum):
+        column.declared = column.ordered = True
+        if not len(series):  # An empty stream brings no dictionary.
+            column.vocabulary = from_arrow(None, pa.chunked_array(dtype.categories))
+    column.native = series
+    return column
+
+
+def _is_foreign(kind: Any) -> bool:
+    """Return whether Polars lacks the type, or a type inside it."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.extension_name.startswith("pandas.") or _is_foreign(kind.storage_type)
+    if types.is_dictionary(kind):
+        return _is_foreign(kind.value_type)
+    lacking = (types.is_union, types.is_interval, types.is_decimal256, types.is_run_end_encoded)
+    if any(test(kind) for test in (*lacking, types.is_list_view, types.is_large_list_view)):
+        return True
+    if types.is_decimal(kind):
+        return bool(kind.scale < 0 or kind.scale > kind.precision)
+    return any(_is_foreign(kind.field(index).type) for index in range(kind.num_fields))
+
+
+class _Writer(tables.Writer):
+    def fit(self, column: Column) -> Column:
+        words = column.vocabulary
+        if words is not None and words.dtype != "string":
+            column = tables.decoded(column)  # Its categories are always text.
+        kind = None if column.arrow is None else column.arrow.type
+        if kind is not None and column.dtype != "object":
+            if _is_foreign(kind) or isinstance(kind, pa.BaseExtensionType) or types.is_date64(kind):
+                return column.derive(column.read, column.obstacle or "its type is laid out anew")
+        return column
+
+    def obstacle(self, column: Column) -> str | None:
+        if isinstance(column.native, pl.Series):
+            return None
+        if column.dtype.endswith("[s]"):
+            return "Polars counts milliseconds, not seconds"
+        kind = None if column.arrow is None else column.arrow.type
+        if column.dtype in ("string", "bytes") and kind in (pa.string_view(), pa.binary_view()):
+            return None
+        if column.dtype in ("string", "bytes", "category", "object"):
+            return "Polars lays it out anew"
+        if column.shape and kind is not None and types.is_list(kind):
+            return "its offsets widen"
+        return arrow_write.obstacle(column)
+
+    def check(self, column: Column) -> None:
+        arrow_write.check(column)
+        if column.dtype in ("object", "number") or column.dtype.endswith("[s]") or column.zone:
+            self.write(column, copy=False)
+
+    def write(self, column: Column, *, copy: bool) -> Any:
+        if isinstance(column.native, pl.Series):
+            if not copy or column.arrow is None or column.vocabulary is not None:
+                return column.native.clone() if not copy else column.native.gather(range(column.length))
+        if column.vocabulary is not None:
+            return _category(column)
+        data = _in_milliseconds(column, arrow_write.to_arrow(column, copy=copy))
+        try:
+            if not _is_foreign(data.type):
+                return pl.from_arrow(data, rechunk=False)
+            cause = None
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            cause = error
+        raise LossError(
+            f"{column.title} holds {data.type} values from row 0, which Polars does not have. "
+            "Cast the column first, or leave it out."
+        ) from cause
+
+    def assemble(
+        self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
+    ) -> Any:
+        if self.result is pl.Series:
+            return arrays[0].alias("" if columns[0].name is None else names[0])
+        return pl.DataFrame(dict(zip(names, arrays, strict=True)))
+
+
+def _category(column: Column) -> pl.Series:
+    """Return an Enum where the vocabulary or its order has a meaning."""
+    assert column.vocabulary is not None
+    words = pl.Series(arrow_write.to_arrow(column.vocabulary, copy=False))
+    codes, nulls = column.whole()
+    dtype = pl.Enum(words) if column.declared or column.ordered else pl.Categorical()
+    return words.cast(dtype).gather(pl.Series(pa.array(codes.astype("u4"), mask=nulls)))
+
+
+def _in_milliseconds(column: Column, data: Any) -> Any:
+    """Polars would make the same change, and let it overflow."""
+    if not column.dtype.endswith("[s]"):
+        return data
+    kind = pa.timestamp("ms", data.type.tz) if types.is_timestamp(data.type) else pa.duration("ms")
+    try:
+        return data.cast(kind)
+    except pa.ArrowInvalid as error:
+        values, nulls = column.whole()
+        beyond = (abs(values.view("i8")) > 2**63 // 1000) & (True if nulls is None else ~nulls)
+        raise LossError(
+            f"{column.title} has a time in row {beyond.argmax()} that does not survive in "
+            "milliseconds, Polars' coarsest unit. Drop the row, or choose another target."
+        ) from error
+
+
+FRAME, SERIES = _Writer(pl.DataFrame), _Writer(pl.Series)
