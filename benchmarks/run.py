@@ -6,14 +6,17 @@ from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+import containers
 import dense
+import sparse
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MARKER = "<!-- The rest is written by benchmarks/run.py. -->"
 
 
 def main():
-    known = {benchmark.__name__: benchmark for benchmark in dense.BENCHMARKS}
+    modules = (dense, sparse, containers)
+    known = {job.__name__: job for module in modules for job in module.BENCHMARKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(known))
     parser.add_argument("--write", action="store_true")

@@ -15,7 +15,10 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BridgeError",
+    "CooTensor",
     "CopyRequiredError",
+    "CscTensor",
+    "CsrTensor",
     "DenseTensor",
     "DeviceError",
     "LossError",
@@ -23,6 +26,7 @@ __all__ = [
     "Plan",
     "PluginError",
     "SizeError",
+    "SparseTensor",
     "Step",
     "StridedTensor",
     "Tensor",
@@ -36,7 +40,17 @@ __all__ = [
 # The classes load on first use: `typing` alone would triple the time of this import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from bridgecore._types import DenseTensor, Plan, Step, StridedTensor, Tensor
+    from bridgecore._types import (
+        CooTensor,
+        CscTensor,
+        CsrTensor,
+        DenseTensor,
+        Plan,
+        SparseTensor,
+        Step,
+        StridedTensor,
+        Tensor,
+    )
 else:
 
     def __getattr__(name: str) -> object:

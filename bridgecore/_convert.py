@@ -45,7 +45,7 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
     """Return `x` in another framework with the same values, by the cheapest safe route.
 
     Args:
-        x: The value to convert. It is never changed.
+        x: An array, or a container of arrays. It is never changed.
         to: The target's name or type. Without `to` and `like`, `x` keeps its kind.
         **options: Any of the following.
         like: A value whose kind and device, but not dtype, the result takes.
@@ -53,6 +53,7 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
             shares or raises `CopyRequiredError`.
         readonly: A promise to write to neither side, which lets more routes share.
         dtype: A name, or any framework's dtype object. Only a float dtype allows rounding.
+            For a container, also a mapping by name, as for `fill`.
         device: `"cpu"`, `"cuda:0"`, `"cpu:1"` or a framework's device object.
         layout: `"dense"`, `"coo"`, `"csr"` or `"csc"`.
         fill: The value that replaces every null.
@@ -74,7 +75,7 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
     except BridgeError:
         raise
     except Exception as error:
-        from bridgecore._planning.calls import diagnose
+        from bridgecore._planning.failures import diagnose
 
         raise diagnose(error, x) from error
 
@@ -95,7 +96,8 @@ def explain(
 
     It may scan data in memory, but never copies, loads or consumes `x`.
     """
-    from bridgecore._planning.calls import diagnose, explain_call
+    from bridgecore._planning.calls import explain_call
+    from bridgecore._planning.failures import diagnose
 
     options = {
         "like": like,

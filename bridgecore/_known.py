@@ -7,6 +7,7 @@ HOST = "numpy"
 EXTRAS = {
     "numpy": "numpy",
     "dlpack": "numpy",
+    "scipy": "scipy",
     "torch": "torch",
     "tensorflow": "tensorflow",
     "tf": "tensorflow",

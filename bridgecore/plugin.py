@@ -1,10 +1,11 @@
 """Everything that a plugin imports. See docs/plugins.md."""
 
+from bridgecore._containers.numbers import is_numbers
 from bridgecore._devices import device_name
 from bridgecore._dtypes import NUMERIC, STANDARD, DType, holds
 from bridgecore._graph.hooks import hookimpl
 from bridgecore._graph.model import Preview, Traits
-from bridgecore._graph.references import deferred
+from bridgecore._graph.references import Function, deferred, resolve
 from bridgecore._graph.registry import Registry
 from bridgecore._graph.requirements import (
     PLAIN_STRIDES,
@@ -12,31 +13,40 @@ from bridgecore._graph.requirements import (
     aligned,
     c_contiguous,
     forward_strides,
+    has_rank,
     native_order,
     no_nulls,
     whole_elements,
 )
 from bridgecore._planning.cast import Cast, Choice
+from bridgecore._types.sparse import PRIVATE as SPARSE_IS_PRIVATE
+from bridgecore._types.sparse import canonical
 
 __all__ = [
     "NUMERIC",
     "PLAIN_STRIDES",
+    "SPARSE_IS_PRIVATE",
     "STANDARD",
     "Cast",
     "Choice",
     "DType",
+    "Function",
     "Preview",
     "Registry",
     "Requirement",
     "Traits",
     "aligned",
     "c_contiguous",
+    "canonical",
     "deferred",
     "device_name",
     "forward_strides",
+    "has_rank",
     "holds",
     "hookimpl",
+    "is_numbers",
     "native_order",
     "no_nulls",
+    "resolve",
     "whole_elements",
 ]

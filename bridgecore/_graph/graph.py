@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from bridgecore._errors import BridgeError, NoRouteError, PluginError, type_name
-from bridgecore._graph.model import Edge, Kind
+from bridgecore._graph.model import Container, Edge, Kind
 from bridgecore._graph.references import loaded_type, resolve
 from bridgecore._graph.registry import Registry
 from bridgecore._known import EXTRAS, HOST, install_hint
@@ -23,7 +23,9 @@ class Graph:
         self.broken = broken
         self.kinds: dict[str, Kind] = {}
         self.edges: dict[str, list[Edge]] = defaultdict(list)
-        self.aliases = {a: n for r in registries for a, n in r.aliases.items()}
+        # No later plugin takes over a name, an alias or a class that another has.
+        self.aliases = {a: n for r in registries[::-1] for a, n in r.aliases.items()}
+        self._frameworks = {kind.framework for r in registries for kind in r.kinds}
         self._services = {n: f for r in registries for n, f in r.services.items()}
         self._claims: dict[str, list[str]] = defaultdict(list)
         self._candidates: WeakKeyDictionary[type, list[Kind]] = WeakKeyDictionary()
@@ -44,7 +46,7 @@ class Graph:
 
     def named(self, name: str) -> tuple[Kind, ...]:
         """Return the kinds that `to=name` may give."""
-        name = self.aliases.get(name, name)
+        name = name if name in self._frameworks else self.aliases.get(name, name)
         targets = [kind for kind in self.kinds.values() if kind.role != "source"]
         found = [k for k in targets if k.framework == name and k.role == "target"]
         found = found or [k for k in targets if k.name == name]
@@ -87,7 +89,8 @@ class Graph:
             if base is object and self._missing_plugin(_packages(cls)):
                 break
             if found := [kind for claimed, kind in claims if claimed is base]:
-                return found
+                owner = next((kind.plugin for kind in found if kind.when is None), None)
+                return [kind for kind in found if owner in (None, kind.plugin)]
         return []
 
     def kind_of(self, value: object, candidates: Sequence[Kind] | None = None) -> Kind:
@@ -106,6 +109,21 @@ class Graph:
         kind = _select(value, self.candidates(type(value)))
         targets = {k.framework for k in self.kinds.values() if k.role != "source"}
         return kind.framework if kind and kind.framework in targets else None
+
+    def container(self, cls: type) -> Container | None:
+        """Return what a plugin has declared for the closest of the class's bases."""
+        claims = {loaded_type(t): shape for r in self.registries for t, shape in r.containers}
+        return next((claims[base] for base in cls.__mro__ if base in claims), None)
+
+    def leaf_kind(self, value: object) -> Kind | None:
+        """Return the value's kind if it is an array, and None if it is anything else."""
+        cls = type(value)
+        if kind := _select(value, self.candidates(cls)):
+            return kind if kind.leaf else None
+        is_array = any(hasattr(cls, name) for name in ("__array__", "__dlpack__", "shape"))
+        if is_array and (error := self._missing_plugin([*_packages(cls), HOST])):
+            raise error
+        return None
 
     def spell(self, value: object) -> str | None:
         """Return the name of a framework's dtype or device object."""
@@ -126,7 +144,6 @@ class Graph:
         return resolve(self._services[name])
 
     def _missing_plugin(self, names: Iterable[str]) -> BridgeError | None:
-        installed = {kind.framework for kind in self.kinds.values()}
         for name in names:
             plugin = EXTRAS.get(name, name)
             if plugin in self.broken:
@@ -137,7 +154,7 @@ class Graph:
                 )
                 error.__cause__ = cause
                 return error
-            if name in EXTRAS and plugin not in installed:
+            if name in EXTRAS and plugin not in self._frameworks:
                 return NoRouteError(f"This needs the {plugin} plugin. {install_hint(plugin)}")
         return None
 

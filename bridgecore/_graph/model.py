@@ -12,6 +12,8 @@ from bridgecore._graph.requirements import Requirement
 
 Role = Literal["target", "variant", "source"]
 
+SPARSE = ("coo", "csr", "csc")
+
 
 class Traits(NamedTuple):
     """Everything about one value that can change its route. Plans are cached by it.
@@ -41,10 +43,11 @@ class Traits(NamedTuple):
 
 
 class Preview(NamedTuple):
-    """What a casting edge would produce."""
+    """What a casting edge would produce, and why its dtype is not the source's."""
 
     dtype: str
     nbytes: int
+    reason: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +75,10 @@ class Kind:
     signature: Function | None
     address: Function | None
     seal: Function | None
+    results_require: tuple[Requirement, ...]
+    hints: object
+    identity: Function | None
+    leaf: bool
 
     @property
     def framework(self) -> str:
@@ -91,6 +98,13 @@ class Kind:
     def describe(self, value: object) -> Traits:
         """Return the value's traits, as far as the kind can tell."""
         return Traits() if self.traits is None else resolve(self.traits)(value)
+
+
+class Container(NamedTuple):
+    """How to take a container apart, and how to make one like it."""
+
+    items: Function
+    rebuild: Function
 
 
 class Action(enum.Enum):

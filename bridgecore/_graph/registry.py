@@ -7,7 +7,7 @@ from typing import get_args
 
 from bridgecore._dtypes import NUMERIC, STANDARD
 from bridgecore._errors import PluginError
-from bridgecore._graph.model import Action, Edge, Kind, Role
+from bridgecore._graph.model import Action, Container, Edge, Kind, Role
 from bridgecore._graph.references import Function, TypeRef
 from bridgecore._graph.requirements import MAX_ALIGNMENT, Requirement
 
@@ -22,6 +22,7 @@ class Registry:
         self.plugin = plugin
         self.kinds: list[Kind] = []
         self.edges: list[Edge] = []
+        self.containers: list[tuple[TypeRef, Container]] = []
         self.aliases: dict[str, str] = {}
         self.spellings: list[tuple[TypeRef, Function]] = []
         self.services: dict[str, Function] = {}
@@ -48,6 +49,10 @@ class Registry:
         signature: Function | None = None,
         address: Function | None = None,
         seal: Function | None = None,
+        results_require: Iterable[Requirement] = (),
+        hints: object = None,
+        identity: Function | None = None,
+        leaf: bool = True,
     ) -> None:
         """Declare a representation of data.
 
@@ -76,6 +81,11 @@ class Registry:
             address: Returns the address of a value's first element, for `aligned`.
             seal: `seal(value, protected, constant)` marks a shared result with its source's
                 facts. A kind that has it may share memory that must not be written.
+            results_require: Requirements of a value that a route ends with.
+            hints: Handed to the casting edges that make copies for it, as `cast.hints`.
+            identity: Returns a key that is equal for the same view of the same memory, so that
+                a container converts it once. Default: `id`.
+            leaf: Whether it is converted inside a container too, not only as a whole argument.
         """
         if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
             raise self._mistake(f"{name!r} is no name for a kind. Use one like 'acme.sparse'.")
@@ -83,9 +93,14 @@ class Registry:
             raise self._mistake(f"it declares the kind {name!r} twice. Remove one.")
         if not types or not all(isinstance(t, type) or _is_reference(t) for t in types):
             raise self._mistake(f"kind {name!r} needs its classes, written like 'acme:Array'.")
+        if alignment < 1 or MAX_ALIGNMENT % alignment:
+            raise self._mistake(
+                f"kind {name!r} has alignment={alignment}. Use a power of two up to 64."
+            )
         if role not in get_args(Role):
             raise self._mistake(f"kind {name!r} has role={role!r}. Use one of {get_args(Role)}.")
         self._check_functions(f"kind {name!r}", when, devices, traits, signature, address, seal)
+        self._check_functions(f"kind {name!r}", identity)
         held: frozenset[str] | Function | None
         if isinstance(dtypes, str) or callable(dtypes):
             self._check_functions(f"the dtypes of kind {name!r}", dtypes)
@@ -115,6 +130,10 @@ class Registry:
                 signature=signature,
                 address=address,
                 seal=seal,
+                results_require=tuple(results_require),
+                hints=hints,
+                identity=identity,
+                leaf=leaf,
             )
         )
 
@@ -166,6 +185,7 @@ class Registry:
         function: Function,
         *,
         preview: Function,
+        requires: Iterable[Requirement] = (),
         reason: str | None = None,
     ) -> None:
         """Declare a copy that also applies the dtype and null rules, in one pass.
@@ -173,7 +193,9 @@ class Registry:
         `function(value, cast)` follows a `Cast`, and its result meets every mendable
         requirement. `preview(value, cast)` raises the same errors, and returns a `Preview`.
         """
-        self._edge(Action.CAST, source, target, function, (), None, preview=preview, reason=reason)
+        self._edge(
+            Action.CAST, source, target, function, requires, None, preview=preview, reason=reason
+        )
 
     def native(
         self,
@@ -182,15 +204,31 @@ class Registry:
         move: Function,
         cast: Function | None = None,
         cast_dtypes: Collection[str] | None = None,
+        values: Function | None = None,
     ) -> None:
         """Declare the framework's own operations, which keep gradients and tracers.
 
         `move(value, device)` returns a complete copy on the named device, which may be the same
         one. `cast(value, dtype)` converts between `cast_dtypes`; the values are checked first.
+        For a kind that is not dense, `values(value)` returns the dense array to check.
         """
         self._edge(Action.NATIVE_MOVE, kind, kind, move, (), None)
         if cast is not None:
-            self._edge(Action.NATIVE_CAST, kind, kind, cast, (), cast_dtypes)
+            self._edge(Action.NATIVE_CAST, kind, kind, cast, (), cast_dtypes, peek=values)
+
+    def container(
+        self, cls: TypeRef, *, items: Function = dict, rebuild: Function | None = None
+    ) -> None:
+        """Declare a class that holds arrays, which are then converted leaf by leaf.
+
+        `items(value)` returns a dict of its children. `rebuild(value, items)` returns the result
+        for such a dict of converted children, and leaves `value` as it is. Without it, the result
+        is that dict.
+        """
+        self._check_functions(f"the container {cls}", items, rebuild)
+        self.containers.append(
+            (cls, Container(items, rebuild or (lambda _value, children: children)))
+        )
 
     def alias(self, alias: str, name: str) -> None:
         """Let `to=alias` mean `to=name`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
 
 from bridgecore._errors import PluginError
 from bridgecore._graph.references import Function
@@ -44,6 +45,12 @@ no_nulls = Requirement("it has nulls to replace", mendable=True)
 
 PLAIN_STRIDES = (forward_strides, native_order, whole_elements)
 """What a view of most frameworks' memory meets, for an edge's `ensures`."""
+
+
+@cache
+def has_rank(rank: int) -> Requirement:
+    """Require that many axes."""
+    return Requirement(f"its rank is not {rank}", lambda value: len(value.shape) == rank)
 
 
 def aligned(boundary: int, *, dtypes: Collection[str] | None = None) -> Requirement:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
+from bridgecore._containers.shapes import is_container
 from bridgecore._convert import TABLES
-from bridgecore._errors import BridgeError, NoRouteError, SizeError, type_name
+from bridgecore._dtypes import NUMERIC
 from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.graph import Graph
+from bridgecore._planning.containers import Conversion, Explanation
 from bridgecore._planning.dry_run import dry_run
 from bridgecore._planning.request import Request, parse
 from bridgecore._planning.stage import Stage, remember, stage_for
@@ -22,6 +25,8 @@ _stages: dict[Hashable, Stage] = {}
 def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     """Convert the value, and leave its route where the next such call finds it."""
     graph = current_graph()
+    if is_container(graph, value):
+        return Conversion(graph, partial(_leaf_stage, graph, to), options).run(value)
     stage = _stage(graph, to, options)
     # like= would be kept alive by that cache, and fill= compares too loosely to be its key.
     if options.get("like") is None and options.get("fill") is None:
@@ -34,7 +39,18 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
 
 def explain_call(value: object, to: object, options: dict[str, Any]) -> Plan:
     """Return the plan for the call."""
-    return dry_run(value, _stage(current_graph(), to, options).request)
+    graph = current_graph()
+    if is_container(graph, value):
+        return Explanation(graph, partial(_leaf_stage, graph, to), options).plan(value)
+    return dry_run(value, _stage(graph, to, options).request)
+
+
+def _leaf_stage(graph: Graph, to: object, options: dict[str, Any], floats_only: bool) -> Stage:
+    stage = _stage(graph, to, options)
+    dtype = stage.request.dtype
+    if floats_only and dtype is not None and NUMERIC[dtype].is_float:
+        return stage_for(replace(stage.request, floats_only=True))
+    return stage
 
 
 def _stage(graph: Graph, to: object, options: dict[str, Any]) -> Stage:
@@ -55,20 +71,3 @@ def _stage(graph: Graph, to: object, options: dict[str, Any]) -> Stage:
 @lru_cache(maxsize=1)
 def _plain_stage(graph: Graph) -> Stage:
     return stage_for(Request(graph, None))
-
-
-def diagnose(error: Exception, value: object) -> BridgeError:
-    """Return the BridgeError for an exception that a framework or converter raised."""
-    what = type_name(type(value))
-    if isinstance(error, MemoryError):
-        return SizeError(
-            f"The copy of this {what} does not fit in memory ({error}). Convert it in slices."
-        )
-    # Signatures leave out what the framework refuses safely by itself; the traits can name it.
-    with suppress(Exception):
-        if opaque := current_graph().kind_of(value).describe(value).opaque:
-            return NoRouteError(opaque)
-    return BridgeError(
-        f"This {what} could not be converted. {type(error).__name__}: {error}\n"
-        "Check that its own library can still read it."
-    )

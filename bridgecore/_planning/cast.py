@@ -33,12 +33,22 @@ class Cast:
         requested: The name given as `dtype=`, or None.
         fill: The value that replaces nulls, or None.
         alignment: The boundary, in bytes, of the memory to allocate.
+        layout: The name given as `layout=`, or None.
+        hints: What the target's kind declares for its copies.
     """
 
     def __init__(self, request: Request, source: Kind, target: Kind) -> None:
         self.requested = request.dtype
         self.fill = request.fill.value if request.fill else None
-        self.alignment = target.alignment
+        entries = (
+            e for edges in request.graph.edges.values() for e in edges if e.target == target.name
+        )
+        self.alignment = max(
+            [target.alignment, *(n.boundary or 1 for e in entries for n in e.requires)]
+        )
+        self.layout = request.layout
+        self.hints = target.hints
+        self._floats_only = request.floats_only
         self._target = target
         self._available = target.current_dtypes()
         keeps_bits = request.copy is False or request.borrow
@@ -49,24 +59,34 @@ class Cast:
                 + (target.dtype_fix or f"Pass a dtype= that it has: {self._listing()}.")
             )
 
+    def requested_for(self, source: str | None) -> str | None:
+        """Return the `dtype=` that applies to values of dtype `source`, if one does."""
+        if not self._floats_only or self.requested is None:
+            return self.requested
+        floats = ("float", NUMERIC[self.requested].category)
+        return self.requested if source in NUMERIC and NUMERIC[source].category in floats else None
+
     def choose(self, source: str) -> Choice:
         """Return the dtype that values of dtype `source` get, or raise `LossError`."""
-        target = self._target
-        if source not in NUMERIC and (self.requested or not self._has(source)):
+        target, requested = self._target, self.requested_for(source)
+        if source not in NUMERIC and (requested or not self._has(source)):
             raise LossError(
-                f"Values of dtype {source} cannot become {self.requested or target.framework} "
+                f"Values of dtype {source} cannot become {requested or target.framework} "
                 "numbers. Encode them as numbers first."
             )
-        if self.requested is not None:
-            change = f"dtype= changes {source} to {self.requested}"
-            rounds = NUMERIC[self.requested].is_float
-            return Choice(self.requested, rounds, None if self.requested == source else change)
+        if requested is not None:
+            change = None if requested == source else f"dtype= changes {source} to {requested}"
+            return Choice(requested, NUMERIC[requested].is_float, change)
         if wider := self._prefers.get(source):
             return Choice(wider, False, f"{target.framework} computes {source} as {wider}")
         if self._has(source):
             return Choice(source)
         lacks = f"{target.framework} has no {source}"
-        fix = f"{lacks}. {target.dtype_fix or 'Pass a float dtype= to allow rounding.'}"
+        parts = NUMERIC[source].category == "complex"
+        advice = (
+            "Convert its two parts apart." if parts else "Pass a float dtype= to allow rounding."
+        )
+        fix = f"{lacks}. {target.dtype_fix or advice}"
         if rounded := target.rounds.get(source):
             return Choice(rounded, True, f"{lacks} and rounds it to {rounded}", fix)
         if near := nearest(source, self._available or ()):

@@ -48,10 +48,14 @@ def _forecast(route: Route, start: int, value: Any) -> list[Step]:
         move = route.moves[index]
         before, edge, after = move
         copies, reason, dtype = edge.action.copies, route.reasons[index], after.dtype
-        nbytes = None if count is None or dtype not in NUMERIC else count * NUMERIC[dtype].itemsize
+        nbytes = None
+        if count is not None and dtype in NUMERIC and after.kind.family == "dense":
+            nbytes = count * NUMERIC[dtype].itemsize
         if index == start and edge.preview is not None:
             preview: Preview = resolve(edge.preview)(value, route.cast)
             nbytes = preview.nbytes
+            if preview.reason and before.dtype is None and not route.cast.requested:
+                reason = f"{reason}; {preview.reason}"
         elif index == start and edge.action is Action.NATIVE_CAST:
             check = native_cast_check(route, move)
             if is_host(before.device):  # Elsewhere the check would have to copy.

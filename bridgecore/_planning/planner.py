@@ -7,6 +7,7 @@ that stops early, so that planning resumes with the intermediate result.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from bridgecore._planning.cast import Cast
 from bridgecore._planning.request import Request
 from bridgecore._planning.search import Move, Search, State
 from bridgecore._planning.sharing import Origin, origin_of
+
+Tiers = tuple[tuple[Kind, ...], ...]
 
 
 class Question(NamedTuple):
@@ -65,25 +68,25 @@ class Route(NamedTuple):
 def plan(question: Question) -> Route | Fork:
     """Return the route, or the next thing to find out. Refusals are raised."""
     source = question.earlier.kind if question.earlier else question.kind
-    goals = question.request.goals(source)
-    return _plan(question, goals, tuple(goal.current_dtypes() for goal in goals))
+    tiers = question.request.goals(source)
+    return _plan(question, tiers, tiers[0][0].current_dtypes())
 
 
 @lru_cache(maxsize=4096)
-def _plan(question: Question, goals: tuple[Kind, ...], _settings: object) -> Route | Fork:
+def _plan(question: Question, tiers: Tiers, _settings: object) -> Route | Fork:
     request, kind, traits, earlier = question
     origin = origin_of(kind, traits, earlier)
     origin = origin._replace(met=origin.met | traits.met)
     start = State(kind, traits.dtype, traits.device, True, traits.unmet, origin)
 
-    if traits.opaque and (goals[0].framework != kind.framework or kind.role == "source"):
+    if traits.opaque and (tiers[0][0].framework != kind.framework or kind.role == "source"):
         raise NoRouteError(traits.opaque)
-    search, moves = _cheapest(request, start, goals)
+    search, moves = _first_reachable(request, start, tiers)
     if traits.opaque and any(move.after.origin.crossed for move in moves):
         raise NoRouteError(traits.opaque)
     request.graph.check_unique([kind, search.goal, *(move.edge for move in moves)])
 
-    stop = _first_doubt(moves)
+    stop = _first_doubt(moves, moves[-1].after if moves else start)
     if isinstance(stop, Fork):
         return stop
     crossed = moves[-1].after.origin.crossed if moves else origin.crossed
@@ -100,6 +103,13 @@ def _plan(question: Question, goals: tuple[Kind, ...], _settings: object) -> Rou
     return Route(question, moves, reasons, certain, resume, owes_copy, search.cast)
 
 
+def _first_reachable(request: Request, start: State, tiers: Tiers) -> tuple[Search, list[Move]]:
+    for goals in tiers[:-1]:
+        with suppress(NoRouteError):
+            return _cheapest(request, start, goals)
+    return _cheapest(request, start, tiers[-1])
+
+
 def _cheapest(request: Request, start: State, goals: tuple[Kind, ...]) -> tuple[Search, list[Move]]:
     found, refusals = [], []
     for goal in goals:
@@ -114,22 +124,24 @@ def _cheapest(request: Request, start: State, goals: tuple[Kind, ...]) -> tuple[
     return search, moves
 
 
-def _first_doubt(moves: list[Move]) -> Fork | int | None:
+def _first_doubt(moves: list[Move], end: State) -> Fork | int | None:
     """Return a fork to take first, or the number of moves after which to look again."""
-    for index, (before, edge, after) in enumerate(moves):
-        for need in before.needs(edge):
-            if before.meets(need) is not None:
+    checkpoints = [(move.before, move.before.needs(move.edge)) for move in moves]
+    checkpoints.append((end, end.kind.results_require if moves or end.origin.crossed else ()))
+    for index, (state, needs) in enumerate(checkpoints):
+        if index and state.dtype is None and state.kind.traits is not None:
+            return index
+        for need in needs:
+            if state.meets(need) is not None:
                 continue
             at = index
             # A copy would not change the answer, so ask before making it.
-            while not need.mendable and at and moves[at - 1].before.kind is before.kind:
+            while not need.mendable and at and moves[at - 1].before.kind is state.kind:
                 at -= 1
             if need.is_guard and all(move.edge.action is Action.SHARE for move in moves[:at]):
-                return Fork(moves[:at], before.kind, need)
+                return Fork(moves[:at], state.kind, need)
             if index:
                 return index
-        if after.dtype is None and after.kind.traits is not None:
-            return index + 1
     return None
 
 
@@ -152,6 +164,9 @@ def _why(search: Search, moves: list[Move], *, crossed: bool) -> str | None:
         for other in search.request.graph.edges[before.kind.name]
         if other.target == onward and other.action is Action.SHARE and other.takes(after.dtype)
     ]
+    reasons += [need.failure for need in after.kind.results_require if need in before.unmet]
+    if before.kind.family != after.kind.family:
+        reasons.append(f"it changes from {before.kind.family} to {after.kind.family}")
     if blocked:
         fewest = min(blocked, key=len)
         reasons += fewest

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,10 @@ from bridgecore._devices import device_name, is_spread
 from bridgecore._dtypes import NUMERIC
 from bridgecore._errors import DeviceError, NoRouteError, type_name
 from bridgecore._graph.graph import Graph
-from bridgecore._graph.model import Kind
+from bridgecore._graph.model import SPARSE, Kind
 
 OPTIONS = ("like", "copy", "readonly", "dtype", "device", "layout", "fill")
-_LAYOUTS = ("dense", "coo", "csr", "csc")
+_LAYOUTS = ("dense", *SPARSE)
 _PYTHON_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
 
@@ -24,6 +25,7 @@ class Request:
     Attributes:
         kinds: The kinds that would do as a result. None means the source's own.
         borrow: The result is only read, and only during the call.
+        floats_only: The float `dtype` is for float values alone, as it is in a container.
     """
 
     graph: Graph
@@ -35,19 +37,30 @@ class Request:
     layout: str | None = None
     fill: Fill | None = None
     borrow: bool = False
+    floats_only: bool = False
 
-    def goals(self, source: Kind) -> tuple[Kind, ...]:
-        """Return the kinds to aim for: those of the source's family, where the target has it."""
+    def goals(self, source: Kind) -> tuple[tuple[Kind, ...], ...]:
+        """Return the kinds to aim for, in tiers. A later tier serves if no route reaches one.
+
+        The value keeps its family where the target has it, and sparse stays sparse.
+        """
         kinds = self.kinds or _kinds_like(self.graph, source)
-        family = self.layout or source.family
-        if matching := tuple(kind for kind in kinds if kind.family == family):
-            return matching
         if self.layout:
+            if self.kinds is None and self.layout != source.family:
+                kinds = self.graph.named(kinds[0].framework)
+            if matching := tuple(kind for kind in kinds if kind.family == self.layout):
+                return (matching,)
+            families = [kind.family for kind in kinds if kind.family in _LAYOUTS]
             raise NoRouteError(
-                f"{kinds[0].framework} has no {self.layout} layout. "
-                f"Use one of: {', '.join(dict.fromkeys(kind.family for kind in kinds))}."
+                f"{kinds[0].name} has no {self.layout} layout. "
+                f"Use one of: {', '.join(dict.fromkeys(families)) or 'no layout='}."
             )
-        return kinds[:1]
+        sparse = source.family in SPARSE
+        kinds = tuple(k for k in kinds if (k.family in SPARSE) == sparse) or kinds
+        if kinds[0].family not in SPARSE:
+            return (tuple(k for k in kinds if k.family == source.family) or kinds,)
+        order = dict.fromkeys([source.family, "csr", "coo", "csc"])
+        return tuple(filter(None, (tuple(k for k in kinds if k.family == f) for f in order)))
 
 
 @dataclass(frozen=True)
@@ -65,7 +78,7 @@ def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
             raise NoRouteError(f"There is no option {name}=. Use {', '.join(OPTIONS)}.")
     like, copy, readonly, dtype, device, layout, fill = map(options.get, OPTIONS)
     for name, flag in (("copy", copy), ("readonly", readonly)):
-        if not (flag is None or isinstance(flag, bool)):
+        if not (flag is None or (isinstance(flag, Hashable) and flag in (True, False))):
             raise NoRouteError(f"{name}={flag!r} is not understood. Pass True or False.")
     if layout is not None and layout not in _LAYOUTS:
         raise NoRouteError(f"layout={layout!r} is not a layout. Use {', '.join(_LAYOUTS)}.")
@@ -76,15 +89,17 @@ def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
     else:
         model = graph.kind_of(like)
         kinds = _kinds_like(graph, model)
+        if layout is None:
+            kinds = tuple(kind for kind in kinds if kind.family == model.family) or kinds
         if device is None and model in kinds:
             place = model.describe(like).device
             device = None if is_spread(place) else place
     return Request(
         graph,
         kinds,
-        copy,
+        None if copy is None else bool(copy),
         bool(readonly),
-        None if dtype is None else _dtype_name(graph, dtype),
+        None if dtype is None else dtype_name(graph, dtype),
         None if device is None else _device_name(graph, device),
         layout,
         None if fill is None else _fill(fill),
@@ -106,11 +121,14 @@ def _kinds_for(graph: Graph, to: object) -> tuple[Kind, ...] | None:
 
 def _kinds_like(graph: Graph, model: Kind) -> tuple[Kind, ...]:
     if model.role == "source":
-        return graph.named(graph.host().framework)
+        own = any(
+            k.framework == model.framework for k in graph.kinds.values() if k.role == "target"
+        )
+        return graph.named(model.framework if own else graph.host().framework)
     return graph.named(model.framework) if model.role == "target" else (model,)
 
 
-def _dtype_name(graph: Graph, dtype: object) -> str:
+def dtype_name(graph: Graph, dtype: object) -> str:
     if isinstance(dtype, str) and dtype in NUMERIC:
         return dtype
     name = (_PYTHON_DTYPES.get(dtype) if isinstance(dtype, type) else None) or graph.spell(dtype)

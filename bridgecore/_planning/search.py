@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from bridgecore._devices import is_host
 from bridgecore._errors import DeviceError, NoRouteError
-from bridgecore._graph.model import Action, Edge, Kind
+from bridgecore._graph.model import SPARSE, Action, Edge, Kind
 from bridgecore._graph.requirements import Requirement, no_nulls
+from bridgecore._known import HOST
 from bridgecore._planning.cast import Cast
 from bridgecore._planning.request import Request
 from bridgecore._planning.sharing import Origin, reason_to_copy
@@ -53,8 +54,9 @@ class Move(NamedTuple):
 class Cost(NamedTuple):
     """An order, not a number: each field counts only when those before it are equal."""
 
-    # A third plugin's edge is a last resort, so that installing it changes no existing route.
-    outside_edges: int = 0
+    # A third plugin's edges, so that installing it changes no existing route; and a framework's
+    # own cast on a route that keeps no gradient, as the hub's is exact where some are not.
+    last_resorts: int = 0
     transfers: int = 0
     copies: int = 0
     hops: int = 0
@@ -68,12 +70,18 @@ class Search:
 
     def __init__(self, request: Request, start: State, goal: Kind) -> None:
         self.request = request
-        self.start = start
+        # Traits that do not mention a requirement do not meet it, then or after a copy.
+        needs = [
+            need for edge in request.graph.edges.get(start.kind.name, ()) for need in edge.requires
+        ]
+        failed = {need for need in needs if not need.mendable and start.meets(need) is False}
+        self.start = start._replace(unmet=start.unmet | failed)
         self.goal = goal
         self.cast = Cast(request, start.origin.kind, goal)
-        self.dtype = request.dtype or start.dtype
+        requested = self.cast.requested_for(start.dtype)
+        self.dtype = requested or start.dtype
         # A value that is already there keeps its dtype, even one that the graph does not know.
-        if start.dtype and (request.dtype or start.origin.kind is not goal):
+        if start.dtype and (requested or start.origin.kind is not goal):
             self.dtype = self.cast.choose(start.dtype).dtype
         self.device = self._choose_device()
         self._ends = (start.origin.kind, goal)
@@ -89,7 +97,7 @@ class Search:
             if state in seen:
                 continue
             seen.add(state)
-            if self._arrived(state):
+            if self._arrived(state) and not self._spoilt(state, path):
                 return cost, path
             for move in self._moves(state):
                 entry = (self._add(cost, move), next(order), move.after, [*path, move])
@@ -125,14 +133,27 @@ class Search:
             and not self.owed_copy(state, crossed=state.origin.crossed)
         )
 
+    def _spoilt(self, state: State, path: list[Move]) -> bool:
+        needs = self.goal.results_require if path or self.start.origin.crossed else ()
+        return any(state.meets(need) is False for need in needs)
+
     def _moves(self, state: State) -> Iterator[Move]:
         graph = self.request.graph
         frameworks = [kind.framework for kind in self._ends]
+        stays_sparse = all(kind.family in SPARSE for kind in self._ends)
         for edge in graph.edges.get(state.kind.name, ()):
             target = graph.kinds.get(edge.target)
             if target is None or not (target.hub or target.framework in frameworks):
                 continue
-            if not edge.takes(state.dtype):
+            if not edge.takes(state.dtype) or (stays_sparse and target.family not in SPARSE):
+                continue
+            # It serves a few odd dtypes, so it is no guess at what an unknown one will need.
+            if (
+                state.dtype is None
+                and not state.examined
+                and edge.dtypes
+                and edge.action is Action.COPY
+            ):
                 continue
             failed = [need.failure for need in state.needs(edge) if state.meets(need) is False]
             self._obstacles.update(dict.fromkeys(failed))
@@ -162,6 +183,9 @@ class Search:
             return None
         if not edge.action.copies:
             origin = origin._replace(met=origin.met.union(edge.ensures))
+            if origin.copied and not state.kind.writable and not self.goal.constant:
+                # A copy inside an immutable framework gives views that must not be written.
+                origin = origin._replace(copied=False, protected=True, volatile=False)
             return State(target, dtype, device, False, state.unmet, origin)
         lasting = frozenset(need for need in origin.met if not need.mendable)
         origin = origin._replace(copied=True, mended=edge.action is Action.CAST, met=lasting)
@@ -170,9 +194,13 @@ class Search:
 
     def _add(self, cost: Cost, move: Move) -> Cost:
         before, edge, after = move
-        owners = (before.kind.plugin, after.kind.plugin)
+        host = self.request.graph.kinds.get(HOST, after.kind)
+        owners = (before.kind.plugin, after.kind.plugin, host.plugin)
+        needless = (
+            edge.action is Action.NATIVE_CAST and self._ends[0].framework != self.goal.framework
+        )
         return Cost(
-            cost.outside_edges + (edge.plugin not in owners),
+            cost.last_resorts + (edge.plugin not in owners or needless),
             cost.transfers + (edge.action is Action.NATIVE_MOVE and before.device != after.device),
             cost.copies + bool(edge.action.copies),
             cost.hops + 1,

@@ -181,7 +181,8 @@ def native_cast_check(route: Route, move: Move) -> Run:
     kernel = next(edge for edge in graph.edges[host.name] if edge.target == host.name)
     assert kernel.preview is not None
     preview = resolve(kernel.preview)
-    return lambda value: preview(view(value), route.cast)
+    values = resolve(move.edge.peek or _same)
+    return lambda value: preview(view(values(value)), route.cast)
 
 
 def _sealing(route: Route) -> list[Run]:

@@ -2,6 +2,17 @@
 
 from bridgecore._types.dense import DenseTensor
 from bridgecore._types.plan import Plan, Step
-from bridgecore._types.protocols import StridedTensor, Tensor
+from bridgecore._types.protocols import SparseTensor, StridedTensor, Tensor
+from bridgecore._types.sparse import CooTensor, CscTensor, CsrTensor
 
-__all__ = ["DenseTensor", "Plan", "Step", "StridedTensor", "Tensor"]
+__all__ = [
+    "CooTensor",
+    "CscTensor",
+    "CsrTensor",
+    "DenseTensor",
+    "Plan",
+    "SparseTensor",
+    "Step",
+    "StridedTensor",
+    "Tensor",
+]

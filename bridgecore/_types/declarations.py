@@ -9,6 +9,9 @@ from bridgecore._graph.registry import Registry
 from bridgecore._graph.requirements import forward_strides
 from bridgecore._known import HOST
 from bridgecore._types.dense import DenseTensor, service, wrap
+from bridgecore._types.sparse import PRIVATE, CooTensor, CscTensor, CsrTensor, canonical
+
+_DTYPES = NUMERIC.keys() - {"complex32"}
 
 
 def _traits(tensor: DenseTensor) -> Traits:
@@ -18,18 +21,28 @@ def _traits(tensor: DenseTensor) -> Traits:
 
 
 def _seal(tensor: DenseTensor, protected: bool, constant: bool) -> DenseTensor:
-    return wrap(service("seal")(tensor._array, protected, constant), protected, constant)
+    # Its arrays are read-only even if the owner may write, as they do not carry these facts.
+    return wrap(service("seal")(tensor._array, protected, True), protected, constant)
 
 
 @hookimpl
 def bridgecore_register(registry: Registry) -> None:
-    """Declare DenseTensor."""
-    registry.kind(
-        "tensor", DenseTensor, dtypes=NUMERIC.keys() - {"complex32"}, traits=_traits, seal=_seal
-    )
+    """Declare the dense and sparse tensors. The host hub declares the copies between them."""
+    registry.kind("tensor", DenseTensor, dtypes=_DTYPES, traits=_traits, seal=_seal)
     # Each side gets its own view, so that reshaping one in place leaves the other alone.
     registry.as_("tensor", HOST, lambda tensor: tensor._array.view())
     # It exports DLPack, and a negative stride there aborts some consumers.
     registry.as_(
         HOST, "tensor", lambda array: wrap(service("view")(array)), requires=[forward_strides]
     )
+    for cls in (CooTensor, CsrTensor, CscTensor):
+        registry.kind(
+            f"tensor.{cls.layout}",
+            cls,
+            family=cls.layout,
+            hub=True,
+            private=PRIVATE,
+            dtypes=_DTYPES,
+            results_require=[canonical],
+            traits=lambda tensor: Traits(tensor.dtype.name),
+        )

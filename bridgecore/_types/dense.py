@@ -10,6 +10,7 @@ from typing import Any
 from bridgecore._convert import convert
 from bridgecore._errors import CopyRequiredError, LossError, SizeError
 
+MAX_RANK = 32
 MAX_ELEMENTS = 2**57
 _CPU = (1, 0)
 
@@ -60,8 +61,8 @@ class DenseTensor:
         copy: bool = True,
     ) -> None:
         shape = lengths("shape", shape)
-        if math.prod(filter(None, shape)) > MAX_ELEMENTS:
-            raise SizeError(f"Shape {shape} has too many elements to address. Pass a smaller one.")
+        if len(shape) > MAX_RANK or math.prod(filter(None, shape)) > MAX_ELEMENTS:
+            raise SizeError(f"Shape {shape} has too many axes or elements. Pass a smaller one.")
         held = convert(data, DenseTensor, copy=bool(copy))
         size = math.prod(held.shape)
         if strides is None:
@@ -97,9 +98,9 @@ class DenseTensor:
         return tuple(max(step, 0) // self._array.itemsize for step in self._array.strides)
 
     @property
-    def dtype(self) -> str:
-        """The name of the elements' type."""
-        return str(self._array.dtype.name)
+    def dtype(self) -> Any:
+        """The elements' type, as the host hub spells it. It is equal to its name."""
+        return self._array.dtype
 
     @property
     def device(self) -> str:
@@ -136,11 +137,14 @@ class DenseTensor:
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CPU
 
+    def __copy__(self) -> DenseTensor:
+        return wrap(self._array, self._protected, self._constant)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self._array,)
 
     def __repr__(self) -> str:
-        return f"DenseTensor(shape={self.shape}, dtype={self.dtype!r})"
+        return f"DenseTensor(shape={self.shape}, dtype={self.dtype.name!r})"
 
 
 def span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:

@@ -15,6 +15,7 @@ class Step:
         copies: Whether it copies. None if only running it can tell.
         reason: Why it copies, or may.
         bytes_copied: The size of the copy. None if only running it can tell.
+        path: Where its value is in a container, such as `['encoder']['weight']`.
     """
 
     source: str
@@ -22,11 +23,12 @@ class Step:
     copies: bool | None = False
     reason: str | None = None
     bytes_copied: int | None = 0
+    path: str = ""
 
     def __str__(self) -> str:
         hop = self.source if self.source == self.target else f"{self.source} -> {self.target}"
         because = f": {self.reason}" if self.reason else ""
-        return f"{hop} {_verdict(self.copies, self.bytes_copied)}{because}"
+        return f"{self.path} {hop} {_verdict(self.copies, self.bytes_copied)}{because}".lstrip()
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Plan:
     """What a conversion does. `str(plan)` gives each copy's reason.
 
     Attributes:
-        source: The kind of the value.
+        source: The kind of the value, or a container's type.
         steps: The hops, in order. There are none if the value comes back as it is.
     """
 
@@ -43,7 +45,7 @@ class Plan:
 
     @property
     def target(self) -> str:
-        """The kind of the result."""
+        """The kind of the result, or of a container's last converted leaf."""
         return self.steps[-1].target if self.steps else self.source
 
     @property

@@ -24,6 +24,23 @@ class Tensor(Protocol):
 
 
 @runtime_checkable
+class SparseTensor(Tensor, Protocol):
+    """A tensor that stores only some of its entries. All others are zero."""
+
+    @property
+    def layout(self) -> str:
+        """One of "coo", "csr" and "csc"."""
+
+    @property
+    def nnz(self) -> int:
+        """How many entries are stored."""
+
+    @property
+    def data(self) -> Any:
+        """The stored values."""
+
+
+@runtime_checkable
 class StridedTensor(Tensor, Protocol):
     """A dense tensor, whose memory DLPack can describe."""
 

@@ -168,10 +168,11 @@ def test_pair(source, target, name, layout):
         assert plan.zero_copy is shares, (mode, str(plan))
         copies = [step for step in plan.steps if step.copies]
         assert all(step.reason for step in copies)
-        # JAX must unpack these, and TensorFlow can only copy them in.
-        count = 2 if (source, target) == ("jax", "tensorflow") and name in PACKED else not shares
-        assert len(copies) == count
-        assert plan.bytes_copied == count * expected.nbytes, str(plan)
+        sizes = [] if shares else [expected.nbytes]
+        if source == "jax" != target and name in PACKED:  # JAX unpacks these by itself.
+            sizes = [before.nbytes, *sizes * (wanted != name or target == "tensorflow")]
+        assert [step.bytes_copied for step in copies] == sizes, str(plan)
+        assert plan.bytes_copied == sum(sizes)
         assert (y is x) == (shares and source == target and layout != "np")
 
         if expected.size and not (source == "jax" and name in PACKED):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bridgecore import convert
 from bridgecore.plugin import (
@@ -10,12 +10,13 @@ from bridgecore.plugin import (
     PLAIN_STRIDES,
     STANDARD,
     Registry,
+    Requirement,
     aligned,
     c_contiguous,
     deferred,
     hookimpl,
 )
-from bridgecore_numpy import valid_bools
+from bridgecore_numpy import sparse, valid_bools
 
 if TYPE_CHECKING:
     import jax
@@ -23,14 +24,51 @@ if TYPE_CHECKING:
 __all__ = ["as_jax", "to_jax"]
 
 ops = deferred("bridgecore_jax._ops")
+sparse_ops = deferred("bridgecore_jax._sparse")
 
 WHOLE_BYTES = STANDARD | {name for name in NUMERIC if name.startswith(("bfloat", "float8"))}
 PACKED = frozenset({"float4_e2m1fn", "int2", "int4", "uint2", "uint4"})
 
 
+_FACTS: dict[str, Any] = {
+    "dtypes": ops.dtypes,
+    "rounds": {"float64": "float32", "complex128": "complex64"},
+    "dtype_fix": (
+        "JAX has 64-bit dtypes only after jax.config.update('jax_enable_x64', True). "
+        "Turn x64 on, or pass a dtype= that JAX has and that holds the values."
+    ),
+    "devices": ops.devices,
+}
+
+_single_entries = Requirement(
+    "it has batches, dense blocks or padding", sparse_ops.has_single_entries
+)
+
+
 @hookimpl
 def bridgecore_register(registry: Registry) -> None:
     """Declare JAX's kinds and edges."""
+    _declare_dense(registry)
+    for layout in ("coo", "csr"):
+        sparse.declare(
+            registry,
+            f"jax.{layout}",
+            f"jax.experimental.sparse:B{layout.upper()}",
+            family=layout,
+            read=sparse_ops.read,
+            share=sparse_ops.read,
+            share_requires=[_single_entries],
+            wrap=sparse_ops.wrap,
+            buffers=sparse.Format(sparse_ops.index_dtypes, "columns", alignment=64),
+            traits=sparse_ops.traits,
+            **_FACTS,
+        )
+        registry.native(
+            f"jax.{layout}", move=sparse_ops.move, cast=sparse_ops.cast, values=sparse_ops.values
+        )
+
+
+def _declare_dense(registry: Registry) -> None:
     registry.kind(
         "jax",
         "jax:Array",
@@ -38,15 +76,9 @@ def bridgecore_register(registry: Registry) -> None:
         "jax.core:Tracer",
         writable=False,
         constant=True,
-        dtypes=ops.dtypes,
-        rounds={"float64": "float32", "complex128": "complex64"},
-        dtype_fix=(
-            "JAX has 64-bit dtypes only after jax.config.update('jax_enable_x64', True). "
-            "Turn x64 on, or pass a dtype= that JAX has and that holds the values."
-        ),
-        devices=ops.devices,
         traits=ops.traits,
         signature=ops.signature,
+        **_FACTS,
     )
     registry.native("jax", move=ops.move, cast=ops.cast)
     registry.spelling("jax:Device", ops.device_text)

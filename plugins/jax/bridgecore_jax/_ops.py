@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray, Tracer
 
+from bridgecore import convert
 from bridgecore.plugin import Traits, device_name
 from bridgecore_jax import PACKED, WHOLE_BYTES
 from bridgecore_numpy import hub
@@ -63,10 +64,17 @@ def move(x: Any, device: str) -> Any:
         x = jax.device_put(x, place)
         if not replica:
             return jax.block_until_ready(x)
-    return jax.block_until_ready(x.copy())
+    with jax.default_device(place):
+        return jax.block_until_ready(x.copy())
 
 
 def cast(x: Any, dtype: str) -> Any:
+    """Cast with the hub where it can see the values: XLA flushes subnormals to zero."""
+    if (own := traits(x)).device.startswith("cpu") and not own.opaque:
+        result = convert(np.asarray(x), "jax", dtype=dtype, copy=True)
+        if x.committed or own.device != "cpu":
+            result = jax.block_until_ready(jax.device_put(result, x.sharding))
+        return result
     if jnp.iscomplexobj(x) and not dtype.startswith("complex"):
         x = x.real
     return jax.block_until_ready(x.astype(dtype))

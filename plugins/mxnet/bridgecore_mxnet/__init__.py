@@ -8,13 +8,15 @@ from typing import Any
 
 from bridgecore import NoRouteError, convert
 from bridgecore.plugin import PLAIN_STRIDES, Registry, Requirement, c_contiguous, deferred, hookimpl
-from bridgecore_numpy import valid_bools
+from bridgecore_numpy import sparse, valid_bools
 
 __all__ = ["as_mxnet", "import_mxnet", "to_mxnet"]
 
 ops = deferred("bridgecore_mxnet._ops")
+sparse_ops = deferred("bridgecore_mxnet._sparse")
 
-_DTYPES = ("bool", "uint8", "int8", "int32", "int64", "bfloat16", "float16", "float32", "float64")
+_DTYPES = {"bool", "uint8", "int8", "int32", "int64", "bfloat16", "float16", "float32", "float64"}
+_LATER = "MXNet runs its operations later, so it would race with the other side"
 
 indexable = Requirement("it has more elements than this MXNet build can index", ops.is_indexable)
 
@@ -22,8 +24,43 @@ indexable = Requirement("it has more elements than this MXNet build can index", 
 @hookimpl
 def bridgecore_register(registry: Registry) -> None:
     """Declare MXNet's kinds and edges."""
+    _declare_dense(registry)
+    _declare_sparse(registry)
+    registry.kind(
+        "mxnet.parameter", "mxnet.gluon:Parameter", role="source", private=_LATER, dtypes=_DTYPES
+    )
+    registry.as_("mxnet.parameter", "mxnet", ops.parameter_data)
+    registry.container("mxnet.gluon:ParameterDict")
+
+
+def _declare_sparse(registry: Registry) -> None:
     facts: dict[str, Any] = {
-        "private": "MXNet runs its operations later, so it would race with the other side",
+        "read": sparse_ops.read,
+        "dtypes": _DTYPES - {"bool", "bfloat16"},
+        "devices": ops.devices,
+        "traits": ops.traits,
+    }
+    sparse.declare(
+        registry,
+        "mxnet.csr",
+        "mxnet.ndarray.sparse:CSRNDArray",
+        family="csr",
+        wrap=sparse_ops.wrap,
+        wrap_copies="MXNet imports sparse buffers only by copying",
+        buffers=sparse.Format(("int64",)),
+        **facts,
+    )
+    # It stores whole rows, so making one from single entries could take any amount of memory.
+    sparse.declare(
+        registry, "mxnet.row_sparse", "mxnet.ndarray.sparse:RowSparseNDArray", family="coo", **facts
+    )
+    for kind in ("mxnet.csr", "mxnet.row_sparse"):
+        registry.native(kind, move=ops.move)
+
+
+def _declare_dense(registry: Registry) -> None:
+    facts: dict[str, Any] = {
+        "private": _LATER,
         "dtypes": _DTYPES,
         "devices": ops.devices,
         "traits": ops.traits,
@@ -31,6 +68,7 @@ def bridgecore_register(registry: Registry) -> None:
     registry.kind("mxnet", "mxnet.ndarray:NDArray", **facts)
     registry.kind("mxnet.np", "mxnet.numpy:ndarray", role="variant", **facts)
     registry.spelling("mxnet.context:Context", ops.device_text)
+    registry.spelling("numpy:dtype", _bfloat16_name)
     for kind in ("mxnet", "mxnet.np"):
         registry.native(kind, move=ops.move, cast=ops.cast)
         registry.as_(
@@ -40,6 +78,11 @@ def bridgecore_register(registry: Registry) -> None:
     registry.as_("mxnet", "mxnet.np", "mxnet.ndarray:NDArray.as_np_ndarray")
     registry.as_("mxnet.np", "mxnet", "mxnet.numpy:ndarray.as_nd_ndarray")
     registry.as_("numpy", "mxnet", ops.from_host, requires=[c_contiguous, valid_bools, indexable])
+
+
+def _bfloat16_name(dtype: Any) -> str | None:
+    """Name MXNet's bfloat16, which is a NumPy record, without importing MXNet."""
+    return "bfloat16" if dtype.names == ("bfloat16",) else None
 
 
 def import_mxnet() -> Any:

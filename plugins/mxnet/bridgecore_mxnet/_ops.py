@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from bridgecore import NoRouteError, convert
 from bridgecore.plugin import Traits, device_name
 from bridgecore_mxnet import import_mxnet
 from bridgecore_numpy import hub
@@ -31,10 +32,7 @@ atexit.register(_LIB.MXNDArrayWaitAll)
 
 
 def traits(x: Any) -> Traits:
-    opaque = None
-    if x.stype != "default":
-        opaque = f"This array's storage type is {x.stype}. Call tostype('default') first."
-    return Traits(_dtype_name(x.dtype), _device(x.ctx), opaque=opaque)
+    return Traits(_dtype_name(x.dtype), _device(x.ctx))
 
 
 @cache
@@ -70,6 +68,8 @@ def move(x: Any, device: str) -> Any:
 
 
 def cast(x: Any, dtype: str) -> Any:
+    if dtype == "bfloat16" and x.ctx.device_type == "cpu" and not mx.autograd.is_recording():
+        return convert(peek(x), like=x, dtype=dtype)  # MXNet would truncate, not round.
     return _natively(x, lambda array: mx.nd.cast(array, dtype))
 
 
@@ -103,3 +103,14 @@ def from_host(array: Array) -> Any:
         return mx.nd.from_dlpack(capsule)
     with mx.np_shape(True):
         return mx.nd.from_dlpack(capsule)
+
+
+def parameter_data(parameter: Any) -> Any:
+    try:
+        context = parameter.list_ctx()[0]
+        return parameter.data(context)
+    except (RuntimeError, mx.gluon.parameter.DeferredInitializationError) as error:
+        raise NoRouteError(
+            f"Parameter {parameter.name!r} has no dense data yet. Initialize the block, and run it "
+            "once if its shapes are deferred."
+        ) from error

@@ -14,11 +14,12 @@ from bridgecore.plugin import (
     deferred,
     forward_strides,
     hookimpl,
+    is_numbers,
     native_order,
     no_nulls,
     whole_elements,
 )
-from bridgecore_numpy import _protocols
+from bridgecore_numpy import _protocols, sparse
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -71,6 +72,7 @@ def bridgecore_register(registry: Registry) -> None:
     _declare_arrays(registry)
     _declare_capsules(registry)
     _declare_sources(registry)
+    sparse.declare_hub(registry)
     for name in ("restride", "seal", "traits", "view"):
         registry.service(name, getattr(arrays, name))
     registry.service("versioned", kernels.has_versioned_dlpack)
@@ -87,6 +89,7 @@ def _declare_arrays(registry: Registry) -> None:
         hub=True,
         exports_require=[native_order, whole_elements],
         address=arrays.address,
+        identity=arrays.identity,
         seal=arrays.seal,
         **facts,
         **described,
@@ -119,12 +122,21 @@ def _declare_arrays(registry: Registry) -> None:
     registry.as_("numpy.masked", "numpy", arrays.view, requires=[no_nulls])
     registry.as_("numpy", "numpy.masked", masked.wrap)
     registry.cast("numpy.masked", "numpy", masked.filled, preview=masked.preview_filled)
-    registry.cast("numpy.masked", "numpy.masked", masked.copy, preview=masked.preview_copy)
+    for kind in ("numpy.masked", "numpy.nonnumeric", "python"):
+        registry.cast(kind, "numpy.masked", masked.copy, preview=masked.preview_copy)
 
-    registry.kind("numpy.scalar", "numpy:generic", role="source", dtypes=None)
+    registry.kind(
+        "numpy.scalar",
+        "numpy:generic",
+        role="source",
+        dtypes=None,
+        leaf=False,
+        traits=arrays.scalar_traits,
+    )
     registry.cast(
         "numpy.scalar", "numpy", objects.copy, preview=objects.preview, reason="it is a scalar"
     )
+    registry.to_("numpy.scalar", "numpy.nonnumeric", "numpy:array", reason="it is a scalar")
 
 
 def _declare_capsules(registry: Registry) -> None:
@@ -142,12 +154,15 @@ def _declare_capsules(registry: Registry) -> None:
 
 def _declare_sources(registry: Registry) -> None:
     facts: dict[str, Any] = {"role": "source", "dtypes": None}
-    registry.kind("python", int, float, complex, list, tuple, range, **facts)
+    numbers = (int, float, complex, list, tuple, range)
+    registry.kind("python", *numbers, when=is_numbers, leaf=False, **facts)
     registry.cast(
         "python", "numpy", objects.copy, preview=objects.preview, reason="it holds Python objects"
     )
+    registry.kind("python.bytes", bytes, bytearray, leaf=False, **facts)
+    registry.as_("python.bytes", "numpy", sources.from_buffer)
     registry.kind("foreign.dlpack", object, when=_protocols.speaks_dlpack, **facts)
-    registry.as_("foreign.dlpack", "numpy", sources.from_dlpack_object)
+    registry.load("foreign.dlpack", "numpy", sources.load_dlpack, strict=sources.share_dlpack)
     registry.kind("foreign.buffer", object, when=_protocols.has_buffer, **facts)
     registry.as_("foreign.buffer", "numpy", sources.from_buffer)
     registry.kind("foreign.array", object, when=_protocols.speaks_array, **facts)

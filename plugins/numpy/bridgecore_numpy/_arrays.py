@@ -56,6 +56,10 @@ def _traits(dtype: DType, flags: int, backward: bool, uneven: bool, repeats: boo
     )
 
 
+def scalar_traits(scalar: np.generic) -> Traits:
+    return Traits(name_of(scalar.dtype))
+
+
 def _steps(array: Array) -> tuple[bool, bool, bool]:
     """Return whether a stride that matters is negative, no multiple of an element, or zero."""
     backward = uneven = repeats = False
@@ -70,6 +74,22 @@ def _steps(array: Array) -> tuple[bool, bool, bool]:
 
 def address(array: Array) -> int:
     return address_of(array) if array.size else 0
+
+
+def identity(array: Array) -> Hashable:
+    owner = array.base
+    if owner is None or type(array) is not np.ndarray:
+        return id(array)
+    view = _view_key(array)
+    return (
+        id(owner)
+        if type(owner) is np.ndarray and owner.base is None and view == _view_key(owner)
+        else view
+    )
+
+
+def _view_key(array: Array) -> Hashable:
+    return address_of(array), array.shape, array.strides, array.dtype, array.flags.num & _WRITEABLE
 
 
 def is_nonnumeric(array: Array) -> bool:
@@ -116,6 +136,7 @@ def dtype_name(spelling: object) -> str | None:
     ):
         return None
     try:
-        return name_of(np.dtype(spelling))  # type: ignore[call-overload]
+        name = name_of(np.dtype(spelling))  # type: ignore[call-overload]
     except (TypeError, ValueError, SyntaxError):
         return None
+    return name if name in NUMERIC else None

@@ -10,38 +10,47 @@ from bridgecore_numpy.hub import Array
 
 
 def traits(array: Array) -> Traits:
-    return _arrays.traits(_arrays.view(array)).meeting({no_nulls: _nulls(array) is None})
+    whole = _nulls(array) is None and array.dtype != object  # An object may be None.
+    return _arrays.traits(_arrays.view(array)).meeting({no_nulls: whole})
 
 
 def wrap(array: Array) -> Array:
     return np.ma.MaskedArray(array, copy=False)
 
 
-def filled(array: Array, cast: Cast) -> Array:
-    return hub.copy(_values(array, cast), cast, _nulls(array))
+def filled(value: object, cast: Cast) -> Array:
+    values, nulls = _split(value, cast)
+    return hub.copy(values, cast, nulls)
 
 
-def preview_filled(array: Array, cast: Cast) -> Preview:
-    return hub.preview(_values(array, cast), cast, _nulls(array))
+def preview_filled(value: object, cast: Cast) -> Preview:
+    values, nulls = _split(value, cast)
+    return hub.preview(values, cast, nulls)
 
 
-def copy(array: Array, cast: Cast) -> Array:
+def copy(value: object, cast: Cast) -> Array:
     """Return a masked copy, in which nulls stay null unless `fill=` is given."""
-    nulls = _nulls(array)
+    values, nulls = _split(value, cast)
     keep = nulls is not None and cast.fill is None
-    values = hub.copy(_values(array, cast), cast, nulls, keep_nulls=keep)
-    return np.ma.MaskedArray(values, np.array(nulls) if keep else np.ma.nomask)
+    result = hub.copy(values, cast, nulls, keep_nulls=keep)
+    return np.ma.MaskedArray(result, np.array(nulls) if keep else np.ma.nomask)
 
 
-def preview_copy(array: Array, cast: Cast) -> Preview:
-    return hub.preview(_values(array, cast), cast, _nulls(array), keep_nulls=cast.fill is None)
+def preview_copy(value: object, cast: Cast) -> Preview:
+    values, nulls = _split(value, cast)
+    return hub.preview(values, cast, nulls, keep_nulls=cast.fill is None)
 
 
-def _values(array: Array, cast: Cast) -> Array:
-    values = _arrays.view(array)
-    if values.dtype == object:
-        return _objects.parse(np.where(np.ma.getmaskarray(array), 1, values), cast)[0]
-    return values
+def _split(value: object, cast: Cast) -> tuple[Array, Array | None]:
+    """Return the numbers of a masked array or of Python objects, and where the nulls are."""
+    if not isinstance(value, np.ma.MaskedArray):
+        return _objects.parse(value, cast)
+    values = _arrays.view(value)
+    if values.dtype != object:
+        return values, _nulls(value)
+    objects = values.copy()
+    objects[np.ma.getmaskarray(value)] = None
+    return _objects.parse(objects, cast)
 
 
 def _nulls(array: Array) -> Array | None:

@@ -127,6 +127,8 @@ def _one_by_one(leaves: list[Any], shape: tuple[int, ...], cast: Cast) -> Array:
     rounds = asked is not None and asked.is_float
     if all(isinstance(leaf, bool) for leaf in leaves):
         return np.array(leaves)
+    if asked and asked.category != "complex":
+        leaves = [v.real if isinstance(v, complex) and not v.imag else v for v in leaves]
     make: Any
     if any(isinstance(leaf, (complex, np.complexfloating)) for leaf in leaves):
         make, name = complex, "complex128"

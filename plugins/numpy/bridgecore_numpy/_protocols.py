@@ -14,7 +14,7 @@ def speaks_dlpack(value: object) -> bool:
 def has_buffer(value: Any) -> bool:
     try:
         memoryview(value).release()
-    except TypeError:
+    except (TypeError, ValueError):
         return False
     return True
 
@@ -22,4 +22,6 @@ def has_buffer(value: Any) -> bool:
 def speaks_array(value: object) -> bool:
     """Look the names up without calling them: an interface property may decode a whole file."""
     own = () if isinstance(value, type) else getattr(value, "__dict__", ())
-    return any(hasattr(type(value), name) or name in own for name in _ARRAY_NAMES)
+    if any(hasattr(type(value), name) or name in own for name in _ARRAY_NAMES):
+        return True
+    return hasattr(type(value), "__getattr__") and callable(getattr(value, "__array__", None))

@@ -8,8 +8,10 @@ import numpy as np
 
 from bridgecore import CopyRequiredError, NoRouteError
 from bridgecore.plugin import Traits
-from bridgecore_numpy import _arrays, hub
+from bridgecore_numpy import _arrays, _protocols, hub
 from bridgecore_numpy.hub import Array, dlpack
+
+_ALLOW_A_COPY = "Allow a copy: drop copy=False, or call to_ in place of as_."
 
 
 def is_unversioned(capsule: object) -> bool:
@@ -24,9 +26,27 @@ def capsule_traits(capsule: object) -> Traits:
     return _arrays.traits(hub.peek_dlpack(capsule))
 
 
-def from_dlpack_object(value: Any) -> Array:
+def load_dlpack(value: Any) -> Array:
     try:
-        capsule = value.__dlpack__(max_version=(1, 0))
+        return _import(value)
+    except BufferError:  # DLPack has no text, and no other byte order.
+        if not _protocols.speaks_array(value):
+            raise
+    return load(value)
+
+
+def share_dlpack(value: Any) -> Array:
+    try:
+        return _import(value, copy=False)
+    except BufferError as error:
+        raise CopyRequiredError(
+            f"A {type(value).__name__} will not share its memory ({error}). {_ALLOW_A_COPY}"
+        ) from error
+
+
+def _import(value: Any, **options: bool) -> Array:
+    try:
+        capsule = value.__dlpack__(max_version=(1, 0), **options)
     except TypeError:  # A producer from before DLPack 1.0.
         capsule = value.__dlpack__()
     return hub.from_dlpack(capsule)
@@ -53,6 +73,6 @@ def share(value: object) -> Array:
     if first.size and hub.address_of(first) != hub.address_of(second):
         raise CopyRequiredError(
             f"A {type(value).__name__} makes a new array each time it is read, so there is "
-            "nothing to share. Allow a copy: drop copy=False, or call to_ in place of as_."
+            f"nothing to share. {_ALLOW_A_COPY}"
         )
     return first

@@ -14,11 +14,12 @@ from bridgecore.plugin import (
     deferred,
     hookimpl,
 )
-from bridgecore_numpy import all_text, valid_bools
+from bridgecore_numpy import all_text, sparse, valid_bools
 
 __all__ = ["as_tf", "to_tf"]
 
 ops = deferred("bridgecore_tensorflow._ops")
+sparse_ops = deferred("bridgecore_tensorflow._sparse")
 
 _BY_DLPACK = STANDARD | {"bfloat16"}
 BY_COPY = frozenset(
@@ -31,6 +32,26 @@ DTYPES = _BY_DLPACK | BY_COPY | {"string"}
 @hookimpl
 def bridgecore_register(registry: Registry) -> None:
     """Declare TensorFlow's kinds and edges."""
+    _declare_dense(registry)
+    sparse.declare(
+        registry,
+        "tensorflow.coo",
+        "tensorflow:SparseTensor",
+        family="coo",
+        read=sparse_ops.read,
+        share=sparse_ops.read,
+        wrap=sparse_ops.wrap,
+        buffers=sparse.Format(("int64",), "columns", alignment=64),
+        dtypes=_BY_DLPACK,
+        devices=ops.devices,
+        traits=sparse_ops.traits,
+    )
+    registry.native(
+        "tensorflow.coo", move=sparse_ops.move, cast=sparse_ops.cast, values=sparse_ops.values
+    )
+
+
+def _declare_dense(registry: Registry) -> None:
     facts: dict[str, Any] = {"constant": True, "dtypes": DTYPES, "devices": ops.devices}
     registry.kind(
         "tensorflow",
@@ -52,17 +73,18 @@ def bridgecore_register(registry: Registry) -> None:
         "tensorflow.ragged", "tensorflow:RaggedTensor", role="source", traits=ops.ragged_traits
     )
     registry.alias("tf", "tensorflow")
-    registry.native(
-        "tensorflow",
-        move=ops.move,
-        cast=ops.cast,
-        cast_dtypes=_BY_DLPACK | {"float8_e4m3fn", "float8_e5m2"},
-    )
+    registry.native("tensorflow", move=ops.move, cast=ops.cast)
     registry.spelling("tensorflow:DType", ops.dtype_name)
     for device in ("DeviceSpec", "config.LogicalDevice", "config.PhysicalDevice"):
         registry.spelling(f"tensorflow:{device}", ops.device_text)
 
-    registry.as_("tensorflow.variable", "tensorflow", "tensorflow:convert_to_tensor")
+    # Once a variable has been read sparsely, as by an embedding look-up, every read copies it.
+    registry.load(
+        "tensorflow.variable",
+        "tensorflow",
+        "tensorflow:convert_to_tensor",
+        strict=ops.share_variable,
+    )
     registry.as_("tensorflow", "tensorflow.variable", ops.to_variable)
 
     text = "strings are Python objects in NumPy"
@@ -98,5 +120,5 @@ def as_tf(x: object) -> Any:
 
 
 def to_tf(x: object) -> Any:
-    """Return a TensorFlow tensor that is an independent copy of `x`."""
+    """Return a TensorFlow tensor (dense or sparse) that is an independent copy of `x`."""
     return convert(x, "tensorflow", copy=True)

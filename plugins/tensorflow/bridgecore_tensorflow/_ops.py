@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bridgecore import NoRouteError
+from bridgecore import CopyRequiredError, NoRouteError, convert
 from bridgecore.plugin import Traits, device_name
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array
@@ -76,14 +76,36 @@ def _deep_copy(x: Any) -> Any:
 
 
 def cast(x: Any, dtype: str) -> Any:
+    """Cast with the hub where it can see the values: `tf.cast` flushes subnormals to zero."""
     with tf.device(x.device):
-        if x.dtype.is_complex and not dtype.startswith("complex"):
-            x = tf.math.real(x)
-            if dtype_name(x.dtype) == dtype:
-                return x
-        if "float8" in dtype + x.dtype.name and "float32" not in (dtype, x.dtype.name):
-            x = tf.cast(x, tf.float32)  # The kernels for float8 know few other dtypes.
-        return tf.cast(x, tf.as_dtype(dtype))
+        if tf.is_symbolic_tensor(x) or not traits(x).device.startswith("cpu"):
+            return _cast_natively(x, dtype)
+
+        def exactly(x: Any) -> Any:
+            result = convert(extension_to_host(x), "tensorflow", dtype=dtype, copy=True)
+            return tf.identity(result), lambda upstream: _cast_natively(upstream, x.dtype.name)
+
+        differentiable = x.dtype.is_floating or x.dtype.is_complex
+        return tf.custom_gradient(exactly)(x) if differentiable else exactly(x)[0]
+
+
+def _cast_natively(x: Any, dtype: str) -> Any:
+    if x.dtype.is_complex and not dtype.startswith("complex"):
+        x = tf.math.real(x)
+    if "float8" in dtype + x.dtype.name and "float32" not in (dtype, x.dtype.name):
+        x = tf.cast(x, tf.float32)  # The kernels for float8 know few other dtypes.
+    return tf.cast(x, tf.as_dtype(dtype))
+
+
+def share_variable(variable: Any) -> Any:
+    first, second = tf.convert_to_tensor(variable), tf.convert_to_tensor(variable)
+    if not tf.is_symbolic_tensor(first) and first.shape.num_elements():
+        places = {hub.address_of(extension_to_host(tensor)) for tensor in (first, second)}
+        if len(places) > 1:
+            raise CopyRequiredError(
+                "TensorFlow copies this variable each time it is read. Drop copy=False."
+            )
+    return first
 
 
 def to_variable(x: Any) -> Any:
@@ -100,7 +122,8 @@ def extension_to_host(x: Any) -> Array:
 
 def text_to_host(x: Any) -> Array:
     _check_numpy()
-    return np.asarray(x.numpy(), dtype=object)
+    # An empty array of objects would not say that it is text.
+    return np.asarray(x.numpy(), dtype=object if x.shape.num_elements() else bytes)
 
 
 def from_host(array: Array) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from typing import TYPE_CHECKING, Any
 
 from bridgecore import convert
@@ -13,9 +15,10 @@ from bridgecore.plugin import (
     aligned,
     deferred,
     forward_strides,
+    has_rank,
     hookimpl,
 )
-from bridgecore_numpy import writable
+from bridgecore_numpy import sparse, writable
 
 if TYPE_CHECKING:
     import torch
@@ -23,9 +26,11 @@ if TYPE_CHECKING:
 __all__ = ["as_torch", "to_torch"]
 
 ops = deferred("bridgecore_torch._ops")
+sparse_ops = deferred("bridgecore_torch._sparse")
 
 FLOAT8 = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 EXTENDED = frozenset({"bfloat16", *(f"float8_{name}" for name in FLOAT8)})
+DTYPES = STANDARD | EXTENDED | {"complex32"}
 
 detached = Requirement("it requires grad", mendable=True)
 stored = Requirement("its values are negated or zero only in name, not in memory", mendable=True)
@@ -35,20 +40,31 @@ unconjugated = Requirement(
     dtypes=["complex64", "complex128"],
     mendable=True,
 )
+_tracked = Requirement("it does not require grad", operator.attrgetter("requires_grad"))
+_single_entries = Requirement("it has batches or dense blocks", sparse_ops.has_single_entries)
 
 
 @hookimpl
 def bridgecore_register(registry: Registry) -> None:
     """Declare torch's kinds and edges."""
+    _declare_dense(registry)
+    _declare_sparse(registry)
+    # They become a plain dict and list: a module would wrap tensors anew, and cut their graph.
+    registry.container("torch.nn:ParameterDict")
+    registry.container("torch.nn:ParameterList", items=ops.numbered, rebuild=ops.parameter_list)
+
+
+def _declare_dense(registry: Registry) -> None:
     registry.kind(
         "torch",
         "torch:Tensor",
-        dtypes=STANDARD | EXTENDED | {"complex32"},
+        dtypes=DTYPES,
         devices=ops.devices,
         alignment=16,
         exports_require=[stored, unconjugated],
         traits=ops.traits,
         signature=ops.signature,
+        identity=ops.identity,
     )
     registry.native("torch", move=ops.move, cast=ops.cast)
     registry.spelling("torch:dtype", ops.dtype_name)
@@ -64,6 +80,40 @@ def bridgecore_register(registry: Registry) -> None:
     needs = [forward_strides, aligned(16, dtypes=["complex128"])]
     registry.as_("numpy", "torch", ops.from_plain, dtypes=STANDARD, requires=[*needs, writable])
     registry.as_("numpy", "torch", ops.from_host, dtypes=STANDARD | EXTENDED, requires=needs)
+
+
+def _declare_sparse(registry: Registry) -> None:
+    facts: dict[str, Any] = {
+        "read": sparse_ops.read,
+        "dtypes": STANDARD | {"bfloat16"},
+        "devices": ops.devices,
+        "traits": ops.traits,
+        "signature": ops.signature,
+    }
+    formats = {"coo": sparse.Format(("int64",), "rows"), "csr": None, "csc": None}
+    for layout, buffers in formats.items():
+        sparse.declare(
+            registry,
+            f"torch.{layout}",
+            "torch:Tensor",
+            when=getattr(sparse_ops, f"is_{layout}"),
+            family=layout,
+            share=sparse_ops.share,
+            share_requires=[_single_entries],
+            wrap=sparse_ops.wrap,
+            buffers=buffers,
+            **facts,
+        )
+    sparse.declare(
+        registry, "torch.blocked", "torch:Tensor", when=sparse_ops.is_blocked, family="csr", **facts
+    )
+    kinds = {"dense": "torch"} | {layout: f"torch.{layout}" for layout in formats}
+    for kind in [*(f"torch.{layout}" for layout in formats), "torch.blocked"]:
+        registry.native(kind, move=sparse_ops.move, cast=sparse_ops.cast, values=sparse_ops.values)
+    # The hub is faster and checks more, but only torch's own calls carry a gradient.
+    for (_, source), (layout, target) in itertools.permutations(kinds.items(), 2):
+        needs = [_tracked, has_rank(2)] if layout in ("csr", "csc") else [_tracked]
+        registry.to_(source, target, getattr(sparse_ops, f"to_{layout}"), requires=needs)
 
 
 def as_torch(x: object) -> torch.Tensor:

@@ -18,7 +18,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from bridgecore.plugin import Traits, c_contiguous, device_name
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array
-from bridgecore_torch import EXTENDED, detached, stored
+from bridgecore_torch import DTYPES, EXTENDED, detached, stored
 
 # A view of freed storage has its offset for an address, and no offset is this large.
 _ANY_OFFSET = 1 << 40
@@ -33,13 +33,15 @@ def signature(x: Tensor) -> Hashable:
                 return (x.dtype,) if x.requires_grad else x.dtype
     except RuntimeError:
         pass  # It has no strides or no storage.
-    return traits(x)
+    return x.layout, traits(x)
 
 
 def traits(x: Tensor) -> Traits:
     dtype, device = dtype_name(x.dtype), "cpu" if x.is_cpu else device_name(str(x.device))
     if opaque := _why_opaque(x):
         return Traits(dtype, device, opaque=opaque)
+    if x.layout is not torch.strided:
+        return Traits(dtype, device, protected=x.requires_grad)
     contiguous = x.is_contiguous()
     repeats = not contiguous and any(
         n > 1 and not s for n, s in zip(x.shape, x.stride(), strict=True)
@@ -56,10 +58,14 @@ def traits(x: Tensor) -> Traits:
 def _why_opaque(x: Tensor) -> str | None:
     if x.is_nested:
         return "A nested tensor has no single shape. Pad it with to_padded_tensor() first."
-    if x.layout is not torch.strided:
-        return f"This tensor's layout is {x.layout}. Call to_dense() first."
+    if x.is_mkldnn or (x.is_sparse and not x.ndim):
+        return f"This tensor's layout is {x.layout}, at rank {x.ndim}. Call to_dense() first."
+    if x.layout is not torch.strided and not x.is_meta:
+        return None
     if x.is_quantized:
         return "A quantized tensor's values are not in its memory. Call dequantize() first."
+    if dtype_name(x.dtype) not in DTYPES:
+        return f"torch does not compute on {x.dtype}. View it as uint8, and unpack it."
     try:
         backed = not x.numel() or (x.data_ptr() and x.untyped_storage().data_ptr())
         if x._is_zerotensor() or (backed and not x.is_meta):
@@ -70,6 +76,15 @@ def _why_opaque(x: Tensor) -> str | None:
         "This tensor has no data of its own: it is a meta, freed or wrapper tensor, or is inside "
         "a torch.func transform. Convert a real tensor, outside the transform."
     )
+
+
+def identity(x: Tensor) -> Hashable:
+    try:
+        if not x.requires_grad and (address := x.data_ptr()):
+            return address, x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg()
+    except RuntimeError:
+        pass  # It has no strides or no storage.
+    return id(x)
 
 
 def is_unconjugated(x: Tensor) -> bool:
@@ -136,3 +151,11 @@ def from_host(array: Array) -> Tensor:
         return from_numpy(hub.alias(array))
     bits = array.view(np.uint8 if array.itemsize == 1 else np.int16)
     return from_numpy(hub.alias(bits)).view(getattr(torch, name))
+
+
+def numbered(items: Any) -> dict[int, Any]:
+    return dict(enumerate(items))
+
+
+def parameter_list(_original: object, items: dict[int, Any]) -> list[Any]:
+    return list(items.values())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -59,7 +59,7 @@ def copy(
     fill = None if nulls is None or keep_nulls else _fill_for(nulls, job, cast.fill)
     _check_size(array, job)
     out = allocate(array.shape, job.dtype, cast.alignment)
-    _write(out, np.asarray(array), job, nulls, fill)
+    write(out, np.asarray(array), job, nulls, fill)
     return out
 
 
@@ -74,8 +74,8 @@ def preview(
     if job.can_lose:
         array = np.asarray(array) if nulls is not None else without_repeats(array)
         if array.size > _SMALL or not job.surely_fits(array):
-            _write(None, array, job, nulls, None)
-    return Preview(job.choice.dtype, nbytes)
+            write(None, array, job, nulls, None)
+    return Preview(job.choice.dtype, nbytes, job.choice.reason)
 
 
 @lru_cache(maxsize=1024)
@@ -127,10 +127,18 @@ def _fill_for(nulls: Array, job: Job, fill: object) -> Array:
     return out.reshape(())
 
 
-def _write(
-    out: Array | None, source: Array, job: Job, nulls: Array | None, fill: Array | None
+def write(
+    out: Array | None,
+    source: Array,
+    job: Job,
+    nulls: Array | None = None,
+    fill: Array | None = None,
+    locate: Callable[[Sequence[int]], str] = at,
 ) -> None:
-    """Write the source tile by tile. Without `out`, only check it."""
+    """Write the source tile by tile. Without `out`, only check it.
+
+    `locate` words the position of a value that does not survive.
+    """
     if not source.size:
         return
     width = max(source.itemsize, job.dtype.itemsize)
@@ -151,7 +159,7 @@ def _write(
             if nulls is not None:
                 block = np.where(nulls[tile], placeholder, block)
             if not _write_block(target, block, job.write):
-                raise _loss(block, tile, job)
+                raise _loss(block, tile, job, locate)
             if nulls is not None and fill is not None:
                 np.copyto(target, fill, where=nulls[tile])
 
@@ -182,10 +190,10 @@ def _scratch_for(block: Array) -> Array | None:
     return padded[:, :row].reshape(shape).transpose(np.argsort(order))
 
 
-def _loss(block: Array, tile: Tile, job: Job) -> LossError:
+def _loss(block: Array, tile: Tile, job: Job, locate: Callable[[Sequence[int]], str]) -> LossError:
     inner = first_loss(job.write, block, job.dtype)
     index = [cut.start + offset for cut, offset in zip(tile[:-1], inner, strict=True)]
     return LossError(
-        f"The {name_of(block.dtype)} value {block[inner]!s}{at(index)} does not survive as "
+        f"The {name_of(block.dtype)} value {block[inner]!s}{locate(index)} does not survive as "
         f"{job.choice.dtype}. {job.choice.fix}"
     )

@@ -29,11 +29,16 @@ def address_of(array: Array) -> int:
     return _word_at(id(array) + _DATA_FIELD).value
 
 
-def allocate(shape: tuple[int, ...], dtype: DType, alignment: int = 64) -> Array:
-    """Return an uninitialised row-major array whose address is a multiple of `alignment`."""
+def allocate(
+    shape: tuple[int, ...], dtype: DType, alignment: int = 64, new: Any = np.empty
+) -> Array:
+    """Return a row-major array whose address is a multiple of `alignment`.
+
+    It is uninitialised, unless `new` is `np.zeros`.
+    """
     if alignment <= _MALLOC_ALIGNMENT:
-        return np.empty(shape, dtype)
-    block = np.empty(math.prod(shape) * dtype.itemsize + alignment, _BYTE)
+        return new(shape, dtype)  # type: ignore[no-any-return]
+    block = new(math.prod(shape) * dtype.itemsize + alignment, _BYTE)
     return np.ndarray(shape, dtype, block, -address_of(block) % alignment)
 
 

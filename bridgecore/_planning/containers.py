@@ -1,0 +1,179 @@
+"""Converts a container leaf by leaf. A leaf or container that appears twice is converted once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bridgecore._containers.numbers import MAX_DEPTH
+from bridgecore._containers.shapes import Shape, shape_of
+from bridgecore._errors import BridgeError, NoRouteError, type_name
+from bridgecore._graph.graph import Graph
+from bridgecore._graph.references import resolve
+from bridgecore._planning.dry_run import dry_run
+from bridgecore._planning.failures import diagnose
+from bridgecore._planning.stage import Stage
+from bridgecore._types import Plan, Step
+
+Visit = Callable[[Any], Any]
+Choices = tuple[tuple[str, Hashable], ...]
+"""For each option that was given by name, the closest name above a leaf."""
+
+_BY_NAME = ("dtype", "fill")
+
+
+class Conversion:
+    """One walk over one container."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        stage_for: Callable[[dict[str, Any], bool], Stage],
+        options: dict[str, Any],
+    ) -> None:
+        self._graph = graph
+        self._stage_for = stage_for
+        self._named = {n: options[n] for n in _BY_NAME if isinstance(options.get(n), Mapping)}
+        self._options = {name: item for name, item in options.items() if name not in self._named}
+        self._unused = {(option, key) for option, names in self._named.items() for key in names}
+        self._visits: dict[Choices, dict[type, Visit]] = {}
+        self._results: dict[Choices, dict[Hashable, Any]] = {}
+        # The open containers, each with its shape, its keys and the children done so far.
+        self._open: dict[int, tuple[Shape, Sequence[Any], list[Any]]] = {}
+        # Keys are ids and addresses, so nothing that was seen may be freed during the walk.
+        self._seen: list[object] = []
+        self._changed = bool(options.get("copy"))
+
+    def run(self, value: object) -> Any:
+        """Return the converted container, or `value` itself if no leaf needs converting."""
+        self._stage(())  # Bad arguments are errors even where there is no leaf.
+        try:
+            result = self._visit_for(type(value), ())(value)
+        except BridgeError as error:
+            raise self._located(error) from error.__cause__
+        for option, key in self._unused:
+            raise NoRouteError(
+                f"{option}= names {key!r}, which is no key or field in this "
+                f"{type_name(type(value))}. Correct or remove it."
+            )
+        return result if self._changed else value
+
+    def path(self) -> str:
+        """Return where the walk is."""
+        steps = self._open.values()
+        return "".join(shape.step.format(keys[len(done)]) for shape, keys, done in steps)
+
+    def _located(self, error: BridgeError) -> BridgeError:
+        path = self.path()
+        path = path if len(path) <= 200 else f"{path[:200]}..."
+        located = type(error)(f"At {path}: {error}" if path else str(error))
+        return located.with_traceback(error.__traceback__)
+
+    def _stage(self, choices: Choices) -> Stage:
+        named = {option: self._named[option][key] for option, key in choices}
+        return self._stage_for(self._options | named, "dtype" not in named)
+
+    def _visit_for(self, cls: type, choices: Choices) -> Visit:
+        visits = self._visits.setdefault(choices, {})
+        if cls not in visits:
+            results = self._results.setdefault(choices, {})
+            if shape := shape_of(self._graph, cls):
+                visits[cls] = lambda value: self._container(value, shape, choices)
+            else:
+                visits[cls] = self._leaf_visit(cls, self._stage(choices), results)
+        return visits[cls]
+
+    def _container(self, value: object, shape: Shape, choices: Choices) -> Any:
+        results, visits = self._results[choices], self._visits[choices]
+        if id(value) in results:
+            return results[id(value)]
+        if id(value) in self._open:
+            raise NoRouteError("The container holds itself. Break the cycle.")
+        if len(self._open) >= MAX_DEPTH:
+            raise NoRouteError(f"Containers nest more than {MAX_DEPTH} deep. Flatten them.")
+        try:
+            keys, children = shape.split(value)
+        except Exception as error:
+            raise diagnose(error, value) from error
+        done: list[Any] = []
+        self._seen.append(children)
+        self._open[id(value)] = shape, keys, done
+        try:
+            if self._named:
+                for key, child in zip(keys, children, strict=True):
+                    done.append(self._visit_for(type(child), self._below(choices, key))(child))
+            else:
+                for child in children:
+                    visit = visits.get(type(child)) or self._visit_for(type(child), choices)
+                    done.append(visit(child))
+        except BridgeError:
+            raise
+        except Exception as error:
+            raise diagnose(error, children[len(done)]) from error
+        del self._open[id(value)]
+        if not self._changed:
+            self._changed = any(
+                new is not old and not shape_of(self._graph, type(old))
+                for old, new in zip(children, done, strict=True)
+            )
+        results[id(value)] = result = shape.join(value, keys, done)
+        return result
+
+    def _below(self, choices: Choices, key: Hashable) -> Choices:
+        matches = [(option, key) for option, names in self._named.items() if key in names]
+        self._unused.difference_update(matches)
+        return tuple(dict([*choices, *matches]).items()) if matches else choices
+
+    def _leaf_visit(self, cls: type, stage: Stage, results: dict[Hashable, Any]) -> Visit:
+        graph, kinds = self._graph, self._graph.candidates(cls)
+        if kinds and not any(kind.leaf for kind in kinds):
+            return _unchanged
+        identity = resolve(next((kind.identity for kind in kinds if kind.identity), id))
+        convert = self._converter(cls, stage, identity, results)
+        if any(kind.when is None for kind in kinds):
+            return convert
+        return lambda value: convert(value) if graph.leaf_kind(value) else value
+
+    def _converter(
+        self, cls: type, stage: Stage, identity: Visit, results: dict[Hashable, Any]
+    ) -> Visit:
+        signature, routes = stage.entry(cls)
+        run = stage.run
+
+        def convert(value: object) -> Any:
+            key = identity(value)
+            if key in results:
+                return results[key]
+            result = routes.get(signature(value), run)(value)
+            if result is not value:
+                results[key] = result
+            return result
+
+        return convert
+
+
+class Explanation(Conversion):
+    """The same walk, which gathers each leaf's steps in place of converting it."""
+
+    def plan(self, value: object) -> Plan:
+        """Return the plan for the whole container."""
+        self._steps: list[Step] = []
+        self.run(value)
+        return Plan(type_name(type(value)), tuple(self._steps))
+
+    def _converter(
+        self, cls: type, stage: Stage, identity: Visit, results: dict[Hashable, Any]
+    ) -> Visit:
+        def explain(value: object) -> object:
+            if (key := identity(value)) not in results:
+                results[key] = value
+                steps = dry_run(value, stage.request).steps
+                self._steps += [replace(step, path=self.path()) for step in steps]
+            return value
+
+        return explain
+
+
+def _unchanged(value: object) -> object:
+    return value

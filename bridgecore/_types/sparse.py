@@ -1,0 +1,148 @@
+"""Sparse tensors that belong to no framework. Every sparse route passes through them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, TypeVar
+
+from bridgecore._errors import LossError
+from bridgecore._graph.requirements import Requirement
+from bridgecore._types.dense import lengths, service
+
+S = TypeVar("S", bound="_Sparse")
+
+PRIVATE = "sparse libraries tidy their buffers in place, which would scramble the other side"
+
+canonical = Requirement(
+    "its entries are not sorted and distinct",
+    lambda tensor: service("sparse.is_canonical")(tensor),
+    mendable=True,
+)
+
+
+class _Sparse:
+    __slots__ = ("__weakref__", "_data", "_indices", "_shape")
+
+    layout: ClassVar[str]
+
+    def __init__(
+        self, shape: Iterable[int], data: object, indices: Iterable[object], copy: bool
+    ) -> None:
+        self._shape = lengths("shape", shape)
+        self._data, self._indices = service("sparse.buffers")(data, indices, copy)
+        service("sparse.check")(self)
+
+    @classmethod
+    def unchecked(cls: type[S], shape: tuple[int, ...], data: Any, indices: list[Any]) -> S:
+        """Wrap host arrays that a hub has just made. Every route checks them again before use."""
+        tensor = object.__new__(cls)
+        tensor._shape, tensor._data, tensor._indices = shape, data, indices
+        return tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return self._shape
+
+    @property
+    def data(self) -> Any:
+        """The stored values, as a flat host array."""
+        return self._data
+
+    @property
+    def nnz(self) -> int:
+        """How many entries are stored, counting duplicates and stored zeros."""
+        return len(self._data)
+
+    @property
+    def dtype(self) -> Any:
+        """The values' type, as the host hub spells it. It is equal to its name."""
+        return self._data.dtype
+
+    @property
+    def device(self) -> str:
+        """Always "cpu"."""
+        return "cpu"
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(shape={self.shape}, nnz={self.nnz}, dtype={self.dtype.name!r})"
+        )
+
+
+class CooTensor(_Sparse):
+    """A sparse tensor of any rank from 1 up, as a list of entries. Duplicates add up.
+
+    Args:
+        shape: The length of each axis.
+        data: The entries' values.
+        coords: For each axis, the entries' indices along it.
+        copy: Whether to copy the buffers. With False they are shared.
+
+    Raises:
+        LossError: If an index is out of range, or the buffers' lengths differ.
+    """
+
+    __module__ = "bridgecore"
+    __slots__ = ()
+    layout: ClassVar[str] = "coo"
+
+    def __init__(
+        self, shape: Iterable[int], data: object, coords: Iterable[object], copy: bool = True
+    ) -> None:
+        super().__init__(shape, data, coords, copy)
+
+    @property
+    def coords(self) -> tuple[Any, ...]:
+        """For each axis, the entries' indices along it."""
+        return tuple(self._indices)
+
+    def indices(self, dim: int) -> Any:
+        """Return the entries' indices along one axis."""
+        if not -len(self.shape) <= dim < len(self.shape):
+            raise LossError(f"There is no axis {dim}. Pass one below {len(self.shape)}.")
+        return self._indices[dim]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CooTensor, (self.shape, self.data, self.coords, False)
+
+
+class _Compressed(_Sparse):
+    __slots__ = ()
+
+    def __init__(
+        self, shape: Iterable[int], data: object, indices: object, indptr: object, copy: bool = True
+    ) -> None:
+        super().__init__(shape, data, (indices, indptr), copy)
+
+    @property
+    def indices(self) -> Any:
+        """Each entry's index along the axis that is not compressed."""
+        return self._indices[0]
+
+    @property
+    def indptr(self) -> Any:
+        """Where each compressed row or column starts among the entries, and where the last ends."""
+        return self._indices[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.shape, self.data, self.indices, self.indptr, False)
+
+
+class CsrTensor(_Compressed):
+    """A matrix in compressed rows: row `i` holds the entries `indptr[i]` up to `indptr[i + 1]`.
+
+    `CsrTensor(shape, data, indices, indptr, copy=True)` checks its buffers as `CooTensor` does.
+    """
+
+    __module__ = "bridgecore"
+    __slots__ = ()
+    layout: ClassVar[str] = "csr"
+
+
+class CscTensor(_Compressed):
+    """A matrix in compressed columns. It is built like a `CsrTensor`."""
+
+    __module__ = "bridgecore"
+    __slots__ = ()
+    layout: ClassVar[str] = "csc"

@@ -1,0 +1,20 @@
+"""Work on the core's sparse types. Time and memory follow the entries, never the shape."""
+
+from bridgecore_numpy.hub.sparse.blocks import expand_blocks
+from bridgecore_numpy.hub.sparse.checks import Sparse, buffers, check, is_canonical
+from bridgecore_numpy.hub.sparse.formats import coords_block, fits
+from bridgecore_numpy.hub.sparse.kernel import copy, preview
+from bridgecore_numpy.hub.sparse.order import coords_of
+
+__all__ = [
+    "Sparse",
+    "buffers",
+    "check",
+    "coords_block",
+    "coords_of",
+    "copy",
+    "expand_blocks",
+    "fits",
+    "is_canonical",
+    "preview",
+]

@@ -1,0 +1,80 @@
+"""Whether buffers suit a framework as they are, and new ones that do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bridgecore import CooTensor, LossError
+from bridgecore_numpy.hub.dtypes import DType
+from bridgecore_numpy.hub.memory import Array, address_of, allocate, view_memory
+from bridgecore_numpy.hub.sparse.checks import Sparse
+from bridgecore_numpy.sparse import Format
+
+# complex128 faults in vector instructions at any other address.
+_ELEMENT_ALIGNMENT = 16
+
+
+def index_arrays(tensor: Sparse) -> Sequence[Array]:
+    """Return every buffer but the values."""
+    return tensor.coords if isinstance(tensor, CooTensor) else (tensor.indices, tensor.indptr)
+
+
+def fits(tensor: Sparse, buffers: Format) -> bool:
+    """Return whether the framework can wrap all of the tensor's buffers."""
+    indices, values = index_arrays(tensor), tensor.data
+    dtype = indices[0].dtype
+    if any(array.dtype != dtype for array in indices) or dtype.name not in buffers.index_dtypes():
+        return False
+    if max(*tensor.shape, tensor.nnz) > np.iinfo(dtype).max:
+        return False
+    if values.dtype == bool and values.view(np.uint8).max(initial=0) > 1:
+        return False
+    if isinstance(tensor, CooTensor) and buffers.coords != "apart":
+        block = coords_block(tensor, buffers.coords)
+        if block is None:
+            return False
+        indices = [block]
+    return all(_is_plain(array, buffers.alignment) for array in (values, *indices))
+
+
+def _is_plain(array: Array, alignment: int) -> bool:
+    boundary = max(alignment, min(array.itemsize, _ELEMENT_ALIGNMENT))
+    placed = not array.size or not address_of(array) % boundary
+    return placed and array.flags.c_contiguous and array.dtype.isnative
+
+
+def coords_block(tensor: CooTensor, order: str) -> Array | None:
+    """Return the one array whose "rows" or "columns" the coordinates are, if there is one."""
+    coords, count = tensor.coords, tensor.nnz
+    first, rank = coords[0], len(coords)
+    size = first.itemsize
+    between, along = (count * size, size) if order == "rows" else (size, rank * size)
+    for axis, indices in enumerate(coords if count else ()):
+        placed = address_of(indices) == address_of(first) + axis * between
+        if not placed or (count > 1 and indices.strides[0] != along):
+            return None
+    shape = (rank, count) if order == "rows" else (count, rank)
+    return view_memory(
+        address_of(first), shape, first.dtype, coords, writable=first.flags.writeable
+    )
+
+
+def index_dtype(current: DType, largest: int, buffers: Format) -> DType:
+    """Return the source's index dtype if it will do, or else the closest that holds `largest`."""
+    allowed = [np.dtype(name) for name in buffers.index_dtypes()]
+    roomy = [dtype for dtype in allowed if largest <= np.iinfo(dtype).max]
+    if not roomy:
+        raise LossError(
+            f"Indices up to {largest} do not fit the target's {allowed[-1]}. Turn on its 64-bit "
+            "setting (x64 in JAX), or convert a smaller slice."
+        )
+    return next((dtype for dtype in roomy if dtype.itemsize >= current.itemsize), roomy[-1])
+
+
+def new_coords(rank: int, count: int, dtype: DType, buffers: Format) -> list[Array]:
+    """Return uninitialised coordinates in the format."""
+    if buffers.coords == "columns":
+        return list(allocate((count, rank), dtype).T)
+    return list(allocate((rank, count), dtype))

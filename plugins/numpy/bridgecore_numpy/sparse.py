@@ -1,0 +1,133 @@
+"""Declares sparse kinds, so that a plugin says only how to read its buffers and wrap ours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from bridgecore.plugin import (
+    SPARSE_IS_PRIVATE,
+    Function,
+    Registry,
+    Requirement,
+    canonical,
+    deferred,
+    has_rank,
+    resolve,
+)
+
+__all__ = ["Format", "declare"]
+
+kernels = deferred("bridgecore_numpy.hub.sparse")
+
+_LAYOUTS = ("coo", "csr", "csc")
+
+
+@dataclass(frozen=True)
+class Format:
+    """The buffers that a framework wraps without copying. All are contiguous.
+
+    Attributes:
+        indices: The index dtypes that it takes, narrowest first, or a function that returns them.
+        coords: How COO indices lie: "apart", as the "rows" of one array, or as its "columns".
+        alignment: The boundary of each buffer, in bytes.
+    """
+
+    indices: tuple[str, ...] | Function = ("int32", "int64")
+    coords: Literal["apart", "rows", "columns"] = "apart"
+    alignment: int = 1
+
+    def index_dtypes(self) -> tuple[str, ...]:
+        """Return the index dtypes that it takes now."""
+        return self.indices if isinstance(self.indices, tuple) else tuple(resolve(self.indices)())
+
+
+def declare(
+    registry: Registry,
+    name: str,
+    *types: str | type,
+    family: str,
+    read: Function,
+    share: Function | None = None,
+    share_requires: Iterable[Requirement] = (),
+    wrap: Function | None = None,
+    wrap_requires: Iterable[Requirement] = (),
+    wrap_copies: str | None = None,
+    buffers: Format | None = None,
+    dtypes: Collection[str] | Function,
+    **facts: Any,
+) -> None:
+    """Declare a sparse kind, and its edges to every layout.
+
+    Args:
+        registry: The plugin's registry.
+        name: The kind's name.
+        *types: Its classes.
+        family: "coo", "csr" or "csc".
+        read: Returns the value as any of the core's sparse types, for use during the call.
+        share: Returns it as the core's type of its own family, over the same buffers.
+        share_requires: What `share` needs of the value.
+        wrap: Returns the framework's value over a canonical tensor of its family.
+        wrap_requires: What else `wrap` needs of the tensor.
+        wrap_copies: Why `wrap` copies, if it does.
+        buffers: What `wrap` needs of the buffers.
+        dtypes: The dtypes that its values can have.
+        **facts: The other arguments of `Registry.kind`.
+    """
+    buffers = buffers or Format()
+    registry.kind(
+        name,
+        *types,
+        family=family,
+        private=SPARSE_IS_PRIVATE,
+        hints=buffers,
+        dtypes=dtypes,
+        **facts,
+    )
+    _declare_copies(registry, name, read)
+    core = f"tensor.{family}"
+    if share is not None:
+        registry.as_(name, core, share, requires=share_requires, peek=read)
+    if wrap is not None:
+        fits = Requirement(
+            f"its buffers are not laid out as {name} needs",
+            lambda tensor: resolve(kernels.fits)(tensor, buffers),
+            mendable=True,
+        )
+        needs = [*wrap_requires, canonical, fits]
+        if wrap_copies:
+            registry.to_(core, name, wrap, requires=needs, reason=wrap_copies)
+        else:
+            registry.as_(core, name, wrap, requires=needs)
+
+
+def declare_hub(registry: Registry) -> None:
+    """Declare the work that the core's sparse types need."""
+    for service in ("buffers", "check", "is_canonical"):
+        registry.service(f"sparse.{service}", getattr(kernels, service))
+    for layout in _LAYOUTS:
+        _declare_copies(registry, f"tensor.{layout}", None)
+    _declare_copies(registry, "numpy", None, _LAYOUTS)
+
+
+def _declare_copies(
+    registry: Registry,
+    name: str,
+    read: Function | None,
+    layouts: Iterable[str] = (*_LAYOUTS, "dense"),
+) -> None:
+    for layout in layouts:
+        registry.cast(
+            name,
+            "numpy" if layout == "dense" else f"tensor.{layout}",
+            _reading(kernels.copy, read, layout),
+            preview=_reading(kernels.preview, read, layout),
+            requires=[has_rank(2)] if layout in ("csr", "csc") else [],
+        )
+
+
+def _reading(kernel: str, read: Function | None, layout: str) -> Callable[[Any, Any], Any]:
+    return lambda value, cast: resolve(kernel)(
+        resolve(read)(value) if read else value, layout, cast
+    )

@@ -1,0 +1,138 @@
+"""The calls into torch for sparse tensors. torch does not check indices, so the hub reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from bridgecore import CooTensor, CscTensor, CsrTensor, LossError
+from bridgecore_numpy.hub import Array
+from bridgecore_numpy.hub.sparse import Sparse, coords_block, expand_blocks
+from bridgecore_torch._ops import from_host, peek, to_host
+
+_BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
+
+
+def is_coo(x: Tensor) -> bool:
+    return x.layout is torch.sparse_coo
+
+
+def is_csr(x: Tensor) -> bool:
+    return x.layout is torch.sparse_csr
+
+
+def is_csc(x: Tensor) -> bool:
+    return x.layout is torch.sparse_csc
+
+
+def is_blocked(x: Tensor) -> bool:
+    return x.layout in (torch.sparse_bsr, torch.sparse_bsc)
+
+
+def has_single_entries(x: Tensor) -> bool:
+    return not x.dense_dim() and (is_coo(x) or x.ndim == 2) and not is_blocked(x)
+
+
+def read(x: Tensor) -> Sparse:
+    return _buffers(x.detach(), peek)
+
+
+def share(x: Tensor) -> Sparse:
+    return _buffers(x.detach(), to_host)
+
+
+def _buffers(x: Tensor, view: Callable[[Tensor], Array]) -> Sparse:
+    def host(buffer: Tensor) -> Array:
+        return view(buffer.resolve_conj().resolve_neg())
+
+    if not is_coo(x):
+        pointers, indices = _compressed(x)
+        if has_single_entries(x):
+            cls = CsrTensor if is_csr(x) else CscTensor
+            return cls(x.shape, host(x.values()), host(indices), host(pointers), copy=False)
+        x = _checked(x).to_sparse_coo()
+    return expand_blocks(x.shape, list(host(x._indices())), host(x._values()))
+
+
+def _compressed(x: Tensor) -> tuple[Tensor, Tensor]:
+    if x.layout in _BY_ROWS:
+        return x.crow_indices(), x.col_indices()
+    return x.ccol_indices(), x.row_indices()
+
+
+def _checked(x: Tensor) -> Tensor:
+    """Return a tensor with batches or blocks, once torch has checked what it will index with."""
+    try:
+        return torch.sparse_compressed_tensor(
+            *_compressed(x), x.values(), x.shape, layout=x.layout, check_invariants=True
+        )
+    except RuntimeError as error:
+        raise LossError(f"This sparse tensor is not valid ({error}). Mend its indices.") from error
+
+
+def wrap(tensor: Sparse) -> Tensor:
+    data = from_host(tensor.data)
+    if isinstance(tensor, CooTensor):
+        block = coords_block(tensor, "rows")
+        assert block is not None  # The edge requires it.
+        return torch.sparse_coo_tensor(
+            from_host(block),
+            data,
+            tensor.shape,
+            device="cpu",
+            is_coalesced=True,
+            check_invariants=False,
+        )
+    return torch.sparse_compressed_tensor(
+        from_host(tensor.indptr),
+        from_host(tensor.indices),
+        data,
+        tensor.shape,
+        layout=getattr(torch, f"sparse_{tensor.layout}"),
+        device="cpu",
+        check_invariants=False,
+    )
+
+
+def _summed(x: Tensor) -> Tensor:
+    return x.coalesce() if is_coo(x) else x
+
+
+def values(x: Tensor) -> Tensor:
+    return _summed(x).values()
+
+
+def move(x: Tensor, device: str) -> Tensor:
+    return _summed(x).to(device, copy=True)
+
+
+def cast(x: Tensor, dtype: str) -> Tensor:
+    target: torch.dtype = getattr(torch, dtype)
+    return _summed(x).to(target, copy=True)
+
+
+def to_dense(x: Tensor) -> Tensor:
+    _validate(x)
+    return x.to_dense(masked_grad=False)
+
+
+def to_coo(x: Tensor) -> Tensor:
+    _validate(x)
+    return x.to_sparse_coo().coalesce()
+
+
+def to_csr(x: Tensor) -> Tensor:
+    _validate(x)
+    return _summed(x).to_sparse_csr()
+
+
+def to_csc(x: Tensor) -> Tensor:
+    _validate(x)
+    return _summed(x).to_sparse_csc()
+
+
+def _validate(x: Tensor) -> None:
+    if x.layout is not torch.strided and x.is_cpu:
+        read(x)
