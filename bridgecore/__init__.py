@@ -14,6 +14,7 @@ from bridgecore._errors import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "Attribute",
     "BridgeError",
     "CooTensor",
     "CopyRequiredError",
@@ -21,10 +22,12 @@ __all__ = [
     "CsrTensor",
     "DenseTensor",
     "DeviceError",
+    "Example",
     "LossError",
     "NoRouteError",
     "Plan",
     "PluginError",
+    "Schema",
     "SizeError",
     "SparseTensor",
     "Step",
@@ -41,11 +44,14 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from bridgecore._types import (
+        Attribute,
         CooTensor,
         CscTensor,
         CsrTensor,
         DenseTensor,
+        Example,
         Plan,
+        Schema,
         SparseTensor,
         Step,
         StridedTensor,

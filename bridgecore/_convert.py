@@ -53,7 +53,7 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
             shares or raises `CopyRequiredError`.
         readonly: A promise to write to neither side, which lets more routes share.
         dtype: A name, or any framework's dtype object. Only a float dtype allows rounding.
-            For a container, also a mapping by name, as for `fill`.
+            For a container or a table, also a mapping by name, as for `fill`.
         device: `"cpu"`, `"cuda:0"`, `"cpu:1"` or a framework's device object.
         layout: `"dense"`, `"coo"`, `"csr"` or `"csc"`.
         fill: The value that replaces every null.

@@ -3,6 +3,7 @@
 from bridgecore._containers.numbers import is_numbers
 from bridgecore._devices import device_name
 from bridgecore._dtypes import NUMERIC, STANDARD, DType, holds
+from bridgecore._graph.discovery import is_sparse, traits_of
 from bridgecore._graph.hooks import hookimpl
 from bridgecore._graph.model import Preview, Traits
 from bridgecore._graph.references import Function, deferred, resolve
@@ -19,10 +20,12 @@ from bridgecore._graph.requirements import (
     whole_elements,
 )
 from bridgecore._planning.cast import Cast, Choice
+from bridgecore._planning.sharing import Sharing
+from bridgecore._types.example import count_rows
 from bridgecore._types.sparse import PRIVATE as SPARSE_IS_PRIVATE
 from bridgecore._types.sparse import canonical
 
-__all__ = [
+__all__ = ["Sharing", "count_rows", "is_sparse", "traits_of",
     "NUMERIC",
     "PLAIN_STRIDES",
     "SPARSE_IS_PRIVATE",

@@ -11,6 +11,7 @@ import pluggy
 from bridgecore._errors import PluginError
 from bridgecore._graph import hooks
 from bridgecore._graph.graph import Graph
+from bridgecore._graph.model import SPARSE, Traits
 from bridgecore._graph.registry import Registry
 from bridgecore._known import EXTRAS
 from bridgecore._types import declarations
@@ -28,6 +29,17 @@ def current_graph() -> Graph:
         return _graph
     with _lock:
         return _graph or _discover()
+
+
+def traits_of(value: object) -> Traits:
+    """Return what the value's own plugin knows of it, such as the name of its dtype."""
+    return current_graph().kind_of(value).describe(value)
+
+
+def is_sparse(value: object) -> bool:
+    """Return whether the value is a sparse tensor of any framework."""
+    kind = current_graph().leaf_kind(value)
+    return kind is not None and kind.family in SPARSE
 
 
 def add_plugin(plugin: object) -> None:

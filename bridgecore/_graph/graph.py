@@ -125,6 +125,14 @@ class Graph:
             raise error
         return None
 
+    def holds_text(self, target: Kind) -> bool:
+        """Return whether the target's framework has dense arrays of text."""
+        return target.family == "dense" and any(
+            "string" in (kind.current_dtypes() or ("string",))
+            for kind in self.kinds.values()
+            if (kind.framework, kind.family, kind.role) == (target.framework, "dense", "target")
+        )
+
     def spell(self, value: object) -> str | None:
         """Return the name of a framework's dtype or device object."""
         for registry in self.registries:

@@ -13,6 +13,7 @@ from bridgecore._graph.requirements import Requirement
 Role = Literal["target", "variant", "source"]
 
 SPARSE = ("coo", "csr", "csc")
+TABULAR = ("table", "column")
 
 
 class Traits(NamedTuple):
@@ -79,11 +80,19 @@ class Kind:
     hints: object
     identity: Function | None
     leaf: bool
+    owns: str | None
+    nulls: Function | None
+    label: Function | None
 
     @property
     def framework(self) -> str:
         """The name up to its first dot."""
         return self.name.partition(".")[0]
+
+    @property
+    def is_tabular(self) -> bool:
+        """Whether each of its columns has its own dtype and memory."""
+        return self.family in TABULAR
 
     def current_dtypes(self) -> frozenset[str] | None:
         """Return the dtypes that it can hold now, or None for any."""
@@ -114,13 +123,14 @@ class Action(enum.Enum):
     LOAD = enum.auto()
     CAST = enum.auto()
     COPY = enum.auto()
+    BUILD = enum.auto()
     NATIVE_CAST = enum.auto()
     NATIVE_MOVE = enum.auto()
 
     @property
     def copies(self) -> bool | None:
         """Whether the result is new memory. None if only the source knows."""
-        return None if self is Action.LOAD else self is not Action.SHARE
+        return None if self in (Action.LOAD, Action.BUILD) else self is not Action.SHARE
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,6 +53,9 @@ class Registry:
         hints: object = None,
         identity: Function | None = None,
         leaf: bool = True,
+        owns: str | None = None,
+        nulls: Function | None = None,
+        label: Function | None = None,
     ) -> None:
         """Declare a representation of data.
 
@@ -62,7 +65,7 @@ class Registry:
             when: Tells it from other kinds of the same class; they are asked in declared order.
             role: A "target" answers to the framework's name, a "variant" only to its own name,
                 its type or `like=`, and a "source" is never a result.
-            family: What `layout=` calls it.
+            family: What `layout=` calls it, or "table" or "column".
             hub: Whether routes between other frameworks may pass through it.
             writable: Whether its values can be written in place.
             constant: Whether it assumes that its data never changes.
@@ -86,6 +89,10 @@ class Registry:
             identity: Returns a key that is equal for the same view of the same memory, so that
                 a container converts it once. Default: `id`.
             leaf: Whether it is converted inside a container too, not only as a whole argument.
+            owns: Why values that are made for it are not shared by default. Its own still are.
+            nulls: Returns whether a value has nulls, where only a scan shows that. It is asked
+                only when `fill=` is given.
+            label: `label(result, like)` gives a tensor's result the labels of `like=`.
         """
         if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
             raise self._mistake(f"{name!r} is no name for a kind. Use one like 'acme.sparse'.")
@@ -100,7 +107,7 @@ class Registry:
         if role not in get_args(Role):
             raise self._mistake(f"kind {name!r} has role={role!r}. Use one of {get_args(Role)}.")
         self._check_functions(f"kind {name!r}", when, devices, traits, signature, address, seal)
-        self._check_functions(f"kind {name!r}", identity)
+        self._check_functions(f"kind {name!r}", identity, nulls, label)
         held: frozenset[str] | Function | None
         if isinstance(dtypes, str) or callable(dtypes):
             self._check_functions(f"the dtypes of kind {name!r}", dtypes)
@@ -134,6 +141,9 @@ class Registry:
                 hints=hints,
                 identity=identity,
                 leaf=leaf,
+                owns=owns,
+                nulls=nulls,
+                label=label,
             )
         )
 
@@ -196,6 +206,16 @@ class Registry:
         self._edge(
             Action.CAST, source, target, function, requires, None, preview=preview, reason=reason
         )
+
+    def build(self, source: str, target: str, writer: str) -> None:
+        """Declare the last step to a table, which shares some columns and copies others.
+
+        `writer` refers to an object whose `build(value, cast, sharing)` follows a `Cast` and a
+        `Sharing`. Its `preview` takes the same arguments, raises the same errors, and returns a
+        `Preview` whose reason is None if nothing is copied.
+        """
+        build, preview = f"{writer}.build", f"{writer}.preview"
+        self._edge(Action.BUILD, source, target, build, (), None, preview=preview)
 
     def native(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -17,7 +17,9 @@ from bridgecore._planning.containers import Conversion, Explanation
 from bridgecore._planning.dry_run import dry_run
 from bridgecore._planning.request import Request, parse
 from bridgecore._planning.stage import Stage, remember, stage_for
+from bridgecore._planning.tables import is_one_table, labeller
 from bridgecore._types import Plan
+from bridgecore._types.example import ColumnMap, Example
 
 _stages: dict[Hashable, Stage] = {}
 
@@ -25,7 +27,8 @@ _stages: dict[Hashable, Stage] = {}
 def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     """Convert the value, and leave its route where the next such call finds it."""
     graph = current_graph()
-    if is_container(graph, value):
+    value, walks = _subject(graph, value, to, options)
+    if walks:
         return Conversion(graph, partial(_leaf_stage, graph, to), options).run(value)
     stage = _stage(graph, to, options)
     # like= would be kept alive by that cache, and fill= compares too loosely to be its key.
@@ -34,15 +37,26 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
             remember(TABLES, (to, *options.items()) if options else to, stage.table)
         if graph is not current_graph():
             TABLES.clear()
-    return stage.run(value)
+    label = labeller(graph, options.get("like"))
+    return label(value, stage.run(value)) if label else stage.run(value)
 
 
 def explain_call(value: object, to: object, options: dict[str, Any]) -> Plan:
     """Return the plan for the call."""
     graph = current_graph()
-    if is_container(graph, value):
+    value, walks = _subject(graph, value, to, options)
+    if walks:
         return Explanation(graph, partial(_leaf_stage, graph, to), options).plan(value)
     return dry_run(value, _stage(graph, to, options).request)
+
+
+def _subject(graph: Graph, value: object, to: object, options: dict[str, Any]) -> tuple[Any, bool]:
+    """Return what to convert, and whether leaf by leaf."""
+    if isinstance(value, Mapping):
+        target = _stage(graph, to, {"like": options.get("like")}).request
+        if is_one_table(target, value):
+            return value if isinstance(value, Example) else ColumnMap(value), False
+    return value, isinstance(value, Example) or is_container(graph, value)
 
 
 def _leaf_stage(graph: Graph, to: object, options: dict[str, Any], floats_only: bool) -> Stage:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from bridgecore._dtypes import NUMERIC, nearest
-from bridgecore._errors import LossError
+from bridgecore._errors import LossError, NoRouteError
 from bridgecore._graph.model import Kind
 from bridgecore._planning.request import Request
 
@@ -35,6 +37,9 @@ class Cast:
         alignment: The boundary, in bytes, of the memory to allocate.
         layout: The name given as `layout=`, or None.
         hints: What the target's kind declares for its copies.
+        framework: The target's framework.
+        holds_text: Whether that framework has arrays of text.
+        is_uniform: Whether there is no `fill=`, and no option by column name.
     """
 
     def __init__(self, request: Request, source: Kind, target: Kind) -> None:
@@ -53,11 +58,53 @@ class Cast:
         self._available = target.current_dtypes()
         keeps_bits = request.copy is False or request.borrow
         self._prefers = {} if keeps_bits or source.framework == target.framework else target.prefers
-        if self.requested is not None and not self._has(self.requested):
-            raise LossError(
-                f"{target.framework} has no {self.requested}. "
-                + (target.dtype_fix or f"Pass a dtype= that it has: {self._listing()}.")
-            )
+        self.framework = target.framework
+        self.holds_text = request.graph.holds_text(target)
+        self.is_uniform = not (request.fill or request.by_name)
+        self._dtypes = dict(request.dtypes)
+        self._fills = {name: fill.value for name, fill in request.fills}
+        self._variants: dict[Hashable, Cast] = {}
+        for name in (self.requested, *self._dtypes.values()):
+            if name is not None and not self._has(name):
+                raise LossError(
+                    f"{target.framework} has no {name}. "
+                    + (target.dtype_fix or f"Pass a dtype= that it has: {self._listing()}.")
+                )
+
+    def column(self, name: Hashable) -> Cast:
+        """Return the rules for one column of a table."""
+        if not (self._dtypes or self._fills):
+            return self
+        return self._variant(self._dtypes.get(name, self.requested), self._fills.get(name, self.fill))
+
+    def with_dtype(self, dtype: str | None) -> Cast:
+        """Return the same rules with another `dtype=`."""
+        return self._variant(dtype, self.fill)
+
+    def with_fill(self, fill: object) -> Cast:
+        """Return the same rules with another `fill=`."""
+        return self._variant(self.requested, fill)
+
+    def check_names(self, names: Iterable[Hashable]) -> None:
+        """Raise if an option names a column that is not among these."""
+        known = set(names) if self._dtypes or self._fills else ()
+        for option, named in (("dtype", self._dtypes), ("fill", self._fills)):
+            for name in named:
+                if name not in known:
+                    raise NoRouteError(
+                        f"{option}= names {name!r}, which is no column of this table. "
+                        "Correct or remove it."
+                    )
+
+    def _variant(self, dtype: str | None, fill: object) -> Cast:
+        # The kernels cache their work by the Cast object, so equal rules must be one object.
+        key = dtype, type(fill), repr(fill)
+        if key not in self._variants:
+            variant = copy.copy(self)
+            variant._floats_only &= dtype == self.requested
+            variant.requested, variant.fill = dtype, fill  # type: ignore[assignment, unused-ignore]
+            self._variants[key] = variant
+        return self._variants[key]
 
     def requested_for(self, source: str | None) -> str | None:
         """Return the `dtype=` that applies to values of dtype `source`, if one does."""

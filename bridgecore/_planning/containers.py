@@ -14,7 +14,9 @@ from bridgecore._graph.references import resolve
 from bridgecore._planning.dry_run import dry_run
 from bridgecore._planning.failures import diagnose
 from bridgecore._planning.stage import Stage
+from bridgecore._planning.tables import example_shape, is_one_table, labeller
 from bridgecore._types import Plan, Step
+from bridgecore._types.example import ColumnMap, Example
 
 Visit = Callable[[Any], Any]
 Choices = tuple[tuple[str, Hashable], ...]
@@ -78,11 +80,39 @@ class Conversion:
         visits = self._visits.setdefault(choices, {})
         if cls not in visits:
             results = self._results.setdefault(choices, {})
-            if shape := shape_of(self._graph, cls):
+            if issubclass(cls, Mapping):
+                visits[cls] = self._mapping_visit(cls, choices)
+            elif shape := shape_of(self._graph, cls):
                 visits[cls] = lambda value: self._container(value, shape, choices)
             else:
                 visits[cls] = self._leaf_visit(cls, self._stage(choices), results)
         return visits[cls]
+
+    def _mapping_visit(self, cls: type, choices: Choices) -> Visit:
+        """Return the visit for a mapping, which a table target may take as one leaf."""
+        stage, results = self._stage(choices), self._results[choices]
+        request, is_example = stage.request, issubclass(cls, Example)
+        shape = shape_of(self._graph, cls)
+        if is_example:
+            fills = self._named.get("fill", {})
+            fill = request.fill.value if request.fill else None
+            shape = example_shape(request, lambda name: fills.get(name, fill))
+        if shape is None:
+            return self._leaf_visit(cls, stage, results)
+
+        def visit(value: Any) -> Any:
+            if is_one_table(request, value):
+                table = value if is_example else ColumnMap(value)
+                self._seen.append(table)
+                result = self._converter(type(table), stage, id, results)(table)
+            else:
+                result = self._container(value, shape, choices)
+                if not is_example:
+                    return result
+            self._changed |= result is not value
+            return result
+
+        return visit
 
     def _container(self, value: object, shape: Shape, choices: Choices) -> Any:
         results, visits = self._results[choices], self._visits[choices]
@@ -94,6 +124,8 @@ class Conversion:
             raise NoRouteError(f"Containers nest more than {MAX_DEPTH} deep. Flatten them.")
         try:
             keys, children = shape.split(value)
+        except BridgeError:
+            raise
         except Exception as error:
             raise diagnose(error, value) from error
         done: list[Any] = []
@@ -112,7 +144,7 @@ class Conversion:
         except Exception as error:
             raise diagnose(error, children[len(done)]) from error
         del self._open[id(value)]
-        if not self._changed:
+        if not (self._changed or isinstance(value, Example)):
             self._changed = any(
                 new is not old and not shape_of(self._graph, type(old))
                 for old, new in zip(children, done, strict=True)
@@ -150,7 +182,8 @@ class Conversion:
                 results[key] = result
             return result
 
-        return convert
+        label = labeller(self._graph, self._options.get("like"))
+        return convert if label is None else lambda value: label(value, convert(value))
 
 
 class Explanation(Conversion):

@@ -11,6 +11,7 @@ from bridgecore._graph.model import Action, Preview
 from bridgecore._graph.references import resolve
 from bridgecore._planning.planner import Fork, Question, Route, plan
 from bridgecore._planning.request import Request
+from bridgecore._planning.sharing import sharing_for
 from bridgecore._planning.stage import fork_test, look, native_cast_check, stage_for
 from bridgecore._types import Plan, Step
 
@@ -51,7 +52,11 @@ def _forecast(route: Route, start: int, value: Any) -> list[Step]:
         nbytes = None
         if count is not None and dtype in NUMERIC and after.kind.family == "dense":
             nbytes = count * NUMERIC[dtype].itemsize
-        if index == start and edge.preview is not None:
+        if index == start and edge.preview is not None and edge.action is Action.BUILD:
+            sharing = sharing_for(route.question.request, before.origin, after.kind)
+            _, nbytes, reason = resolve(edge.preview)(value, route.cast, sharing)
+            copies = reason is not None
+        elif index == start and edge.preview is not None:
             preview: Preview = resolve(edge.preview)(value, route.cast)
             nbytes = preview.nbytes
             if preview.reason and before.dtype is None and not route.cast.requested:

@@ -129,7 +129,8 @@ def _first_doubt(moves: list[Move], end: State) -> Fork | int | None:
     checkpoints = [(move.before, move.before.needs(move.edge)) for move in moves]
     checkpoints.append((end, end.kind.results_require if moves or end.origin.crossed else ()))
     for index, (state, needs) in enumerate(checkpoints):
-        if index and state.dtype is None and state.kind.traits is not None:
+        unknown = index and state.dtype is None and state.kind.traits is not None
+        if unknown and moves[index - 1].edge.action is not Action.BUILD:
             return index
         for need in needs:
             if state.meets(need) is not None:
@@ -165,7 +166,9 @@ def _why(search: Search, moves: list[Move], *, crossed: bool) -> str | None:
         if other.target == onward and other.action is Action.SHARE and other.takes(after.dtype)
     ]
     reasons += [need.failure for need in after.kind.results_require if need in before.unmet]
-    if before.kind.family != after.kind.family:
+    if before.kind.is_tabular:
+        reasons += [need.failure for need in before.unmet if not need.mendable]
+    elif before.kind.family != after.kind.family:
         reasons.append(f"it changes from {before.kind.family} to {after.kind.family}")
     if blocked:
         fewest = min(blocked, key=len)

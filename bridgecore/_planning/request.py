@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,8 @@ class Request:
         kinds: The kinds that would do as a result. None means the source's own.
         borrow: The result is only read, and only during the call.
         floats_only: The float `dtype` is for float values alone, as it is in a container.
+        dtypes: `dtype=` by column name.
+        fills: `fill=` by column name.
     """
 
     graph: Graph
@@ -38,6 +40,13 @@ class Request:
     fill: Fill | None = None
     borrow: bool = False
     floats_only: bool = False
+    dtypes: tuple[tuple[Hashable, str], ...] = ()
+    fills: tuple[tuple[Hashable, Fill], ...] = ()
+
+    @property
+    def by_name(self) -> bool:
+        """Whether an option names columns."""
+        return bool(self.dtypes or self.fills)
 
     def goals(self, source: Kind) -> tuple[tuple[Kind, ...], ...]:
         """Return the kinds to aim for, in tiers. A later tier serves if no route reaches one.
@@ -48,6 +57,8 @@ class Request:
         if self.layout:
             if self.kinds is None and self.layout != source.family:
                 kinds = self.graph.named(kinds[0].framework)
+            if self.layout == "dense" and (tables := tuple(k for k in kinds if k.is_tabular)):
+                return (tables,)
             if matching := tuple(kind for kind in kinds if kind.family == self.layout):
                 return (matching,)
             families = [kind.family for kind in kinds if kind.family in _LAYOUTS]
@@ -55,8 +66,14 @@ class Request:
                 f"{kinds[0].name} has no {self.layout} layout. "
                 f"Use one of: {', '.join(dict.fromkeys(families)) or 'no layout='}."
             )
+        # A framework's name covers its tables too, until a dtype= asks for one array.
+        own = (source.framework, source.role, kinds[0].role) == (kinds[0].framework, "variant", "target")
+        if own and source.is_tabular and self.dtype is None:
+            return ((source,),)
         sparse = source.family in SPARSE
         kinds = tuple(k for k in kinds if (k.family in SPARSE) == sparse) or kinds
+        if kinds[0].is_tabular:
+            return (kinds,)  # The value's rank decides, by the shorter route.
         if kinds[0].family not in SPARSE:
             return (tuple(k for k in kinds if k.family == source.family) or kinds,)
         order = dict.fromkeys([source.family, "csr", "coo", "csc"])
@@ -94,6 +111,8 @@ def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
         if device is None and model in kinds:
             place = model.describe(like).device
             device = None if is_spread(place) else place
+    dtypes, dtype = (dtype, None) if isinstance(dtype, Mapping) else ({}, dtype)
+    fills, fill = (fill, None) if isinstance(fill, Mapping) else ({}, fill)
     return Request(
         graph,
         kinds,
@@ -103,6 +122,8 @@ def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
         None if device is None else _device_name(graph, device),
         layout,
         None if fill is None else _fill(fill),
+        dtypes=tuple((n, dtype_name(graph, item)) for n, item in dtypes.items() if item is not None),
+        fills=tuple((name, _fill(item)) for name, item in fills.items() if item is not None),
     )
 
 

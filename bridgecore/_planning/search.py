@@ -80,8 +80,19 @@ class Search:
         self.cast = Cast(request, start.origin.kind, goal)
         requested = self.cast.requested_for(start.dtype)
         self.dtype = requested or start.dtype
+        self._tabular = start.origin.kind.is_tabular or goal.is_tabular
+        # Only an edge that visits each column can tell whether these options change anything.
+        self._visits_columns = request.by_name or (
+            goal.is_tabular and bool(request.dtype or request.fill)
+        )
+        if request.by_name and not self._tabular:
+            raise NoRouteError(
+                "dtype= and fill= take a mapping only for a table or a container. Pass one value."
+            )
+        if goal.is_tabular:
+            self.dtype = None
         # A value that is already there keeps its dtype, even one that the graph does not know.
-        if start.dtype and (requested or start.origin.kind is not goal):
+        elif start.dtype and (requested or start.origin.kind is not goal):
             self.dtype = self.cast.choose(start.dtype).dtype
         self.device = self._choose_device()
         self._ends = (start.origin.kind, goal)
@@ -128,6 +139,7 @@ class Search:
         return (
             state.kind is self.goal
             and self.dtype in (None, state.dtype)
+            and (state.origin.mended or not self._visits_columns)
             and state.device == self.device
             and not (self.request.fill and no_nulls in state.unmet)
             and not self.owed_copy(state, crossed=state.origin.crossed)
@@ -144,6 +156,10 @@ class Search:
         for edge in graph.edges.get(state.kind.name, ()):
             target = graph.kinds.get(edge.target)
             if target is None or not (target.hub or target.framework in frameworks):
+                continue
+            if (target.is_tabular and not self._tabular) or (
+                edge.action is Action.BUILD and target is not self.goal
+            ):
                 continue
             if not edge.takes(state.dtype) or (stays_sparse and target.family not in SPARSE):
                 continue
@@ -168,7 +184,12 @@ class Search:
                 self._obstacles[f"it is on {device}, not in host memory"] = None
                 return None
             device, origin = "cpu", origin._replace(crossed=True)
-        if edge.action is Action.CAST:
+        if edge.action is Action.BUILD:
+            origin = origin._replace(copied=True, mended=True)
+            return State(target, None, device, False, frozenset(), origin)
+        if target.is_tabular:
+            dtype = None
+        elif edge.action is Action.CAST:
             dtype = self.dtype
         elif edge.action is Action.NATIVE_CAST:
             if dtype is None or self.dtype in (None, dtype) or not edge.takes(self.dtype):

@@ -31,6 +31,26 @@ class Origin(NamedTuple):
     met: frozenset[Requirement] = frozenset()
 
 
+class Sharing(NamedTuple):
+    """The sharing rules, for an edge that applies them column by column.
+
+    Attributes:
+        owed: Why no column may share the source's memory, or None.
+        required: Every column must share it, or the edge raises `CopyRequiredError`.
+        forced: Even a source that is already as asked must be copied.
+    """
+
+    owed: str | None
+    required: bool
+    forced: bool
+
+
+def sharing_for(request: Request, origin: Origin, target: Kind) -> Sharing:
+    """Return the rules for a table that is built from a value with that history."""
+    owed = None if origin.copied else reason_to_copy(request, origin, target, crossed=True)
+    return Sharing(owed, request.copy is False, bool(request.copy))
+
+
 def origin_of(kind: Kind, traits: Traits, earlier: Origin | None) -> Origin:
     """Return the facts for a value, which may be an intermediate result of a route."""
     if earlier is None:
@@ -49,7 +69,7 @@ def reason_to_copy(request: Request, origin: Origin, target: Kind, *, crossed: b
         return "copy=True"
     if request.copy is False or request.readonly or not crossed:
         return None
-    if private := origin.kind.private or target.private:
+    if private := origin.kind.private or target.private or target.owns:
         return private
     if origin.volatile and target.constant:
         return f"the source can be written, and {target.framework} assumes constant data"

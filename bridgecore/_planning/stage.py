@@ -11,10 +11,11 @@ from bridgecore._errors import LossError
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.model import Action, Kind
 from bridgecore._graph.references import resolve
+from bridgecore._graph.requirements import no_nulls
 from bridgecore._planning.planner import Fork, Question, Route, plan
 from bridgecore._planning.request import Request
 from bridgecore._planning.search import Move
-from bridgecore._planning.sharing import Origin
+from bridgecore._planning.sharing import Origin, sharing_for
 
 Run = Callable[[Any], Any]
 Entry = tuple[Callable[[Any], Hashable], dict[Hashable, Run]]
@@ -55,7 +56,10 @@ class Stage:
     def question(self, value: object) -> Question:
         """Return what to ask the planner about the value."""
         kind = self.request.graph.kind_of(value)
-        return Question(self.request, kind, kind.describe(value), self.earlier)
+        traits = kind.describe(value)
+        if self.request.fill and kind.nulls:
+            traits = traits.meeting({no_nulls: not resolve(kind.nulls)(value)})
+        return Question(self.request, kind, traits, self.earlier)
 
     def _signature(self, cls: type) -> Callable[[Any], Hashable]:
         graph = self.request.graph
@@ -68,6 +72,9 @@ class Stage:
         }
         for setting in settings:
             of_value = _with_setting(of_value, setting)
+        if self.request.fill:
+            for scan in {resolve(kind.nulls) for kind in kinds if kind.nulls}:
+                of_value = _with_scan(of_value, scan)
         return of_value
 
 
@@ -93,6 +100,10 @@ def _value_signature(graph: Graph, kinds: Sequence[Kind]) -> Callable[[Any], Has
 
 def _with_setting(signature: Run, setting: Callable[[], Hashable]) -> Run:
     return lambda value: (signature(value), setting())
+
+
+def _with_scan(signature: Run, scan: Run) -> Run:
+    return lambda value: (signature(value), scan(value))
 
 
 def _compile(question: Question) -> Run:
@@ -147,6 +158,9 @@ def _compile_move(route: Route, index: int) -> Run:
             return resolve(edge.strict)
         case Action.CAST:
             return lambda value: function(value, cast)
+        case Action.BUILD:
+            sharing = sharing_for(request, move.before.origin, after.kind)
+            return lambda value: function(value, cast, sharing)
         case Action.NATIVE_MOVE:
             return lambda value: function(value, after.device)
         case Action.NATIVE_CAST:

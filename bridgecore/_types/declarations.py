@@ -9,6 +9,7 @@ from bridgecore._graph.registry import Registry
 from bridgecore._graph.requirements import forward_strides
 from bridgecore._known import HOST
 from bridgecore._types.dense import DenseTensor, service, wrap
+from bridgecore._types.example import ColumnMap, Example
 from bridgecore._types.sparse import PRIVATE, CooTensor, CscTensor, CsrTensor, canonical
 
 _DTYPES = NUMERIC.keys() - {"complex32"}
@@ -27,7 +28,7 @@ def _seal(tensor: DenseTensor, protected: bool, constant: bool) -> DenseTensor:
 
 @hookimpl
 def bridgecore_register(registry: Registry) -> None:
-    """Declare the dense and sparse tensors. The host hub declares the copies between them."""
+    """Declare the tensors and Example. The host hub declares the copies between them."""
     registry.kind("tensor", DenseTensor, dtypes=_DTYPES, traits=_traits, seal=_seal)
     # Each side gets its own view, so that reshaping one in place leaves the other alone.
     registry.as_("tensor", HOST, lambda tensor: tensor._array.view())
@@ -35,6 +36,11 @@ def bridgecore_register(registry: Registry) -> None:
     registry.as_(
         HOST, "tensor", lambda array: wrap(service("view")(array)), requires=[forward_strides]
     )
+    # Its columns are made read-only one by one, where they share memory.
+    registry.kind("example", Example, family="table", dtypes=_DTYPES, seal=lambda value, *_: value)
+    # Its columns may come from anywhere, so the worst is assumed of all of them.
+    guarded = Traits(protected=True)
+    registry.kind("mapping", ColumnMap, role="source", family="table", traits=lambda _: guarded)
     for cls in (CooTensor, CsrTensor, CscTensor):
         registry.kind(
             f"tensor.{cls.layout}",

@@ -25,6 +25,8 @@ class Attribute:
         zone: The time zone of a column of times, which holds them in UTC.
     """
 
+    __module__ = "bridgecore"
+
     name: str
     dtype: str
     shape: tuple[int, ...] = ()
@@ -67,6 +69,7 @@ class _ByName(Mapping[str, Any]):
 class Schema(_ByName):
     """The `Attribute` of each column, by name or by position."""
 
+    __module__ = "bridgecore"
     __slots__ = ()
 
     def __init__(self, attributes: Iterable[Attribute] = ()) -> None:
@@ -102,6 +105,7 @@ class Example(_ByName):
         padding: How many rows at the end only fill the batch.
     """
 
+    __module__ = "bridgecore"
     __slots__ = ("_declared", "_schema", "padding")
 
     def __init__(
@@ -133,7 +137,7 @@ class Example(_ByName):
         """What each column holds."""
         if self._schema is None:
             self._schema = Schema(
-                self._declared.get(name) or service("attribute")(name, column)
+                self._declared.get(name) or service("example.attribute")(name, column)
                 for name, column in self._items.items()
             )
         return self._schema

@@ -13,7 +13,8 @@ import pytest
 from hypothesis import settings
 
 ROOT = Path(__file__).parents[2]
-ASKED = os.environ.get("BRIDGECORE_TEST_FRAMEWORKS", "numpy scipy torch tensorflow jax").split()
+CURRENT = "numpy scipy pandas arrow polars torch tensorflow jax"
+ASKED = os.environ.get("BRIDGECORE_TEST_FRAMEWORKS", CURRENT).split()
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")

@@ -24,7 +24,6 @@ def bridgecore_register(registry: Registry) -> None:
         "writable": False,
         "constant": True,
         "dtypes": STANDARD - {"complex64", "complex128"},
-        "nulls": ops.has_nulls,
     }
     # Where two kinds would do as a result, the first by name is taken.
     for kind, cls, family, writer in (

@@ -53,10 +53,6 @@ def describe(value: Any) -> Table:
     return tables.Vector(value, [from_arrow(None, value)])
 
 
-def has_nulls(value: Any) -> bool:
-    return any(column.has_nulls() for column in describe(value).columns)
-
-
 def _index_names(schema: Any) -> list[Any]:
     """Return the columns in which pyarrow has stored a pandas index."""
     note = (schema.metadata or {}).get(b"pandas")

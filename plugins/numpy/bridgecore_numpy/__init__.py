@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "HOST_DTYPES",
+    "WIDER",
     "all_text",
     "as_numpy",
     "as_tensor",
@@ -40,6 +41,10 @@ arrays = deferred("bridgecore_numpy._arrays")
 masked = deferred("bridgecore_numpy._masked")
 objects = deferred("bridgecore_numpy._objects")
 sources = deferred("bridgecore_numpy._sources")
+tables = deferred("bridgecore_numpy.tables.table")
+gather = deferred("bridgecore_numpy.tables.gather")
+table_sources = deferred("bridgecore_numpy.tables.sources")
+table_targets = deferred("bridgecore_numpy.tables.targets")
 
 HOST_DTYPES = frozenset(NUMERIC.keys() - {"complex32"})
 """The dtypes that can pass through the kernels."""
@@ -55,11 +60,13 @@ valid_bools = Requirement(
 writable = Requirement("it is read-only", mendable=True)
 all_text = Requirement("it holds objects other than str and bytes", objects.holds_text)
 
+one_array = Requirement("its columns are not one array of numbers in memory")
+
 _CAPSULE = type(datetime.datetime_CAPI)  # type: ignore[attr-defined, unused-ignore]
 _DLPACK_DTYPES = STANDARD | {name for name in NUMERIC if name.startswith(("bfloat", "float8"))}
 
 # NumPy accumulates in these dtypes themselves, so a mean of them is far off.
-_WIDER = {
+WIDER = {
     name: "float32" if dtype.is_float else "int8" if dtype.low else "uint8"
     for name, dtype in NUMERIC.items()
     if name.startswith(("bfloat", "float8", "float6_", "float4", "int2", "int4", "uint2", "uint4"))
@@ -72,6 +79,7 @@ def bridgecore_register(registry: Registry) -> None:
     _declare_arrays(registry)
     _declare_capsules(registry)
     _declare_sources(registry)
+    _declare_tables(registry)
     sparse.declare_hub(registry)
     for name in ("restride", "seal", "traits", "view"):
         registry.service(name, getattr(arrays, name))
@@ -81,7 +89,7 @@ def bridgecore_register(registry: Registry) -> None:
 
 
 def _declare_arrays(registry: Registry) -> None:
-    facts: dict[str, Any] = {"dtypes": HOST_DTYPES, "prefers": _WIDER, "alignment": 16}
+    facts: dict[str, Any] = {"dtypes": HOST_DTYPES, "prefers": WIDER, "alignment": 16}
     described: dict[str, Any] = {"traits": arrays.traits, "signature": arrays.signature}
     registry.kind(
         "numpy",
@@ -95,6 +103,18 @@ def _declare_arrays(registry: Registry) -> None:
         **described,
     )
     registry.cast("numpy", "numpy", kernels.copy, preview=kernels.preview)
+
+    registry.kind(
+        "numpy.records",
+        "numpy:ndarray",
+        when=arrays.is_records,
+        role="variant",
+        family="table",
+        traits=arrays.record_traits,
+        signature=arrays.signature,
+        **facts,
+    )
+    registry.native("numpy.records", move=arrays.copy_nonnumeric)
 
     registry.kind(
         "numpy.nonnumeric", "numpy:ndarray", when=arrays.is_nonnumeric, dtypes=None, **described
@@ -167,6 +187,40 @@ def _declare_sources(registry: Registry) -> None:
     registry.as_("foreign.buffer", "numpy", sources.from_buffer)
     registry.kind("foreign.array", object, when=_protocols.speaks_array, **facts)
     registry.load("foreign.array", "numpy", sources.load, strict=sources.share)
+
+
+def _declare_tables(registry: Registry) -> None:
+    for kind, cls, family in (
+        ("numpy.table", tables.Table, "table"),
+        ("numpy.column", tables.Vector, "column"),
+    ):
+        registry.kind(
+            kind,
+            cls,
+            role="variant",
+            family=family,
+            hub=True,
+            dtypes=None,
+            traits=tables.traits,
+            signature=tables.signature,
+            nulls=tables.hides_nulls,
+        )
+        registry.as_(kind, "numpy", tables.share, requires=[one_array])
+        registry.cast(kind, "numpy", gather.gather, preview=gather.preview)
+        registry.cast(kind, "numpy.masked", gather.gather_masked, preview=gather.preview_masked)
+    registry.as_("numpy.column", "numpy.table", tables.widen)
+    registry.as_("numpy.table", "numpy.column", tables.narrow)
+
+    # These give a table or a column by the value's rank, and planning resumes with what they give.
+    for kind in ("numpy", "numpy.masked", "numpy.nonnumeric", "numpy.records"):
+        registry.as_(kind, "numpy.table", table_sources.from_tensor)
+    registry.as_("python", "numpy.table", table_sources.from_python)
+    registry.as_("mapping", "numpy.table", table_sources.from_mapping)
+    registry.as_("example", "numpy.table", table_sources.from_example)
+    registry.build("numpy.table", "example", table_targets.EXAMPLE)
+    registry.build("numpy.table", "numpy.records", table_targets.RECORDS)
+    registry.service("example.attribute", table_sources.attribute)
+    registry.service("example.leaf", table_targets.leaf)
 
 
 def as_numpy(x: object) -> NDArray[Any]:

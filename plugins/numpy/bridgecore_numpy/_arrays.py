@@ -92,6 +92,14 @@ def _view_key(array: Array) -> Hashable:
     return address_of(array), array.shape, array.strides, array.dtype, array.flags.num & _WRITEABLE
 
 
+def is_records(array: Array) -> bool:
+    return bool(array.dtype.names)
+
+
+def record_traits(array: Array) -> Traits:
+    return Traits(protected=traits(array).protected)
+
+
 def is_nonnumeric(array: Array) -> bool:
     return name_of(array.dtype) not in NUMERIC
 

@@ -42,7 +42,7 @@ def holds_text(array: Array) -> bool:
     return bool(types) and all(issubclass(cls, (str, bytes)) for cls in types)
 
 
-def parse(value: Any, cast: Cast) -> tuple[Array, Array | None]:
+def parse(value: Any, cast: Cast | None) -> tuple[Array, Array | None]:
     """Return the numbers in a dtype that holds them, and where the nulls are, if any."""
     if isinstance(value, np.generic):
         return np.asarray(value), None
@@ -57,7 +57,7 @@ def parse(value: Any, cast: Cast) -> tuple[Array, Array | None]:
         stand_in = next((leaf for leaf in leaves if leaf is not None), 1.0)
         leaves = [stand_in if leaf is None else leaf for leaf in leaves]
     for cls in types:
-        if not _is_number(cls):
+        if not is_number(cls):
             position = next(i for i, leaf in enumerate(leaves) if type(leaf) is cls)
             raise LossError(
                 f"The {cls.__name__}{hub.at(np.unravel_index(position, shape))} is not a number. "
@@ -66,7 +66,7 @@ def parse(value: Any, cast: Cast) -> tuple[Array, Array | None]:
     return _numbers(leaves, types, shape, cast).reshape(shape), nulls
 
 
-def _is_number(cls: type) -> bool:
+def is_number(cls: type) -> bool:
     if issubclass(cls, np.generic):
         return hub.name_of(np.dtype(cls)) in NUMERIC
     return issubclass(cls, numbers.Number)
@@ -109,7 +109,7 @@ def _check_extent(item: object) -> None:
     raise LossError(f"The lists nest more than {MAX_DEPTH} deep, or in a cycle. Flatten them.")
 
 
-def _numbers(leaves: list[Any], types: set[type], shape: tuple[int, ...], cast: Cast) -> Array:
+def _numbers(leaves: list[Any], types: set[type], shape: tuple[int, ...], cast: Cast | None) -> Array:
     if types <= {float}:
         return np.fromiter(leaves, np.float64, len(leaves))
     if types <= {bool, int, float, complex} or len(types) == 1:
@@ -121,9 +121,10 @@ def _numbers(leaves: list[Any], types: set[type], shape: tuple[int, ...], cast: 
     return _one_by_one([v.item() if isinstance(v, np.generic) else v for v in leaves], shape, cast)
 
 
-def _one_by_one(leaves: list[Any], shape: tuple[int, ...], cast: Cast) -> Array:
+def _one_by_one(leaves: list[Any], shape: tuple[int, ...], cast: Cast | None) -> Array:
     """Convert in Python's exact arithmetic: huge integers, decimals, mixed scalar types."""
-    asked = NUMERIC[cast.requested] if cast.requested else None
+    requested = cast.requested if cast else None
+    asked = NUMERIC[requested] if requested else None
     rounds = asked is not None and asked.is_float
     if all(isinstance(leaf, bool) for leaf in leaves):
         return np.array(leaves)
@@ -154,7 +155,7 @@ def _one_by_one(leaves: list[Any], shape: tuple[int, ...], cast: Cast) -> Array:
             raise LossError(
                 f"The value {'of hundreds of bits' if huge else repr(leaf)}"
                 f"{hub.at(np.unravel_index(position, shape))} does not survive as "
-                f"{cast.requested or name}. Pass a dtype= that holds it; a float one may round."
+                f"{requested or name}. Pass a dtype= that holds it; a float one may round."
             )
         converted.append(number)
     return np.array(converted, name)

@@ -23,14 +23,13 @@ def bridgecore_register(registry: Registry) -> None:
         "dtypes": HOST_DTYPES,
         "prefers": WIDER,
         "traits": read.traits,
-        "nulls": read.has_nulls,
         "label": write.label,
     }
     registry.kind("pandas.frame", "pandas:DataFrame", family="table", **facts)
     registry.kind("pandas.series", "pandas:Series", family="column", **facts)
     arrays = ("pandas:Index", "pandas:api.extensions.ExtensionArray")
     # Copy-on-write does not cover these, so their owner may write to them.
-    registry.kind("pandas.array", *arrays, role="source", family="column", nulls=read.has_nulls)
+    registry.kind("pandas.array", *arrays, role="source", family="column")
 
     registry.as_("pandas.frame", "numpy.table", read.Frame)
     registry.as_("pandas.series", "numpy.column", read.Series)

@@ -31,11 +31,6 @@ def traits(_value: object) -> Traits:
     return _CONSTANT if on_write else _VOLATILE
 
 
-def has_nulls(value: Any) -> bool:
-    table = Frame(value) if isinstance(value, pd.DataFrame) else Series(value)
-    return any(column.has_nulls() for column in table.columns)
-
-
 class _Pinnable(tables.Table):
     """While a shallow copy lives, a write to the source moves the source, not our views."""
 

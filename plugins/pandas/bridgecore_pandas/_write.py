@@ -34,7 +34,7 @@ class _Writer(tables.Writer):
             return "its rows become Python objects"
         if column.dtype in ("string", "category"):
             return column.obstacle or "its categories are encoded"
-        if column.storage().kind in "fcmM" and not column.marked and column.has_nulls():
+        if column.storage().kind in "fcmM" and column.nullable and column.has_nulls():
             return column.obstacle or "its nulls become NaN or NaT"
         return super().obstacle(column)
 
@@ -170,8 +170,8 @@ def _array(column: Column, *, copy: bool) -> Any:
     if column.shape:
         return _rows(values, nulls)
     if column.dtype in NUMERIC:
-        return _numbers(values, nulls, marked=column.marked)
-    if nulls is not None and not (column.marked and not copy):
+        return _numbers(values, nulls, marked=not column.nullable)
+    if nulls is not None and column.nullable:
         values[nulls] = "NaT" if column.is_time else None
     if column.dtype == "datetime64[D]":
         return _dates(values)

@@ -21,7 +21,6 @@ def bridgecore_register(registry: Registry) -> None:
         "writable": False,
         "constant": True,
         "dtypes": STANDARD - {"complex64", "complex128", "float16"},
-        "nulls": ops.has_nulls,
     }
     registry.kind("polars.frame", "polars:DataFrame", family="table", **facts)
     registry.kind("polars.series", "polars:Series", family="column", **facts)

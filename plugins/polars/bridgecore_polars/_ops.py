@@ -52,11 +52,6 @@ def describe_series(series: pl.Series) -> Table:
     return tables.Vector(series, [_column(series.name or None, series)])
 
 
-def has_nulls(value: Any) -> bool:
-    table = Frame(value) if isinstance(value, pl.DataFrame) else describe_series(value)
-    return any(column.has_nulls() for column in table.columns)
-
-
 def _column(name: str | None, series: pl.Series) -> Column:
     dtype = series.dtype
     if type(dtype).__name__ in _BY_OBJECTS:

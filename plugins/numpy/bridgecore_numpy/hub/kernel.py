@@ -109,22 +109,29 @@ def _check_size(array: Array, job: Job) -> int:
     return nbytes
 
 
+def fill_value(fill: object, choice: Choice) -> Array | None:
+    """Return what stands for a null in the chosen dtype, or None if nothing can."""
+    limits = NUMERIC[choice.dtype]
+    if fill is None and not limits.has_nan:
+        return None
+    value, out = np.array([math.nan if fill is None else fill]), np.empty(1, dtype_of(choice.dtype))
+    # A float such as 0.1 is meant as the nearest one; an integer is meant exactly.
+    rounds = limits.is_float and (choice.rounds or not isinstance(fill, int))
+    fits = name_of(value.dtype) in NUMERIC and writer(value.dtype, out.dtype, rounds)(out, value)
+    return out.reshape(()) if fits else None
+
+
 def _fill_for(nulls: Array, job: Job, fill: object) -> Array:
     name = job.choice.dtype
-    if fill is None and not NUMERIC[name].has_nan:
-        first = np.unravel_index(np.argmax(nulls), nulls.shape)
-        raise LossError(
-            f"There is a null{at(first)}, and {name} cannot hold one. "
-            "Pass fill=, or a float dtype= to get NaN."
-        )
-    value, out = np.array([math.nan if fill is None else fill]), np.empty(1, job.dtype)
-    # A float such as 0.1 is meant as the nearest one; an integer is meant exactly.
-    rounds = NUMERIC[name].is_float and (job.choice.rounds or not isinstance(fill, int))
-    if name_of(value.dtype) not in NUMERIC or not writer(value.dtype, job.dtype, rounds)(
-        out, value
-    ):
+    if (value := fill_value(fill, job.choice)) is not None:
+        return value
+    if fill is not None:
         raise LossError(f"fill={fill!r} does not fit {name}. Pass another fill= or dtype=.")
-    return out.reshape(())
+    first = np.unravel_index(np.argmax(nulls), nulls.shape)
+    raise LossError(
+        f"There is a null{at(first)}, and {name} cannot hold one. "
+        "Pass fill=, or a float dtype= to get NaN."
+    )
 
 
 def write(

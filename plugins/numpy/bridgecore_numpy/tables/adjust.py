@@ -23,7 +23,7 @@ def adjusted(column: Column, cast: Cast, *, check: bool) -> Column:
     It is the same object if nothing changes. With `check`, losses are raised now, not on reading.
     """
     fill = cast.fill
-    if cast.requested:
+    if cast.requested_for(column.dtype):
         column, fill = as_numbers(column, cast)
     elif column.dtype not in NUMERIC:
         changed = filled(column, fill)

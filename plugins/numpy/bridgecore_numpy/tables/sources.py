@@ -45,8 +45,10 @@ class Matrix(Table):
 
 def from_tensor(array: Array) -> Table:
     """Return a vector for rank 1, and a table for rank 2."""
-    if array.dtype.names and array.ndim == 1:
-        return from_records(array)
+    if array.dtype.names and array.ndim != 1:
+        raise NoRouteError(f"Records of shape {array.shape} are no table. Reshape them to rank 1.")
+    if array.dtype.names:
+        return Table(array, [array_column(name, array[name]) for name in array.dtype.names])
     if array.ndim == 1:
         return Vector(array, [array_column(None, array)])
     if array.ndim == 2:
@@ -74,15 +76,6 @@ def from_python(value: Any) -> Table:
     return table
 
 
-def is_records(array: Array) -> bool:
-    return bool(array.dtype.names) and array.ndim == 1
-
-
-def from_records(array: Array) -> Table:
-    """Return the table whose columns are the fields."""
-    return Table(array, [array_column(name, array[name]) for name in array.dtype.names or ()])
-
-
 def from_mapping(wrapped: Any) -> Table:
     """Return the table for a mapping of columns."""
     columns: Mapping[Any, Any] = wrapped.columns
@@ -92,8 +85,12 @@ def from_mapping(wrapped: Any) -> Table:
 
 def from_example(example: Example) -> Table:
     """Return the table for an Example, with the categories and zones that its schema declares."""
-    columns = [_declared(any_column(n, v), example.declared(n)) for n, v in example.items()]
-    return Table(example, columns)
+    return Table(example, [example_column(example, name) for name in example])
+
+
+def example_column(example: Example, name: str) -> Column:
+    """Return one column of an Example."""
+    return _declared(any_column(name, example[name]), example.declared(name))
 
 
 def any_column(name: object, value: Any) -> Column:
@@ -153,10 +150,16 @@ def _declared(column: Column, attribute: Attribute | None) -> Column:
     )
 
 
+def numeric_dtype(value: Any) -> str | None:
+    """Return the dtype of a tensor of numbers, without reading it. Anything else gives None."""
+    dtype = traits_of(value).dtype if hasattr(value, "shape") else None
+    return dtype if dtype in NUMERIC else None
+
+
 def attribute(name: str, value: Any) -> Attribute:
     """Return what a column of an Example holds."""
-    if len(shape := getattr(value, "shape", ())) and (dtype := traits_of(value).dtype) in NUMERIC:
-        return Attribute(name, dtype, tuple(map(int, shape[1:])), is_sparse(value))
+    if dtype := numeric_dtype(value):
+        return Attribute(name, dtype, tuple(map(int, value.shape[1:])), is_sparse(value))
     return attribute_of(name, any_column(name, value))
 
 

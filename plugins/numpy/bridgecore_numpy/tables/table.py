@@ -133,8 +133,12 @@ def traits(table: Table) -> Traits:
     return _arrays.traits(view)._replace(protected=False).meeting({one_array: True})
 
 
-def has_nulls(table: Table) -> bool:
-    return any(column.has_nulls() for column in table.columns)
+def hides_nulls(table: Table) -> bool:
+    """Return whether the one array that could be shared has NaN that stands for a null."""
+    view = table.view()
+    if view is None or view.dtype.kind not in "fc" or not np.isnan(view.min(initial=0)):
+        return False
+    return any(column.marked for column in table.columns)
 
 
 def share(table: Table) -> Array:

@@ -10,9 +10,10 @@ import numpy as np
 from bridgecore import Attribute, Example, LossError, convert
 from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.hub import Array
-from bridgecore_numpy.tables.column import Column, decoded
+from bridgecore_numpy.tables.adjust import filled
+from bridgecore_numpy.tables.column import TEXT, Column, decoded
 from bridgecore_numpy.tables.lanes import codes_of
-from bridgecore_numpy.tables.sources import attribute_of
+from bridgecore_numpy.tables.sources import attribute_of, example_column, numeric_dtype
 from bridgecore_numpy.tables.table import Table
 from bridgecore_numpy.tables.writer import Writer
 
@@ -35,7 +36,7 @@ class _ExampleWriter(Writer):
             return values
         if values.dtype.kind in "iub":
             return np.ma.MaskedArray(values, nulls.copy())
-        if column.marked:
+        if column.marked and not column.nullable:
             return values
         values = values if copy or column.fresh else values.copy()
         values[nulls] = {"O": None, "m": "NaT", "M": "NaT"}.get(values.dtype.kind, np.nan)
@@ -88,6 +89,49 @@ class _RecordsWriter(Writer):
 
     def is_result(self, source: object) -> bool:
         return type(source) is np.ndarray and bool(source.dtype.names)
+
+
+def leaf(
+    example: Example, name: str, fill: object, stays: bool, as_lists: bool, copy: bool | None
+) -> tuple[Any, bool]:
+    """Return a column as `convert` should see it, and whether it is finished as it is.
+
+    Args:
+        example: The Example whose columns are converted one by one.
+        name: The column.
+        fill: The value for its nulls. Those among numbers are left for `convert`.
+        stays: There is no target, so that each column keeps its kind.
+        as_lists: The target has no arrays of text.
+        copy: The call's `copy=`.
+    """
+    value = example[name]
+    if numeric_dtype(value) and not isinstance(fill, (str, bytes)):
+        return value, False
+    given = example_column(example, name)
+    is_code = given.has_codes and not isinstance(fill, (str, bytes))
+    column = given if given.dtype in NUMERIC or is_code else filled(given, fill)
+    if column.has_codes:
+        if column.vocabulary is not given.vocabulary:
+            raise LossError(
+                f"{column.title} has no category {fill!r}. Pass one that it has, or a code."
+            )
+        as_it_is = column is given and (stays or not isinstance(value, (list, tuple, range)))
+        return (value if as_it_is else EXAMPLE.write(column, copy=True)), False
+    column = EXAMPLE.fit(column)
+    is_list = isinstance(value, (list, tuple, range))
+    if column.dtype in NUMERIC:
+        return (EXAMPLE.write(column, copy=True) if is_list and not stays else value), False
+    if stays and column is given and not copy:
+        return value, True
+    if column.zone is not None and not stays:
+        raise LossError(
+            f"{column.title} has the time zone {column.zone} from row 0, which a tensor cannot "
+            "keep. Encode the times as numbers, or leave the column out."
+        )
+    values = EXAMPLE.write(column, copy=bool(copy or column.obstacle))
+    if column.dtype in TEXT and (as_lists or (stays and is_list)):
+        return values.tolist(), True
+    return values, stays
 
 
 EXAMPLE = _ExampleWriter(Example)

@@ -1,0 +1,81 @@
+"""Where tables meet containers: a mapping can be one table, and an Example many leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bridgecore._containers.shapes import Shape
+from bridgecore._graph.graph import Graph
+from bridgecore._graph.references import resolve
+from bridgecore._planning.request import Request
+from bridgecore._types.example import Example, Schema
+
+
+def is_one_table(request: Request, value: object) -> bool:
+    """Return whether the target takes this mapping as a table, and not leaf by leaf."""
+    if not any(kind.family == "table" for kind in request.kinds or ()):
+        return False
+    if isinstance(value, Example):
+        return True
+    return isinstance(value, Mapping) and not any(
+        _holds_table(request.graph, column) for column in value.values()
+    )
+
+
+def _holds_table(graph: Graph, value: object) -> bool:
+    if isinstance(value, Mapping):
+        return True
+    kind = graph.leaf_kind(value[0] if isinstance(value, (list, tuple)) and value else value)
+    return kind is not None and kind.family == "table"
+
+
+class _Final:
+    """Hides a finished column, such as a list of text, from the walk."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+def example_shape(request: Request, fill_for: Callable[[str], object]) -> Shape:
+    """Return how to walk an Example. It stays one without a target, and is otherwise a dict."""
+    stays = request.kinds is None
+    as_lists = request.kinds is not None and not request.graph.holds_text(request.kinds[0])
+
+    def split(example: Example) -> tuple[Sequence[Any], list[Any]]:
+        prepare = request.graph.service("example.leaf")
+        children = []
+        for name in example:
+            child, final = prepare(example, name, fill_for(name), stays, as_lists, request.copy)
+            children.append(_Final(child) if final else child)
+        return list(example), children
+
+    def join(example: Example, names: Sequence[Any], children: list[Any]) -> Any:
+        values = [child.value if isinstance(child, _Final) else child for child in children]
+        columns = dict(zip(names, values, strict=True))
+        if not stays:
+            return columns
+        if not request.copy and all(columns[name] is example[name] for name in names):
+            return example
+        found = Example(columns).schema
+        declared = filter(None, map(example.declared, names))
+        schema = Schema(replace(old, dtype=found[old.name].dtype) for old in declared)
+        return Example(columns, schema, example.padding)
+
+    return Shape(split, join)
+
+
+def labeller(graph: Graph, like: object) -> Callable[[Any, Any], Any] | None:
+    """Return `label(source, result)`, if `like=` has labels that a tensor's result takes."""
+    model = None if like is None else graph.kind_of(like)
+    if model is None or model.label is None:
+        return None
+    give = resolve(model.label)
+
+    def label(source: object, result: Any) -> Any:
+        if result is not source and not graph.kind_of(source).is_tabular:
+            give(result, like)
+        return result
+
+    return label
