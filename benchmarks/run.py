@@ -9,7 +9,6 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 import containers
 import dense
 import sparse
-import tables
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MARKER = "<!-- The rest is written by benchmarks/run.py. -->"

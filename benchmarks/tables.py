@@ -1,4 +1,4 @@
-"""Tables. Every job ends in the same row-major float32 torch tensor, with bridgecore's checks on."""
+"""Tables. Every job ends in the same row-major float32 torch tensor, with the checks on."""
 
 import numpy as np
 import pandas as pd

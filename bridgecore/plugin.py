@@ -25,7 +25,7 @@ from bridgecore._types.example import count_rows
 from bridgecore._types.sparse import PRIVATE as SPARSE_IS_PRIVATE
 from bridgecore._types.sparse import canonical
 
-__all__ = ["Sharing", "count_rows", "is_sparse", "traits_of",
+__all__ = [
     "NUMERIC",
     "PLAIN_STRIDES",
     "SPARSE_IS_PRIVATE",
@@ -37,10 +37,12 @@ __all__ = ["Sharing", "count_rows", "is_sparse", "traits_of",
     "Preview",
     "Registry",
     "Requirement",
+    "Sharing",
     "Traits",
     "aligned",
     "c_contiguous",
     "canonical",
+    "count_rows",
     "deferred",
     "device_name",
     "forward_strides",
@@ -48,8 +50,10 @@ __all__ = ["Sharing", "count_rows", "is_sparse", "traits_of",
     "holds",
     "hookimpl",
     "is_numbers",
+    "is_sparse",
     "native_order",
     "no_nulls",
     "resolve",
+    "traits_of",
     "whole_elements",
 ]

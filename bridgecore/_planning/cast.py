@@ -63,7 +63,7 @@ class Cast:
         self.is_uniform = not (request.fill or request.by_name)
         self._dtypes = dict(request.dtypes)
         self._fills = {name: fill.value for name, fill in request.fills}
-        self._variants: dict[Hashable, Cast] = {}
+        self._variants: dict[tuple[object, ...], Cast] = {}
         for name in (self.requested, *self._dtypes.values()):
             if name is not None and not self._has(name):
                 raise LossError(
@@ -75,7 +75,9 @@ class Cast:
         """Return the rules for one column of a table."""
         if not (self._dtypes or self._fills):
             return self
-        return self._variant(self._dtypes.get(name, self.requested), self._fills.get(name, self.fill))
+        return self._variant(
+            self._dtypes.get(name, self.requested), self._fills.get(name, self.fill)
+        )
 
     def with_dtype(self, dtype: str | None) -> Cast:
         """Return the same rules with another `dtype=`."""
@@ -102,7 +104,7 @@ class Cast:
         if key not in self._variants:
             variant = copy.copy(self)
             variant._floats_only &= dtype == self.requested
-            variant.requested, variant.fill = dtype, fill  # type: ignore[assignment, unused-ignore]
+            variant.requested, variant.fill = dtype, fill
             self._variants[key] = variant
         return self._variants[key]
 

@@ -67,7 +67,11 @@ class Request:
                 f"Use one of: {', '.join(dict.fromkeys(families)) or 'no layout='}."
             )
         # A framework's name covers its tables too, until a dtype= asks for one array.
-        own = (source.framework, source.role, kinds[0].role) == (kinds[0].framework, "variant", "target")
+        own = (source.framework, source.role, kinds[0].role) == (
+            kinds[0].framework,
+            "variant",
+            "target",
+        )
         if own and source.is_tabular and self.dtype is None:
             return ((source,),)
         sparse = source.family in SPARSE
@@ -122,7 +126,9 @@ def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
         None if device is None else _device_name(graph, device),
         layout,
         None if fill is None else _fill(fill),
-        dtypes=tuple((n, dtype_name(graph, item)) for n, item in dtypes.items() if item is not None),
+        dtypes=tuple(
+            (n, dtype_name(graph, item)) for n, item in dtypes.items() if item is not None
+        ),
         fills=tuple((name, _fill(item)) for name, item in fills.items() if item is not None),
     )
 

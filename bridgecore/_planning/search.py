@@ -80,12 +80,11 @@ class Search:
         self.cast = Cast(request, start.origin.kind, goal)
         requested = self.cast.requested_for(start.dtype)
         self.dtype = requested or start.dtype
-        self._tabular = start.origin.kind.is_tabular or goal.is_tabular
         # Only an edge that visits each column can tell whether these options change anything.
         self._visits_columns = request.by_name or (
-            goal.is_tabular and bool(request.dtype or request.fill)
+            goal.is_tabular and bool(request.dtype or request.fill or request.layout)
         )
-        if request.by_name and not self._tabular:
+        if request.by_name and not (start.origin.kind.is_tabular or goal.is_tabular):
             raise NoRouteError(
                 "dtype= and fill= take a mapping only for a table or a container. Pass one value."
             )
@@ -157,9 +156,10 @@ class Search:
             target = graph.kinds.get(edge.target)
             if target is None or not (target.hub or target.framework in frameworks):
                 continue
-            if (target.is_tabular and not self._tabular) or (
-                edge.action is Action.BUILD and target is not self.goal
-            ):
+            # A tensor becomes a table only on its way to one, and is built only at the end.
+            if target.is_tabular and not (state.kind.is_tabular or self.goal.is_tabular):
+                continue
+            if edge.action is Action.BUILD and target is not self.goal:
                 continue
             if not edge.takes(state.dtype) or (stays_sparse and target.family not in SPARSE):
                 continue

@@ -74,7 +74,8 @@ def labeller(graph: Graph, like: object) -> Callable[[Any, Any], Any] | None:
     give = resolve(model.label)
 
     def label(source: object, result: Any) -> Any:
-        if result is not source and not graph.kind_of(source).is_tabular:
+        kind = graph.kind_of(source)
+        if not (kind.is_tabular or kind.label):
             give(result, like)
         return result
 

@@ -6,12 +6,15 @@ from bridgecore._types.plan import Plan, Step
 from bridgecore._types.protocols import SparseTensor, StridedTensor, Tensor
 from bridgecore._types.sparse import CooTensor, CscTensor, CsrTensor
 
-__all__ = ["Attribute", "Example", "Schema",
+__all__ = [
+    "Attribute",
     "CooTensor",
     "CscTensor",
     "CsrTensor",
     "DenseTensor",
+    "Example",
     "Plan",
+    "Schema",
     "SparseTensor",
     "Step",
     "StridedTensor",

@@ -26,7 +26,11 @@ SAMPLES = {
     "category": ["low", None, "high"],
     "date": [dt.date(2024, 2, 29), None, dt.date(1, 1, 1)],
     "time": [dt.datetime(2024, 1, 1, 0, 0, 0, 1), None, dt.datetime(1969, 1, 1)],
-    "zoned": [dt.datetime(2024, 7, 1, 12, tzinfo=PARIS), None, dt.datetime(2024, 1, 1, tzinfo=PARIS)],
+    "zoned": [
+        dt.datetime(2024, 7, 1, 12, tzinfo=PARIS),
+        None,
+        dt.datetime(2024, 1, 1, tzinfo=PARIS),
+    ],
     "duration": [dt.timedelta(days=-1), None, dt.timedelta(microseconds=1)],
     "decimal": [Decimal("0.10"), None, Decimal("12345678901234567890.12")],
     "embedding": [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]],

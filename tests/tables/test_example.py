@@ -16,10 +16,18 @@ def test_it_is_a_mapping_with_positions():
     images = np.zeros((2, 3, 4), "f4")
     example = Example({"image": images, "caption": ["a", None], "label": [1, 2]}, padding=1)
     assert example["image"] is example[0] is example[-3] is images
-    assert (list(example), example.num_rows, example.padding) == (["image", "caption", "label"], 2, 1)
+    assert (list(example), example.num_rows, example.padding) == (
+        ["image", "caption", "label"],
+        2,
+        1,
+    )
     assert 0 not in example
     assert example.schema == Schema(
-        [Attribute("image", "float32", (3, 4)), Attribute("caption", "string"), Attribute("label", "int64")]
+        [
+            Attribute("image", "float32", (3, 4)),
+            Attribute("caption", "string"),
+            Attribute("label", "int64"),
+        ]
     )
     back = pickle.loads(pickle.dumps(example))
     assert (back.schema, back.padding, back["label"]) == (example.schema, 1, [1, 2])
@@ -86,7 +94,9 @@ def test_a_code_outside_the_categories(library):
 
 
 def test_without_a_target_columns_keep_their_framework(target):
-    example = Example({"x": make(target, [0.5], "float32"), "n": make(target, [1], "int32"), "t": ["a"]})
+    example = Example(
+        {"x": make(target, [0.5], "float32"), "n": make(target, [1], "int32"), "t": ["a"]}
+    )
     assert convert(example) is convert(example, "example") is example
     assert explain(example).zero_copy
     half = convert(example, dtype="float16")

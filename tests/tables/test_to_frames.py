@@ -41,7 +41,10 @@ def test_explain_knows_whether_columns_are_shared(library, other, kind):
 def test_shared_means_the_same_memory(library, other):
     column = library.vector("int64", [1, 2])
     for copy in (None, True, False):
-        views = [convert(x, "numpy", copy=False) for x in (column, convert(column, other.name, copy=copy))]
+        views = [
+            convert(x, "numpy", copy=False)
+            for x in (column, convert(column, other.name, copy=copy))
+        ]
         assert np.shares_memory(*views) == explain(column, other.name, copy=copy).zero_copy
         assert copy is None or np.shares_memory(*views) != copy
 
@@ -65,7 +68,9 @@ def test_a_frame_that_is_as_asked_is_returned(library):
 
 
 def test_dtype_and_fill_go_by_column(library, other):
-    frame = library.frame(f=("float64", [0.1, None]), n=("int64", [None, 2**40]), t=("text", [None, "x"]))
+    frame = library.frame(
+        f=("float64", [0.1, None]), n=("int64", [None, 2**40]), t=("text", [None, "x"])
+    )
     rounded = other.columns(convert(frame, other.name, dtype="float32"))
     assert rounded == {"f": [float(np.float32(0.1)), None], "n": [None, 2**40], "t": [None, "x"]}
     filled = convert(frame, other.name, fill={"f": 0, "n": -1, "t": "?"})
@@ -154,7 +159,9 @@ def test_a_mapping_is_one_table(library, other, target):
 
 
 def test_bad_mappings(library):
-    refused(LossError, "'b' has 1 rows, and column 'a' has 2", {"a": [1, 2], "b": [1]}, library.name)
+    refused(
+        LossError, "'b' has 1 rows, and column 'a' has 2", {"a": [1, 2], "b": [1]}, library.name
+    )
     refused(NoRouteError, "Column 'b' is a float with no rows", {"a": [1], "b": 0.5}, library.name)
     if library.name != "pandas":
         refused(LossError, "both be named '1'", {1: [1], "1": [2]}, library.name)
@@ -169,7 +176,9 @@ def test_frames_in_a_container_stay_apart(library, other):
 
 
 def test_structured_arrays(library):
-    records = np.array([(1, 0.5, "né", (1, 2))], [("n", ">i2"), ("x", "f8"), ("t", "U2"), ("e", "f4", 2)])
+    records = np.array(
+        [(1, 0.5, "né", (1, 2))], [("n", ">i2"), ("x", "f8"), ("t", "U2"), ("e", "f4", 2)]
+    )
     frame = convert(records, library.name)
     assert library.columns(frame) == {"n": [1], "x": [0.5], "t": ["né"], "e": [[1, 2]]}
     back = convert(frame, like=records)

@@ -17,7 +17,9 @@ BIG = 2**53 + 1
 
 
 def test_a_mixed_frame_reaches_every_framework(library, target):
-    frame = library.frame(a=("int16", [1, 2]), b=("float32", [0.5, None]), c=("bool", [True, False]))
+    frame = library.frame(
+        a=("int16", [1, 2]), b=("float32", [0.5, None]), c=("bool", [True, False])
+    )
     result = read(convert(frame, target))
     np.testing.assert_array_equal(result, [[1, 0.5, 1], [2, np.nan, 0]])
     assert result.dtype == "float32"

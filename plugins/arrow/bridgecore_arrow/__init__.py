@@ -14,7 +14,11 @@ ops = deferred("bridgecore_arrow._ops")
 
 def speaks_arrow(value: object) -> bool:
     """Ask the class, as some tables answer any attribute name with a column or a query."""
-    return any(hasattr(type(value), name) for name in ("__arrow_c_stream__", "__arrow_c_array__"))
+    cls = type(value)
+    # Images and labelled arrays speak it too, but lose their shape that way.
+    if hasattr(cls, "__array_interface__") or hasattr(cls, "dims"):
+        return False
+    return hasattr(cls, "__arrow_c_stream__") or hasattr(cls, "__arrow_c_array__")
 
 
 @hookimpl

@@ -9,13 +9,17 @@ from typing import Any
 import pyarrow as pa
 
 from bridgecore import BridgeError
+from bridgecore.plugin import STANDARD
 from bridgecore_numpy import tables
 from bridgecore_numpy.tables import Blocks, Column, Table, arrow_write
-from bridgecore_numpy.tables.arrow_read import fixed_dtype, from_arrow
+from bridgecore_numpy.tables.arrow_read import from_arrow
 
 _TABLES = (pa.Table, pa.RecordBatch)
 # In a table this short, Arrow's own loop over the columns beats one in Python.
 _FEW_ROWS = 2048
+_NUMBERS = {
+    pa.type_for_alias(name).id: name for name in STANDARD - {"bool", "float16"} if name[0] != "c"
+}
 
 
 class _Table(Table):
@@ -29,22 +33,37 @@ class _Table(Table):
             column.is_index = column.name in labels
         return columns
 
-    def blocks(self) -> Blocks | None:
+    def blocks(self, *, rounds: bool) -> Blocks | None:
         source = self.source
-        if not 0 < source.num_rows <= _FEW_ROWS or _index_names(source.schema):
+        if not 0 < source.num_rows <= _FEW_ROWS or not (dtypes := _plain_dtypes(source.schema)):
             return None
         batches = source.to_batches() if isinstance(source, pa.Table) else [source]
-        if len(batches) != 1 or not source.is_cpu:
+        if len(batches) != 1 or not batches[0].is_cpu:
             return None
         try:
             values = batches[0].to_tensor().to_numpy()
-        except pa.ArrowException:  # It refuses nulls, and all but numbers.
+        except pa.ArrowException:  # It refuses nulls.
             return None
-        dtypes = frozenset(map(fixed_dtype, set(source.schema.types)))
-        # It reads float16 as its bits, and wraps uint64 around beside a signed integer.
-        if len(dtypes) > 1 and not dtypes.isdisjoint(("float16", "uint64")):
-            return None
-        return tables.one_block(values, dtypes)
+        return tables.one_block(values, dtypes, rounds=rounds)
+
+
+_last_schema: tuple[Any, frozenset[str]] = (pa.schema([]), frozenset())
+
+
+def _plain_dtypes(schema: Any) -> frozenset[str]:
+    """Return the dtypes of a schema that `to_tensor` gets right, and none for any other.
+
+    Batches mostly repeat one schema. Comparing it is quick, and hashing or reading it is not.
+    """
+    global _last_schema
+    last, dtypes = _last_schema
+    if not schema.equals(last, True):
+        dtypes = frozenset(_NUMBERS.get(kind.id, "") for kind in schema.types)
+        # It wraps uint64 around beside a signed integer.
+        if "" in dtypes or (len(dtypes) > 1 and "uint64" in dtypes) or _index_names(schema):
+            dtypes = frozenset()
+        _last_schema = schema, dtypes
+    return dtypes
 
 
 def describe(value: Any) -> Table:

@@ -45,8 +45,12 @@ def test_each_class_is_already_arrow():
 @pytest.mark.parametrize("name", LIBRARIES)
 def test_chunked_dictionaries_keep_their_nulls(name):
     chunks = [pa.array(words).dictionary_encode() for words in (["x", None], ["y", "x"])]
-    column = pa.chunked_array([*chunks, pa.DictionaryArray.from_arrays([0, 1], ["z", None])[1:].cast(chunks[0].type)])
-    assert LIBRARIES[name].columns(convert({"c": column}, name)) == {"c": ["x", None, "y", "x", None]}
+    column = pa.chunked_array(
+        [*chunks, pa.DictionaryArray.from_arrays([0, 1], ["z", None])[1:].cast(chunks[0].type)]
+    )
+    assert LIBRARIES[name].columns(convert({"c": column}, name)) == {
+        "c": ["x", None, "y", "x", None]
+    }
     assert convert(column, "numpy", fill="").tolist() == ["x", "", "y", "x", ""]
 
 
@@ -54,7 +58,9 @@ def test_chunks_of_unequal_lengths():
     values = np.arange(200_000)
     cuts = {"a": [1, 1, 70_000], "b": [150_001], "c": []}
     table = pa.table({n: pa.chunked_array(np.split(values, at)) for n, at in cuts.items()})
-    np.testing.assert_array_equal(convert(table, "numpy", dtype="float32"), np.c_[values, values, values])
+    np.testing.assert_array_equal(
+        convert(table, "numpy", dtype="float32"), np.c_[values, values, values]
+    )
 
 
 @pytest.mark.parametrize("wrap", [Stream, OneArray])
@@ -85,9 +91,14 @@ def test_a_failing_stream_is_an_error():
 def test_duckdb(name):
     import duckdb
 
-    query = duckdb.connect().sql("select 9007199254740993 as n, 'é' as t union all select null, null")
+    query = duckdb.connect().sql(
+        "select 9007199254740993 as n, 'é' as t union all select null, null"
+    )
     assert explain(query, name).zero_copy is None
-    assert LIBRARIES[name].columns(convert(query, name)) == {"n": [2**53 + 1, None], "t": ["é", None]}
+    assert LIBRARIES[name].columns(convert(query, name)) == {
+        "n": [2**53 + 1, None],
+        "t": ["é", None],
+    }
 
 
 def test_a_pandas_index_is_never_a_value():

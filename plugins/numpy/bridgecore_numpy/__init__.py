@@ -41,7 +41,7 @@ arrays = deferred("bridgecore_numpy._arrays")
 masked = deferred("bridgecore_numpy._masked")
 objects = deferred("bridgecore_numpy._objects")
 sources = deferred("bridgecore_numpy._sources")
-tables = deferred("bridgecore_numpy.tables.table")
+table = deferred("bridgecore_numpy.tables.table")
 gather = deferred("bridgecore_numpy.tables.gather")
 table_sources = deferred("bridgecore_numpy.tables.sources")
 table_targets = deferred("bridgecore_numpy.tables.targets")
@@ -191,8 +191,8 @@ def _declare_sources(registry: Registry) -> None:
 
 def _declare_tables(registry: Registry) -> None:
     for kind, cls, family in (
-        ("numpy.table", tables.Table, "table"),
-        ("numpy.column", tables.Vector, "column"),
+        ("numpy.table", table.Table, "table"),
+        ("numpy.column", table.Vector, "column"),
     ):
         registry.kind(
             kind,
@@ -201,15 +201,15 @@ def _declare_tables(registry: Registry) -> None:
             family=family,
             hub=True,
             dtypes=None,
-            traits=tables.traits,
-            signature=tables.signature,
-            nulls=tables.hides_nulls,
+            traits=table.traits,
+            signature=table.signature,
+            nulls=table.hides_nulls,
         )
-        registry.as_(kind, "numpy", tables.share, requires=[one_array])
+        registry.as_(kind, "numpy", table.share, requires=[one_array])
         registry.cast(kind, "numpy", gather.gather, preview=gather.preview)
         registry.cast(kind, "numpy.masked", gather.gather_masked, preview=gather.preview_masked)
-    registry.as_("numpy.column", "numpy.table", tables.widen)
-    registry.as_("numpy.table", "numpy.column", tables.narrow)
+    registry.as_("numpy.column", "numpy.table", table.widen)
+    registry.as_("numpy.table", "numpy.column", table.narrow)
 
     # These give a table or a column by the value's rank, and planning resumes with what they give.
     for kind in ("numpy", "numpy.masked", "numpy.nonnumeric", "numpy.records"):

@@ -109,7 +109,9 @@ def _check_extent(item: object) -> None:
     raise LossError(f"The lists nest more than {MAX_DEPTH} deep, or in a cycle. Flatten them.")
 
 
-def _numbers(leaves: list[Any], types: set[type], shape: tuple[int, ...], cast: Cast | None) -> Array:
+def _numbers(
+    leaves: list[Any], types: set[type], shape: tuple[int, ...], cast: Cast | None
+) -> Array:
     if types <= {float}:
         return np.fromiter(leaves, np.float64, len(leaves))
     if types <= {bool, int, float, complex} or len(types) == 1:

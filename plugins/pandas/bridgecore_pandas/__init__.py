@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from bridgecore import convert
-from bridgecore.plugin import Registry, deferred, hookimpl
-from bridgecore_numpy import HOST_DTYPES, WIDER
+from bridgecore.plugin import STANDARD, Registry, deferred, has_rank, hookimpl
+from bridgecore_numpy import HOST_DTYPES, WIDER, sparse
 
 __all__ = ["as_pandas", "to_pandas"]
 
 read = deferred("bridgecore_pandas._read")
+sparse_ops = deferred("bridgecore_pandas._sparse")
 write = deferred("bridgecore_pandas._write")
 
 
@@ -23,6 +24,7 @@ def bridgecore_register(registry: Registry) -> None:
         "dtypes": HOST_DTYPES,
         "prefers": WIDER,
         "traits": read.traits,
+        "signature": sparse_ops.signature,
         "label": write.label,
     }
     registry.kind("pandas.frame", "pandas:DataFrame", family="table", **facts)
@@ -36,6 +38,30 @@ def bridgecore_register(registry: Registry) -> None:
     registry.as_("pandas.array", "numpy.column", read.Series)
     registry.build("numpy.table", "pandas.frame", write.FRAME)
     registry.build("numpy.column", "pandas.series", write.SERIES)
+    _declare_sparse(registry, "pandas.sparse_frame", "DataFrame", "csc", read.Frame)
+    _declare_sparse(registry, "pandas.sparse_series", "Series", "coo", read.Series)
+
+
+def _declare_sparse(registry: Registry, name: str, cls: str, family: str, table: str) -> None:
+    is_frame = cls == "DataFrame"
+    sparse.declare(
+        registry,
+        name,
+        f"pandas:{cls}",
+        when=sparse_ops.is_sparse,
+        family=family,
+        read=sparse_ops.read,
+        wrap=sparse_ops.wrap,
+        wrap_requires=[has_rank(2 if is_frame else 1)],
+        buffers=sparse.Format(("int32",)),
+        dtypes=STANDARD - {"float16"},
+        traits=sparse_ops.traits,
+        signature=sparse_ops.signature,
+        nulls=sparse_ops.refuse_nulls,
+        label=write.label,
+    )
+    registry.cast(name, name, sparse_ops.copy, preview=sparse_ops.preview)
+    registry.as_(name, "numpy.table" if is_frame else "numpy.column", table)
 
 
 def as_pandas(x: object) -> Any:

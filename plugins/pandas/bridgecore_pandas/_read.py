@@ -52,13 +52,8 @@ class Frame(_Pinnable):
 
     def describe(self) -> Sequence[Column]:
         """Return the columns by position."""
-        arrays: list[Any] = [None] * self.source.shape[1]
-        for block in self.source._mgr.blocks:
-            rows = block.values if block.values.ndim == 2 else [block.values]
-            for position, row in zip(block.mgr_locs.as_array.tolist(), rows, strict=True):
-                arrays[position] = row
-        names = self.source.columns.tolist()
-        return [column(name, array, self.pin) for name, array in zip(names, arrays, strict=True)]
+        pairs = zip(self.source.columns.tolist(), arrays_of(self.source), strict=True)
+        return [column(name, array, self.pin) for name, array in pairs]
 
     def view(self) -> Array | None:
         """Return the frame's only block, if it is numbers in column order."""
@@ -69,7 +64,7 @@ class Frame(_Pinnable):
         in_order = isinstance(places, slice) and places.step == 1
         return _held(values.T, self.pin) if in_order else None
 
-    def blocks(self) -> Blocks | None:
+    def blocks(self, *, rounds: bool) -> Blocks | None:
         """Return pandas' own blocks, for a frame of NumPy-backed numbers that is not tall."""
         manager = self.source._mgr
         parts, dtypes = [], []
@@ -98,6 +93,25 @@ class Series(_Pinnable, tables.Vector):
             raise NoRouteError("A MultiIndex is several columns. Pass its to_frame().")
         array = value._values if isinstance(value, (pd.Series, pd.Index)) else value
         return [column(getattr(value, "name", None), array, self.pin)]
+
+    def view(self) -> Array | None:
+        """Return the values. Objects have no view, and need not be examined to learn that."""
+        return None if self.objects() is not None else super().view()
+
+    def objects(self) -> Array | None:
+        """Return the array of a Series of Python objects."""
+        values = self.source._values if isinstance(self.source, pd.Series) else None
+        return values if type(values) is np.ndarray and values.dtype.hasobject else None
+
+
+def arrays_of(frame: Any) -> list[Any]:
+    """Return each column's NumPy or extension array, by position."""
+    arrays: list[Any] = [None] * frame.shape[1]
+    for block in frame._mgr.blocks:
+        rows = block.values if block.values.ndim == 2 else [block.values]
+        for position, row in zip(block.mgr_locs.as_array.tolist(), rows, strict=True):
+            arrays[position] = row
+    return arrays
 
 
 def _is_numbers(values: Any) -> bool:
@@ -176,7 +190,7 @@ def _sparse(name: object, array: Any) -> Column:
     is_null = bool(pd.isna(fill))
     if stored.dtype.kind not in "biufc" or not (is_null or stored.dtype.type(fill) == fill):
         found = _describe(name, np.asarray(array), None)
-        return found.derive(found.read, "it is sparse")
+        return found.derive(found.read, tables.SPARSE)
 
     def read() -> Iterator[Chunk]:
         places, nulls = array.sp_index.indices, None
@@ -188,4 +202,4 @@ def _sparse(name: object, array: Any) -> Column:
         yield Chunk(values, nulls)
 
     facts: dict[str, Any] = {"nullable": is_null, "marked": stored.dtype.kind in "fc"}
-    return Column(name, stored.dtype.name, len(array), read, (), "it is sparse", **facts)
+    return Column(name, stored.dtype.name, len(array), read, (), tables.SPARSE, **facts)

@@ -28,6 +28,8 @@ class _Writer(tables.Writer):
         return [column.name for column in columns]
 
     def obstacle(self, column: Column) -> str | None:
+        if _is_native(column) and column.arrow is not None:
+            return None  # Arrow data never changes, so its copy() shares.
         if _stays_arrow(column):
             return None if column.arrow.type == _arrow_type(column) else "its text is laid out anew"
         if column.shape or column.dtype == "datetime64[D]":
@@ -37,6 +39,9 @@ class _Writer(tables.Writer):
         if column.storage().kind in "fcmM" and column.nullable and column.has_nulls():
             return column.obstacle or "its nulls become NaN or NaT"
         return super().obstacle(column)
+
+    def keeps_sparse(self, column: Column) -> bool:
+        return _is_native(column)
 
     def check(self, column: Column) -> None:
         if column.zone is not None:
@@ -111,6 +116,10 @@ def label(result: Any, model: Any) -> None:
         result.name = model.name
 
 
+def _is_native(column: Column) -> bool:
+    return isinstance(column.native, (np.ndarray, pd.api.extensions.ExtensionArray))
+
+
 def _is_objects(array: Any) -> bool:
     return isinstance(array, np.ndarray) and array.dtype == object
 
@@ -124,7 +133,7 @@ def _index(labels: list[tuple[str, Any]]) -> Any:
 
 def _stays_arrow(column: Column) -> bool:
     """Return whether only Arrow holds the values exactly, or pandas keeps them in Arrow anyway."""
-    if column.arrow is None or column.native is not None:
+    if column.arrow is None or _is_native(column):
         return False
     if column.dtype == "string":
         return str(getattr(_TEXT, "storage", "")).startswith("pyarrow")
@@ -152,10 +161,19 @@ def _from_arrow(column: Column, *, copy: bool) -> Any:
     return pd.arrays.ArrowExtensionArray(data)
 
 
+def _arrow_copy(column: Column) -> Any:
+    from bridgecore_numpy.tables.arrow_write import copied
+
+    dtype, data = column.native.dtype, copied(column.arrow)
+    if isinstance(dtype, pd.ArrowDtype):
+        return pd.arrays.ArrowExtensionArray(data)
+    return dtype.__from_arrow__(data)
+
+
 def _array(column: Column, *, copy: bool) -> Any:
-    if isinstance(column.native, (np.ndarray, pd.api.extensions.ExtensionArray)):
-        if copy or column.arrow is not None or column.obstacle:
-            return column.native.copy()
+    if _is_native(column) and (copy or column.arrow is not None or column.obstacle):
+        in_arrow = copy and column.arrow is not None
+        return _arrow_copy(column) if in_arrow else column.native.copy()
     if _stays_arrow(column):
         return _from_arrow(column, copy=copy)
     if column.vocabulary is not None:
@@ -220,7 +238,7 @@ def _zoned(column: Column, values: Array) -> Any:
 
 
 def _text(values: Array) -> Any:
-    if _TEXT == object:
+    if isinstance(_TEXT, np.dtype):
         return values
     try:
         return pd.array(values, dtype=_TEXT)

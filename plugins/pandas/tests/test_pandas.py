@@ -43,7 +43,9 @@ def test_like_gives_a_tensor_the_labels_that_fit():
     assert list(convert(other, like=model["a"], copy=True).index) == [9, 8]
 
 
-@pytest.mark.parametrize("target", ["numpy", "example", pytest.param("arrow", marks=pytest.mark.needs("arrow"))])
+@pytest.mark.parametrize(
+    "target", ["numpy", "example", pytest.param("arrow", marks=pytest.mark.needs("arrow"))]
+)
 @pytest.mark.parametrize("dtype", ["float64", "Int64"])
 def test_a_later_write_to_the_frame_is_not_seen(target, dtype):
     frame = pd.DataFrame({"a": [1, 2]}, dtype=dtype)
@@ -84,7 +86,11 @@ def test_a_categorical_of_numbers_gives_the_numbers():
 
 def test_extension_columns_survive_within_pandas():
     frame = pd.DataFrame(
-        {"p": pd.period_range("2020", periods=2, freq="M"), "i": pd.interval_range(0, 2), "o": ["a", 1]}
+        {
+            "p": pd.period_range("2020", periods=2, freq="M"),
+            "i": pd.interval_range(0, 2),
+            "o": ["a", 1],
+        }
     ).assign(x=[0.5, 1.5], s=pd.array(["a", None], "string[python]"))
     pd.testing.assert_frame_equal(convert(frame, dtype="float32"), frame.astype({"x": "f4"}))
     refused(LossError, "Column 'p' holds a Period in row 0", frame, "numpy")

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 from pyarrow import types
@@ -20,7 +21,11 @@ from bridgecore_numpy.tables.arrow_read import from_arrow
 
 _NUMBERS = {
     getattr(pl, name): name.lower()
-    for name in (*(f"{u}Int{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)), "Float32", "Float64")
+    for name in (
+        *(f"{u}Int{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)),
+        "Float32",
+        "Float64",
+    )
 } | {pl.Boolean: "bool"}
 # Arrow has no such types: it would be given pointers, or refuse.
 _BY_OBJECTS = ("Object", "Int128", "UInt128")
@@ -38,14 +43,14 @@ class Frame(Table):
         """Return the columns, chunked as they are."""
         return [_column(series.name, series) for series in self.source.get_columns()]
 
-    def blocks(self) -> Blocks | None:
+    def blocks(self, *, rounds: bool) -> Blocks | None:
         """Return Polars' own matrix, for a short frame of numbers."""
         if self.source.height > _FEW_ROWS:
             return None
-        dtypes = frozenset(map(_NUMBERS.get, set(map(type, self.source.dtypes))))
-        if None in dtypes or not dtypes or (len(dtypes) > 1 and "uint64" in dtypes):
+        dtypes = frozenset(_NUMBERS.get(cls, "") for cls in set(map(type, self.source.dtypes)))
+        if "" in dtypes or not dtypes or (len(dtypes) > 1 and "uint64" in dtypes):
             return None
-        return tables.one_block(self.source.to_numpy(), dtypes)
+        return tables.one_block(self.source.to_numpy(), dtypes, rounds=rounds)
 
 
 def describe_series(series: pl.Series) -> Table:
@@ -87,9 +92,10 @@ class _Writer(tables.Writer):
         if words is not None and words.dtype != "string":
             column = tables.decoded(column)  # Its categories are always text.
         kind = None if column.arrow is None else column.arrow.type
-        if kind is not None and column.dtype != "object":
-            if _is_foreign(kind) or isinstance(kind, pa.BaseExtensionType) or types.is_date64(kind):
-                return column.derive(column.read, column.obstacle or "its type is laid out anew")
+        if kind is None or column.dtype == "object" or isinstance(column.native, pl.Series):
+            return column
+        if _is_foreign(kind) or isinstance(kind, pa.BaseExtensionType) or types.is_date64(kind):
+            return column.derive(column.read, column.obstacle or "its type is laid out anew")
         return column
 
     def obstacle(self, column: Column) -> str | None:
@@ -112,9 +118,10 @@ class _Writer(tables.Writer):
             self.write(column, copy=False)
 
     def write(self, column: Column, *, copy: bool) -> Any:
-        if isinstance(column.native, pl.Series):
-            if not copy or column.arrow is None or column.vocabulary is not None:
-                return column.native.clone() if not copy else column.native.gather(range(column.length))
+        if isinstance(column.native, pl.Series) and not copy:
+            return column.native.clone()
+        if isinstance(column.native, pl.Series) and (column.arrow is None or column.vocabulary):
+            return column.native.gather(np.arange(column.length))  # clone() would share.
         if column.vocabulary is not None:
             return _category(column)
         data = _in_milliseconds(column, arrow_write.to_arrow(column, copy=copy))

@@ -43,7 +43,7 @@ def test_types_that_arrow_lacks():
 @pytest.mark.parametrize(
     "column",
     [
-        pa.array([1], pa.decimal256(50, 0)).cast(pa.decimal256(60, 2)),
+        pa.array([10**45], pa.decimal256(50, 0)),
         pa.UnionArray.from_sparse(pa.array([0], pa.int8()), [pa.array([1])]),
         pa.array([2**62], pa.timestamp("s")),
         pa.array([0], pa.timestamp("us", "Nowhere/Land")),

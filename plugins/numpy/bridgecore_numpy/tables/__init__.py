@@ -5,12 +5,13 @@ makes a tensor, and each target's `Writer` makes its own frame. Importing this i
 only the two `arrow_` modules import pyarrow.
 """
 
-from bridgecore_numpy.tables.column import Chunk, Column, decoded, from_array, stored
+from bridgecore_numpy.tables.column import SPARSE, Chunk, Column, decoded, from_array, stored
 from bridgecore_numpy.tables.objects import from_objects, objects_of
 from bridgecore_numpy.tables.table import Blocks, Table, Vector, common_of, one_block
 from bridgecore_numpy.tables.writer import Writer, text_names
 
 __all__ = [
+    "SPARSE",
     "Blocks",
     "Chunk",
     "Column",

@@ -11,7 +11,7 @@ from pyarrow import types
 from bridgecore import LossError
 from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.hub import Array
-from bridgecore_numpy.tables.column import TEXT, Column
+from bridgecore_numpy.tables.column import TEXT, Chunk, Column
 from bridgecore_numpy.tables.writer import layout_obstacle
 
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError, ValueError)
@@ -57,7 +57,9 @@ def to_arrow(column: Column, *, copy: bool) -> Any:
     if column.vocabulary is not None:
         words = to_arrow(_vocabulary(column), copy=True).combine_chunks()
         codes = pa.array(values, mask=nulls)
-        return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, words, None, column.ordered)])
+        return pa.chunked_array(
+            [pa.DictionaryArray.from_arrays(codes, words, None, column.ordered)]
+        )
     mask = None if nulls is None else nulls.ravel()
     array = _flat(column, values.ravel(), mask)
     for axis in range(values.ndim - 1, 0, -1):
@@ -124,7 +126,7 @@ def _text(column: Column, values: Array, nulls: Array | None, start: int) -> Any
 
 def _inferred(column: Column, values: Array, nulls: Array | None) -> Any:
     """Let Arrow choose a type, and check the result: it truncates and drops zones in silence."""
-    items = (values if nulls is None else np.where(nulls, None, values)).tolist()
+    items = Chunk(values, nulls).with_nones().tolist()
     present = [(row, item) for row, item in enumerate(items) if item is not None]
     for row, item in present:
         if _sort(item) != _sort(present[0][1]):

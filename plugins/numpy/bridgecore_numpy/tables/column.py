@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bridgecore import LossError
-from bridgecore.plugin import NUMERIC
+from bridgecore import LossError, SizeError
+from bridgecore.plugin import NUMERIC, Cast
 from bridgecore_numpy.hub import Array, dtype_of, name_of
+from bridgecore_numpy.hub.sparse.kernel import DENSE_LIMIT
 
 TEXT = ("string", "bytes")
+SPARSE = "it is sparse"
+"""The obstacle of a column that reading makes dense."""
+_NONE = np.array(None)
 _CLOCK_UNITS = ("s", "ms", "us", "ns")
 
 
@@ -22,6 +26,14 @@ class Chunk(NamedTuple):
 
     values: Array
     nulls: Array | None = None
+
+    def with_nones(self) -> Array:
+        """Return Python objects with None for each null."""
+        return self.values if self.nulls is None else np.where(self.nulls, _NONE, self.values)
+
+    def masked(self) -> Array:
+        """Return the rows as a masked array."""
+        return np.ma.MaskedArray(self.values, np.ma.nomask if self.nulls is None else self.nulls)
 
 
 @dataclass(slots=True, eq=False)
@@ -48,7 +60,6 @@ class Column:
         arrow: The same rows as a pyarrow ChunkedArray, if the source has them so.
         native: The source library's own array, for a result in that library.
         sparse: The source, if it is a sparse tensor. `read` makes it dense.
-        direct: Writes all rows into a row-major array of the same dtype, faster than `read`.
     """
 
     name: Any
@@ -69,7 +80,6 @@ class Column:
     arrow: Any = None
     native: Any = None
     sparse: Any = None
-    direct: Callable[[Array], object] | None = None
 
     @property
     def is_time(self) -> bool:
@@ -132,7 +142,9 @@ class Column:
             if not copy:
                 return chunks[0]
             native = values.dtype.newbyteorder("=") if values.dtype.kind != "T" else values.dtype
-            return Chunk(np.array(values, native, order="C"), None if nulls is None else nulls.copy())
+            return Chunk(
+                np.array(values, native, order="C"), None if nulls is None else nulls.copy()
+            )
         if not chunks:
             return Chunk(np.empty((0, *self.shape), self.storage()))
         values = np.concatenate([chunk.values for chunk in chunks])
@@ -149,7 +161,7 @@ class Column:
 
     def derive(self, read: Callable[[], Iterable[Chunk]], obstacle: str, **changes: Any) -> Column:
         """Return a column with other values, which no longer stands for the source's array."""
-        facts: dict[str, Any] = dict.fromkeys(("arrow", "native", "sparse", "direct"))
+        facts: dict[str, Any] = dict.fromkeys(("arrow", "native", "sparse"))
         facts |= {"fresh": False, **changes}
         return replace(self, read=read, obstacle=obstacle, **facts)
 
@@ -196,6 +208,16 @@ def _times(column: Column, values: Array) -> Column:
             "Change its unit to s, ms, us or ns first."
         )
     return column.derive(lambda: [Chunk(changed, nulls)], "its unit changes", dtype=dtype.name)
+
+
+def check_dense(columns: Iterable[Column], cast: Cast) -> None:
+    """Raise if the sparse ones among the columns are too large to make dense unasked."""
+    nbytes = sum(column.nbytes for column in columns if column.obstacle == SPARSE)
+    if nbytes > DENSE_LIMIT and cast.layout is None:
+        raise SizeError(
+            f"Made dense, the sparse columns take {nbytes / 2**30:,.1f} GiB. Convert them apart, "
+            'to a target with sparse tensors, or insist with layout="dense".'
+        )
 
 
 def decoded(column: Column) -> Column:

@@ -16,8 +16,9 @@ from bridgecore_numpy.hub import Array, DType
 from bridgecore_numpy.hub.casting import writer
 from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_numpy.tables.adjust import adjusted, filled
-from bridgecore_numpy.tables.column import TEXT, Column, decoded
+from bridgecore_numpy.tables.column import TEXT, Column, check_dense, decoded
 from bridgecore_numpy.tables.lanes import Lane, as_numbers, is_plain
+from bridgecore_numpy.tables.objects import join_rows
 from bridgecore_numpy.tables.table import Blocks, Table, Vector, common_dtype
 
 # Columns are cast into a scratch of this size and transposed from there, within the cache.
@@ -34,10 +35,8 @@ class _SpoiltError(Exception):
 
 def gather(table: Table, cast: Cast) -> Array:
     """Return the tensor, or raise a `LossError` that names the column and the row."""
-    if cast.is_uniform and (blocks := table.blocks()):
-        out = _from_blocks(blocks, cast)
-        if out is not None:
-            return out
+    if cast.is_uniform and (out := _shortcut(table, cast)) is not None:
+        return out
     columns = _values(table, cast)
     if others := _not_numeric(columns, cast):
         parts = [_plain_values(column) for column in others]
@@ -77,6 +76,7 @@ def preview_masked(table: Table, cast: Cast) -> Preview:
 
 def _values(table: Table, cast: Cast) -> list[Column]:
     cast.check_names(column.name for column in table.columns)
+    check_dense(table.columns, cast)
     return [column for column in table.columns if not column.is_index]
 
 
@@ -139,10 +139,6 @@ def _write(table: Table, lanes: list[Lane], choice: Choice, cast: Cast) -> Array
     rows, width = len(table), sum(lane.width for lane in lanes)
     shape = (rows, *lanes[0].column.shape) if isinstance(table, Vector) else (rows, width)
     out = hub.allocate(shape, hub.dtype_of(choice.dtype), cast.alignment)
-    if len(lanes) == 1 and (direct := lanes[0].column.direct):
-        if lanes[0].column.dtype == choice.dtype != "bool":
-            direct(out)
-            return out
     try:
         if out.size:
             _write_lanes(out.reshape(rows, width), [lane for lane in lanes if lane.width])
@@ -179,7 +175,10 @@ def _write_lanes(out: Array, lanes: list[Lane]) -> None:
                     while at < high:
                         (values, nulls), start = chunks[index], starts[index]
                         stop = min(high, starts[index + 1])
-                        target, cut = tile[at - low : stop - low, place], slice(at - start, stop - start)
+                        target, cut = (
+                            tile[at - low : stop - low, place],
+                            slice(at - start, stop - start),
+                        )
                         block = values[cut]
                         if block.ndim > 2:
                             block = block.reshape(target.shape)
@@ -196,6 +195,20 @@ def _write_lanes(out: Array, lanes: list[Lane]) -> None:
     in_parallel(work, range(0, rows, step), out.nbytes)
 
 
+def _shortcut(table: Table, cast: Cast) -> Array | None:
+    """Return the tensor, or None to go column by column, which also finds what to report."""
+    if blocks := table.blocks(rounds=_rounds_all(cast)):
+        return _from_blocks(blocks, cast)
+    rows = table.objects()
+    return None if rows is None else join_rows(rows, cast)
+
+
+@lru_cache(maxsize=1024)
+def _rounds_all(cast: Cast) -> bool:
+    requested = cast.requested_for("int64")
+    return requested is not None and NUMERIC[requested].is_float
+
+
 @lru_cache(maxsize=1024)
 def _block_rule(common: str, cast: Cast) -> tuple[DType, bool] | None:
     choice = cast.choose(common)
@@ -208,7 +221,6 @@ _is_plain = lru_cache(maxsize=1024)(is_plain)
 
 
 def _from_blocks(blocks: Blocks, cast: Cast) -> Array | None:
-    """Return the tensor, or None to go column by column, which also finds what to report."""
     if (rule := _block_rule(blocks.dtype, cast)) is None:
         return None
     dtype, rounds = rule

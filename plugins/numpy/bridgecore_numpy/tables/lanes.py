@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -29,11 +30,12 @@ def as_numbers(column: Column, cast: Cast) -> tuple[Column, object]:
             fill = known.index(fill)
         return codes_of(column), fill
     if column.dtype == "number":
-        values, nulls = column.whole()
         try:
-            parsed = _objects.parse(values if nulls is None else np.where(nulls, None, values), cast)
+            parsed = _objects.parse(column.whole().with_nones(), cast)
         except LossError as error:
-            raise LossError(f"{column.title}: {error}".replace("at index", "in row")) from None
+            raise LossError(
+                f"{column.title}: " + re.sub(r"at index \[(\d+)[^]]*]", r"in row \1", str(error))
+            ) from None
         return from_array(column.name, *parsed, obstacle="it holds Python objects"), fill
     if column.dtype not in NUMERIC:
         raise not_numbers(column)
@@ -110,7 +112,9 @@ class Lane:
         for start, values, nulls in self._runs():
             if self.write(np.empty(values.shape, self.dtype), values, nulls):
                 continue
-            present = values if nulls is None else np.where(nulls, np.ones((), values.dtype), values)
+            present = (
+                values if nulls is None else np.where(nulls, np.ones((), values.dtype), values)
+            )
             if self._write(np.empty(values.shape, self.dtype), present):
                 assert nulls is not None
                 raise self._null_error(start + np.unravel_index(nulls.argmax(), nulls.shape)[0])

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
+from operator import attrgetter, countOf
 from typing import Any
 
 import numpy as np
 
 from bridgecore import BridgeError, LossError, convert, framework_of
-from bridgecore.plugin import NUMERIC
+from bridgecore.plugin import NUMERIC, Cast
 from bridgecore_numpy import _objects
-from bridgecore_numpy.hub import Array, dtype_of, name_of
+from bridgecore_numpy.hub import Array, allocate, dtype_of, name_of
 from bridgecore_numpy.tables.column import Chunk, Column, from_array, stored
 
 _OBJECTS = "it holds Python objects"
@@ -70,7 +70,7 @@ def _row(position: int, nulls: Array | None, shape: tuple[int, ...]) -> int:
 
 def _numbers(column: Column, values: Array, nulls: Array | None) -> Column:
     column.dtype = "number"
-    present = values if nulls is None else np.where(nulls, None, values)
+    present = Chunk(values, nulls).with_nones()
     types = set(map(type, present.flat)) - {type(None)}
     # Decimals stay decimals, even where a float happens to hold them all.
     if not all(issubclass(cls, (int, float, complex, np.generic)) for cls in types):
@@ -94,7 +94,7 @@ def _embeddings(column: Column, rows: list[Any], types: set[type], nulls: Array 
         if types != {np.ndarray}:
             rows = [_row_array(row) for row in rows]
         flat = set(map(attrgetter("ndim"), rows)) == {1}
-        if odd := _first_odd(list(map(len if flat else np.shape, rows)), column, nulls):
+        if odd := _first_odd([len(row) if flat else row.shape for row in rows], column, nulls):
             return odd
         dtypes = set(map(attrgetter("dtype"), rows))
         if len(dtypes) > 1 or name_of(rows[0].dtype) not in NUMERIC or not rows[0].ndim:
@@ -124,7 +124,7 @@ def _row_array(row: object) -> Any:
     if isinstance(row, np.ndarray):
         return row
     if isinstance(row, _LISTS):
-        return np.ma.MaskedArray(*_objects.parse(objects_of([_tolist(r) for r in row]), None))
+        return Chunk(*_objects.parse(objects_of([_tolist(r) for r in row]), None)).masked()
     return convert(row, "numpy", readonly=True) if framework_of(row) else np.asarray(row)
 
 
@@ -165,8 +165,28 @@ def _joined(column: Column, rows: list[Array]) -> Column:
             run = rows[start : start + step]
             yield Chunk(np.concatenate(run, dtype=dtype_of(dtype)).reshape(len(run), *shape))
 
-    def direct(out: Array) -> None:
-        np.concatenate(rows, out=out.reshape(len(rows) * shape[0], *shape[1:]))
+    return column.derive(read, "its rows are separate objects", dtype=dtype, shape=shape)
 
-    reason = "its rows are separate objects"
-    return column.derive(read, reason, dtype=dtype, shape=shape, direct=direct)
+
+def join_rows(values: Array, cast: Cast) -> Array | None:
+    """Return arrays of one dtype and shape as one tensor, or None if they are anything else.
+
+    `concatenate` compares the dtypes and the other axes as it copies, which saves two scans.
+    """
+    first = values[0] if len(values) else None
+    if type(first) is not np.ndarray or not first.ndim or first.dtype.kind not in "iufc":
+        return None
+    name = name_of(first.dtype)
+    if cast.choose(name).dtype != name or not first.dtype.isnative:
+        return None
+    rows, length = values.tolist(), len(first)
+    try:
+        if countOf(map(type, rows), np.ndarray) != len(rows):
+            return None
+        if countOf(map(len, rows), length) != len(rows):
+            return None
+        out = allocate((len(rows), *first.shape), first.dtype, cast.alignment)
+        np.concatenate(rows, out=out.reshape(len(rows) * length, *first.shape[1:]), casting="no")
+    except (TypeError, ValueError):
+        return None
+    return out

@@ -11,14 +11,14 @@ import numpy as np
 from bridgecore import Attribute, BridgeError, Example, LossError, NoRouteError, convert
 from bridgecore.plugin import NUMERIC, count_rows, is_sparse, traits_of
 from bridgecore_numpy.hub import Array, name_of
-from bridgecore_numpy.tables.column import Chunk, Column, from_array
+from bridgecore_numpy.tables.column import SPARSE, Chunk, Column, from_array
 from bridgecore_numpy.tables.objects import from_objects, objects_of
 from bridgecore_numpy.tables.table import Table, Vector
 
 
 def array_column(name: object, array: Array) -> Column:
     """Return the column for any NumPy array of rank 1 or more, masked ones too."""
-    nulls = None
+    nulls: Any = None
     if isinstance(array, np.ma.MaskedArray):
         nulls = array.mask if array.mask.shape and array.mask.dtype == bool else None
     values = np.asarray(array)
@@ -69,7 +69,7 @@ def from_python(value: Any) -> Table:
         raise LossError(f"The list {column.flaw}")
     if not column.shape:
         return Vector(value, [column])
-    table = from_tensor(np.ma.MaskedArray(*column.whole()))
+    table = from_tensor(column.whole().masked())
     rows = [replace(each, obstacle="it holds Python objects") for each in table.columns]
     table = Table(table.source, rows)
     table.is_tensor = True
@@ -104,7 +104,7 @@ def any_column(name: object, value: Any) -> Column:
     try:
         if len(getattr(value, "shape", (0,))) > 1:
             return array_column(name, convert(value, "numpy", readonly=True))
-        table = convert(value, "numpy.column", readonly=True)
+        table: Table = convert(value, "numpy.column", readonly=True)
     except BridgeError as error:
         raise type(error)(f"Column {name!r}: {error}") from error
     return replace(table.pinned().columns[0], name=name)
@@ -112,11 +112,11 @@ def any_column(name: object, value: Any) -> Column:
 
 def _sparse_column(name: object, value: Any) -> Column:
     def read() -> Iterator[Chunk]:
-        yield Chunk(convert(value, "numpy"))
+        yield Chunk(convert(value, "numpy", layout="dense"))
 
     rows, *shape = map(int, value.shape)
     dtype = traits_of(value).dtype or "float64"
-    return Column(name, dtype, rows, read, tuple(shape), "it is sparse", sparse=value)
+    return Column(name, dtype, rows, read, tuple(shape), SPARSE, sparse=value)
 
 
 def _declared(column: Column, attribute: Attribute | None) -> Column:

@@ -60,8 +60,15 @@ class Table:
         """Return the source's memory as the tensor that it would become, if it is laid out so."""
         return None
 
-    def blocks(self) -> Blocks | None:
-        """Return the values, where that is faster than visiting each column. This may copy."""
+    def blocks(self, *, rounds: bool) -> Blocks | None:
+        """Return the values, where that is faster than visiting each column. This may copy.
+
+        With `rounds`, the result is floats that may be rounded, and has NaN for its nulls.
+        """
+        return None
+
+    def objects(self) -> Array | None:
+        """Return a vector's Python objects before they are examined, as they may be embeddings."""
         return None
 
     def pinned(self) -> Table:
@@ -109,11 +116,11 @@ def _widened(name: str) -> str:
     return "float32" if NUMERIC[name].is_float else "int8"
 
 
-def one_block(values: Array, dtypes: frozenset[str]) -> Blocks | None:
+def one_block(values: Array, dtypes: frozenset[str], *, rounds: bool) -> Blocks | None:
     """Return the matrix that a library made of its columns, unless it may hide a loss or null."""
     if values.dtype.kind not in "biuf" or not values.size:
         return None
-    if values.dtype.kind == "f":
+    if values.dtype.kind == "f" and not rounds:
         exact = 2.0 ** (np.finfo(values.dtype).nmant + 1)
         if not -exact < values.min() <= values.max() < exact:
             return None
@@ -121,11 +128,13 @@ def one_block(values: Array, dtypes: frozenset[str]) -> Blocks | None:
 
 
 def signature(table: Table) -> Hashable:
+    """Return a key that stands for `traits`."""
     view = table.view()
     return None if view is None else _arrays.signature(view)
 
 
 def traits(table: Table) -> Traits:
+    """Return the traits of the one array that could be shared, if there is one."""
     view = table.view()
     if view is None:
         return Traits().meeting({one_array: False})
@@ -142,6 +151,7 @@ def hides_nulls(table: Table) -> bool:
 
 
 def share(table: Table) -> Array:
+    """Return the table's memory as an array."""
     view = table.pinned().view()
     assert view is not None  # The edge requires it.
     return view.view()
@@ -158,6 +168,7 @@ class _Widened(Table):
 
 
 def widen(vector: Table) -> Table:
+    """Return a table of one column."""
     column = vector.columns[0]
     table = _Widened(vector.source, [replace(column, name=0) if column.name is None else column])
     table.vector = vector

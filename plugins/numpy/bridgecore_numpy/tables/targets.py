@@ -25,6 +25,9 @@ class _ExampleWriter(Writer):
     def obstacle(self, column: Column) -> str | None:
         return codes_of(column).obstacle if column.has_codes else super().obstacle(column)
 
+    def keeps_sparse(self, column: Column) -> bool:
+        return column.sparse is not None
+
     def write(self, column: Column, *, copy: bool) -> Any:
         if column.sparse is not None:
             return convert(column.sparse, "tensor", copy=True)

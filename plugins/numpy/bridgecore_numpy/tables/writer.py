@@ -8,7 +8,7 @@ from typing import Any
 from bridgecore import CopyRequiredError, LossError
 from bridgecore.plugin import NUMERIC, Cast, Preview, Sharing
 from bridgecore_numpy.tables.adjust import adjusted
-from bridgecore_numpy.tables.column import Column
+from bridgecore_numpy.tables.column import SPARSE, Column, check_dense
 from bridgecore_numpy.tables.table import Table
 
 _REASONS_SHOWN = 3
@@ -17,7 +17,7 @@ _REASONS_SHOWN = 3
 class Writer:
     """Makes one library's frames or vectors. `build` and `preview` serve `registry.build`."""
 
-    def __init__(self, result: type) -> None:
+    def __init__(self, result: Any) -> None:
         self.result = result
 
     def is_result(self, source: object) -> bool:
@@ -43,6 +43,10 @@ class Writer:
     def obstacle(self, column: Column) -> str | None:
         """Return why the result cannot share the column's memory, or None."""
         return column.obstacle or layout_obstacle(column)
+
+    def keeps_sparse(self, column: Column) -> bool:
+        """Return whether the column, if it is sparse, is written as it is."""
+        return False
 
     def check(self, column: Column) -> None:
         """Raise what `write` would."""
@@ -89,6 +93,10 @@ class Writer:
         cast.check_names(column.name for column in table.columns)
         given = self.select(table)
         columns = [adjusted(c, _rules(c, table, cast), check=check) for c in given]
+        if cast.layout == "dense":
+            columns = [c.derive(c.read, SPARSE) if c.obstacle == SPARSE else c for c in columns]
+        pairs = zip(given, columns, strict=True)
+        check_dense((old for old, new in pairs if not self.keeps_sparse(new)), cast)
         if self.is_result(table.source) and columns == given and not sharing.forced:
             return None
         names = self.names(table, columns)
