@@ -133,9 +133,7 @@ def test_numpy_oddities(target):
     assert read(convert(first, target)).tolist() == [[1, 2], [1, 2]]
 
 
-@pytest.mark.parametrize(
-    "values", [np.array([3], "M8[10s]"), np.zeros(2, "i4,f4"), np.array(["a"])]
-)
+@pytest.mark.parametrize("values", [np.array([3], "M8[10s]"), np.zeros(2, "V8"), np.array(["a"])])
 def test_values_that_are_not_numbers(target, values):
     if target == "numpy":
         assert convert(values, target) is values

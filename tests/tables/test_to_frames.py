@@ -94,6 +94,12 @@ def test_rank_chooses_vector_or_frame(library, target):
         refused(NoRouteError, "is no table", make(target, np.ones(shape), "float32"), library.name)
 
 
+def test_a_matrix_is_cast_as_a_whole(library):
+    matrix = np.arange(60_000).reshape(-1, 3)
+    assert np.array_equal(convert(convert(matrix, library.name, dtype="uint16"), "numpy"), matrix)
+    refused(LossError, "Column 0.*row 43,", matrix, library.name, dtype="int8")
+
+
 def test_a_type_or_like_chooses_too(library):
     vector, matrix = np.arange(2.0), np.arange(4.0).reshape(2, 2)
     assert [*library.columns(convert(vector, library.frame_type)).values()] == [[0, 1]]

@@ -116,6 +116,8 @@ class _Array:
 
 
 class _Writer(tables.Writer):
+    contiguous = True
+
     @property
     def _joins(self) -> bool:
         return self.result in (pa.Array, pa.RecordBatch)

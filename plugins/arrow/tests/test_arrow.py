@@ -133,6 +133,8 @@ ODD = [
     pa.array([True, False, None]),
     pa.array([None, None]),
     pa.array(np.float16([0.5, 1])),
+    pa.array([None, None], pa.list_(pa.int8())),
+    pa.DictionaryArray.from_arrays([0, 0], pa.array([[1]])),
     pa.RunEndEncodedArray.from_arrays([2, 3], [7, None]),
     pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(8).reshape(2, 2, 2)),
 ]

@@ -27,6 +27,13 @@ class _Writer(tables.Writer):
     def names(self, table: Table, columns: Sequence[Column]) -> Sequence[Any]:
         return [column.name for column in columns]
 
+    def fit(self, column: Column) -> Column:
+        words = column.vocabulary
+        if words is not None and words.dtype.startswith("float"):
+            has_nan = np.isnan(words.whole().values).any()  # No category may be NaN.
+            return tables.decoded(column) if has_nan else column
+        return column
+
     def obstacle(self, column: Column) -> str | None:
         if _is_native(column) and column.arrow is not None:
             return None  # Arrow data never changes, so its copy() shares.
@@ -178,7 +185,7 @@ def _array(column: Column, *, copy: bool) -> Any:
         return _from_arrow(column, copy=copy)
     if column.vocabulary is not None:
         codes, nulls = column.whole()
-        codes = codes.astype(np.int64)
+        codes = codes.astype(np.min_scalar_type(-column.vocabulary.length - 2))
         if nulls is not None:
             codes[nulls] = -1
         words = _array(column.vocabulary, copy=True)

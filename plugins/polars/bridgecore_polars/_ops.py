@@ -59,7 +59,7 @@ def describe_series(series: pl.Series) -> Table:
 
 def _column(name: str | None, series: pl.Series) -> Column:
     dtype = series.dtype
-    if type(dtype).__name__ in _BY_OBJECTS:
+    if _needs_objects(dtype):
         column = tables.from_objects(name, tables.objects_of(series.to_list()))
     else:
         # Unlike to_arrow(), the stream neither joins chunks nor rewrites text.
@@ -70,6 +70,14 @@ def _column(name: str | None, series: pl.Series) -> Column:
             column.vocabulary = from_arrow(None, pa.chunked_array(dtype.categories))
     column.native = series
     return column
+
+
+def _needs_objects(dtype: Any) -> bool:
+    if isinstance(dtype, pl.Struct):
+        return any(_needs_objects(field.dtype) for field in dtype.fields)
+    if isinstance(dtype, (pl.List, pl.Array)):
+        return _needs_objects(dtype.inner)
+    return type(dtype).__name__ in _BY_OBJECTS
 
 
 def _is_foreign(kind: Any) -> bool:
@@ -87,6 +95,8 @@ def _is_foreign(kind: Any) -> bool:
 
 
 class _Writer(tables.Writer):
+    contiguous = True
+
     def fit(self, column: Column) -> Column:
         words = column.vocabulary
         if words is not None and words.dtype != "string":
@@ -157,7 +167,9 @@ def _in_milliseconds(column: Column, data: Any) -> Any:
     """Polars would make the same change, and let it overflow."""
     if not column.dtype.endswith("[s]"):
         return data
-    kind = pa.timestamp("ms", data.type.tz) if types.is_timestamp(data.type) else pa.duration("ms")
+    kind = pa.timestamp("ms", column.zone) if column.dtype[0] == "d" else pa.duration("ms")
+    for size in reversed(column.shape):
+        kind = pa.list_(kind, size)
     try:
         return data.cast(kind)
     except pa.ArrowInvalid as error:

@@ -141,14 +141,23 @@ def _category(name: object, data: Any) -> Column:
     kind = data.type
     value_type = pa.large_string() if kind.value_type == pa.string_view() else kind.value_type
     owns = [chunk.dictionary.cast(value_type) for chunk in data.chunks]
+    if types.is_nested(value_type):  # Arrow cannot compare these, and no other library has them so.
+        rows = [own.take(chunk.indices) for own, chunk in zip(owns, data.chunks, strict=True)]
+        column = _describe(name, pa.chunked_array(rows, value_type))
+        return column.derive(column.read, "its categories are looked up")
     merged = pa.chunked_array(owns, value_type).combine_chunks().dictionary_encode()
     starts = np.cumsum([0, *map(len, owns)])
     recode = merged.indices.fill_null(-1).to_numpy()
+    unchanged = data.num_chunks == 1 and len(merged.dictionary) == len(recode)
 
     def read() -> Iterator[Chunk]:
         for chunk, start in zip(data.chunks, starts, strict=False):
             indices = chunk.indices
-            codes, nulls = _values(indices, str(indices.type)).astype(np.intp), _nulls(indices)
+            codes, nulls = _values(indices, str(indices.type)), _nulls(indices)
+            if unchanged and nulls is None:
+                yield Chunk(codes)
+                continue
+            codes = codes.astype(np.intp)
             if nulls is not None:
                 codes[nulls] = -1 - start
             codes = np.append(recode, np.int32(-1))[codes + start]
@@ -174,6 +183,9 @@ def _lists(column: Column, data: Any) -> Column:
         lengths = [chunk.value_lengths().fill_null(-1).to_numpy() for chunk in data.chunks]
         sizes = np.concatenate([np.empty(0, np.int64), *lengths])
         present = np.flatnonzero(sizes >= 0)
+        if len(sizes) and not len(present):
+            column.flaw = "has only nulls from row 0, so its rows have no length. Leave it out."
+            return column
         size = int(sizes[present[0]]) if len(present) else 0
         if len(odd := present[sizes[present] != size]):
             column.flaw = ragged(int(odd[0]), int(sizes[odd[0]]), size)

@@ -21,8 +21,9 @@ from bridgecore_numpy.tables.lanes import Lane, as_numbers, is_plain
 from bridgecore_numpy.tables.objects import join_rows
 from bridgecore_numpy.tables.table import Blocks, Table, Vector, common_dtype
 
-# Columns are cast into a scratch of this size and transposed from there, within the cache.
-_TILE_BYTES = 1 << 20
+# Columns are cast into a scratch of this size and transposed from there. A smaller one fits the
+# cache better, but its calls are so short that the threads spend their time passing the GIL.
+_TILE_BYTES = 3 << 20
 # With fewer rows in a tile, the call for each column costs more than the cache saves.
 _MIN_ROWS = 1024
 _SMALL = 1 << 16

@@ -33,9 +33,8 @@ def as_numbers(column: Column, cast: Cast) -> tuple[Column, object]:
         try:
             parsed = _objects.parse(column.whole().with_nones(), cast)
         except LossError as error:
-            raise LossError(
-                f"{column.title}: " + re.sub(r"at index \[(\d+)[^]]*]", r"in row \1", str(error))
-            ) from None
+            message = re.sub(r"at index \[(\d+)[^]]*]", r"in row \1", str(error))
+            raise LossError(f"{column.title}: {message}") from None
         return from_array(column.name, *parsed, obstacle="it holds Python objects"), fill
     if column.dtype not in NUMERIC:
         raise not_numbers(column)

@@ -23,6 +23,8 @@ class _ExampleWriter(Writer):
         return column if column.vocabulary is None or column.has_codes else decoded(column)
 
     def obstacle(self, column: Column) -> str | None:
+        if column.is_time and column.nullable and column.has_nulls():
+            return "its nulls become NaT"
         return codes_of(column).obstacle if column.has_codes else super().obstacle(column)
 
     def keeps_sparse(self, column: Column) -> bool:
@@ -37,22 +39,17 @@ class _ExampleWriter(Writer):
             values.flags.writeable = False
         if nulls is None:
             return values
-        if values.dtype.kind in "iub":
+        # pandas marks a null with NaN; here it has to stay a null, for fill= and for Arrow.
+        if values.dtype.kind not in "OmM":
             return np.ma.MaskedArray(values, nulls.copy())
-        if column.marked and not column.nullable:
-            return values
-        values = values if copy or column.fresh else values.copy()
-        values[nulls] = {"O": None, "m": "NaT", "M": "NaT"}.get(values.dtype.kind, np.nan)
-        return np.ma.MaskedArray(values, nulls.copy()) if column.dtype in NUMERIC else values
+        if column.nullable:
+            values[nulls] = "NaT" if column.is_time else None
+        return values
 
     def assemble(
         self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
     ) -> Example:
         schema: list[Attribute] = list(map(attribute_of, names, columns))
-        for index, column in enumerate(columns):
-            # pandas marks a null with NaN; here it has to stay a null, for fill= and Arrow.
-            if column.marked and column.dtype in NUMERIC and column.has_nulls():
-                arrays[index] = np.ma.MaskedArray(arrays[index], np.isnan(arrays[index]))
         padding = table.source.padding if isinstance(table.source, Example) else 0
         return Example(dict(zip(names, arrays, strict=True)), schema, padding)
 
@@ -131,7 +128,7 @@ def leaf(
             f"{column.title} has the time zone {column.zone} from row 0, which a tensor cannot "
             "keep. Encode the times as numbers, or leave the column out."
         )
-    values = EXAMPLE.write(column, copy=bool(copy or column.obstacle))
+    values = EXAMPLE.write(column, copy=bool(copy or EXAMPLE.obstacle(column)))
     if column.dtype in TEXT and (as_lists or (stays and is_list)):
         return values.tolist(), True
     return values, stays

@@ -7,15 +7,23 @@ from typing import Any
 
 from bridgecore import CopyRequiredError, LossError
 from bridgecore.plugin import NUMERIC, Cast, Preview, Sharing
+from bridgecore_numpy import hub
 from bridgecore_numpy.tables.adjust import adjusted
 from bridgecore_numpy.tables.column import SPARSE, Column, check_dense
+from bridgecore_numpy.tables.sources import Matrix
 from bridgecore_numpy.tables.table import Table
 
 _REASONS_SHOWN = 3
 
 
 class Writer:
-    """Makes one library's frames or vectors. `build` and `preview` serve `registry.build`."""
+    """Makes one library's frames or vectors. `build` and `preview` serve `registry.build`.
+
+    Attributes:
+        contiguous: The library keeps each column in one run of memory.
+    """
+
+    contiguous = False
 
     def __init__(self, result: Any) -> None:
         self.result = result
@@ -63,6 +71,9 @@ class Writer:
 
     def build(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
         """Return the result, which shares each column that it may and can."""
+        turned = _by_columns(table, cast) if self.contiguous and not sharing.required else None
+        if turned is not None:
+            table, sharing = turned, sharing._replace(owed=None)
         table = table if sharing.owed else table.pinned()
         plan = self._plan(table, cast, sharing, check=False)
         if plan is None:
@@ -92,6 +103,7 @@ class Writer:
         """Return the columns, their names and why each is copied. None if the source will do."""
         cast.check_names(column.name for column in table.columns)
         given = self.select(table)
+        check &= not sharing.required  # A cast is then refused as a copy, before any value is.
         columns = [adjusted(c, _rules(c, table, cast), check=check) for c in given]
         if cast.layout == "dense":
             columns = [c.derive(c.read, SPARSE) if c.obstacle == SPARSE else c for c in columns]
@@ -108,6 +120,17 @@ class Writer:
                 "Allow a copy: drop copy=False, or call to_ in place of as_."
             )
         return columns, names, reasons
+
+
+def _by_columns(table: Table, cast: Cast) -> Table | None:
+    """Return a column-major copy of a matrix, in one pass and not one for each column."""
+    matrix = table.view() if isinstance(table, Matrix) and cast.is_uniform else None
+    if matrix is None or matrix.strides[0] == matrix.itemsize or len(matrix) < 2:
+        return None
+    try:
+        return Matrix(hub.copy(matrix.T, cast).T)
+    except LossError:
+        return None  # The other way names the column.
 
 
 def _rules(column: Column, table: Table, cast: Cast) -> Cast:
