@@ -1,5 +1,6 @@
 """The core's own dense type."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -86,3 +87,12 @@ def test_a_shared_parameter_is_still_protected():
 def test_pickle(protocol):
     tensor = as_tensor(make("numpy", [[1, 2], [3, 4]], "bfloat16").T)
     assert same_bits(np.asarray(pickle.loads(pickle.dumps(tensor, protocol))), np.asarray(tensor))
+
+
+@pytest.mark.needs("torch")
+def test_its_copies_and_arrays_stay_protected():
+    import torch
+
+    tensor = as_tensor(torch.nn.Parameter(torch.ones(2)))
+    assert not explain(copy.copy(tensor), "torch").zero_copy
+    assert not tensor.data.flags.writeable

@@ -171,3 +171,24 @@ def test_a_converter_that_raises_is_not_routed_around():
     with pytest.raises(BridgeError, match="ZeroDivisionError") as raised:
         convert(Acme(np.ones(1)), "numpy")
     assert isinstance(raised.value.__cause__, ZeroDivisionError)
+
+
+def test_a_requirement_that_nothing_decides_is_not_met():
+    install([Requirement("it is not blessed")])
+    refused(NoRouteError, "not blessed", np.ones(2), "acme")
+
+
+def test_copies_are_aligned_for_the_strictest_edge():
+    install([aligned(64)], alignment=16)
+    results = [convert(np.ones(length), "acme", copy=True) for length in range(1, 30)]
+    assert {result.values.ctypes.data % 64 for result in results} == {0}
+
+
+def test_no_plugin_takes_over_a_name_or_a_class():
+    def grab(registry):
+        registry.alias("numpy", "acme")
+        registry.kind("acme.cube", np.ndarray, when=lambda x: x.ndim == 3)
+
+    install(more=grab)
+    cube = np.ones((1, 1, 1))
+    assert convert(cube, "numpy") is cube

@@ -229,3 +229,34 @@ def test_device_memory_without_a_plugin_is_refused():
 
     with pytest.raises(NoRouteError, match="Move it to the host"):
         convert(OnDevice(), "numpy")
+
+
+@pytest.mark.without("mxnet")
+def test_copy_false_reaches_a_dlpack_producer():
+    class Copier(Exporter):
+        def __dlpack__(self, *, copy=None, **options):
+            if copy is False:
+                raise BufferError("it is compressed")
+            return self.values.copy().__dlpack__(**options)
+
+    assert explain(Copier(VALUES), "numpy").zero_copy is None
+    assert same_bits(convert(Copier(VALUES), "numpy"), VALUES)
+    with pytest.raises(CopyRequiredError, match="it is compressed"):
+        convert(Copier(VALUES), "numpy", copy=False)
+
+
+def test_the_array_protocol_serves_where_dlpack_cannot():
+    class Both(Exporter, Loader):
+        loads = 0
+
+    class Proxy:
+        def __getattr__(self, name):
+            return getattr(VALUES, name)
+
+    assert convert(Both(VALUES.astype(">i4")), "numpy").tolist() == VALUES.tolist()
+    assert convert(Proxy(), "numpy").tolist() == VALUES.tolist()
+
+
+@every_target
+def test_a_load_is_not_blamed_on_a_rare_dtype(target):
+    assert "dtype" not in str(explain(Loader(VALUES), target))

@@ -151,3 +151,14 @@ def test_an_absurd_copy_is_refused(target):
         refused(NoRouteError, "more elements than this MXNet build", huge, target)
     else:
         refused(SizeError, "slices", huge, target, copy=True)
+
+
+def test_none_in_a_masked_array_of_objects(target):
+    x = np.ma.array([5, None, 3], mask=[0, 0, 1])
+    assert read(convert(x, target, fill=0)).tolist() == [5, 0, 0]
+    refused(LossError, r"null at index \[1\]", np.ma.array([5, None]), target, dtype="int32")
+    assert convert([1, None], np.ma.MaskedArray).tolist() == [1, None]
+
+
+def test_explain_gives_no_reason_that_does_not_apply(target):
+    assert ("rounds it to float32" in str(explain([0.1], target))) is (target == "jax")

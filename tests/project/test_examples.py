@@ -26,3 +26,14 @@ def test_weights(example):
         for name in NAMES
         if name != "torch"
     }
+
+
+def test_tfidf(example):
+    lines = example("tfidf.py").splitlines()
+    assert [line.partition(":")[0] for line in lines[1:]] == ["torch", "tensorflow"]
+    assert all(line.endswith("equal to SciPy's") for line in lines[1:])
+
+
+@pytest.mark.needs("jax")
+def test_state_dict(example):
+    assert example("state_dict.py").endswith("the outputs are identical.")

@@ -137,10 +137,10 @@ def test_densifying_has_a_limit(source):
 @each_source
 @each_target
 def test_memory_follows_the_entries(source, target):
-    side = 10**6
-    rng = np.random.default_rng(0)
-    coords = [rng.permutation(side), rng.integers(0, side, side)]
-    x = build(*source, (side, side), coords, np.ones(side, "f4"))
+    count = 10**6
+    side = 46_000 if "mxnet" in (source[0], target[0]) else count  # MXNet indexes with 32 bits.
+    coords = np.random.default_rng(0).integers(0, side, (2, count))
+    x = build(*source, (side, side), coords, np.ones(count, "f4"))
     convert(matrix(source, CASES["unsorted"]), target[0], layout=target[1])
     tracemalloc.start()
     try:
@@ -148,8 +148,8 @@ def test_memory_follows_the_entries(source, target):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 100 * side
-    assert read(buffers(target[0], y)[1]).sum() == side
+    assert peak < 100 * count
+    assert read(buffers(target[0], y)[1]).sum() == count
 
 
 @each_source

@@ -2,9 +2,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.sparse import BCOO, BCSR
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from bridgecore import CopyRequiredError, LossError, NoRouteError, convert, explain
+from bridgecore import (
+    CooTensor,
+    CopyRequiredError,
+    DenseTensor,
+    LossError,
+    NoRouteError,
+    convert,
+    explain,
+)
 from support.checks import refused
 from support.frameworks import NAMES, aligned, read, same_bits
 
@@ -128,3 +137,74 @@ def test_the_public_call_serves_where_the_fast_one_is_gone(monkeypatch):
     x = aligned(np.ones(16, "f4"))
     y = public(x)
     assert (y.unsafe_buffer_pointer(), y.committed) == (x.ctypes.data, False)
+
+
+@pytest.mark.parametrize("target", NAMES)
+def test_casts_that_xla_gets_wrong(target):
+    assert read(
+        convert(jnp.array([6.0, 4.0], "float4_e2m1fn"), target, dtype="int32")
+    ).tolist() == [6, 4]
+    with jax.enable_x64(True):
+        tiny = np.float32([1e-40])
+        assert read(convert(jnp.asarray(tiny), target, dtype="float64")).tolist() == tiny.tolist()
+
+
+def test_the_default_device_moves_nothing():
+    first, second = jax.devices("cpu")
+    x = jnp.ones(2)
+    with jax.default_device(second):
+        assert convert(x, copy=True, device="cpu").device == convert(x, dtype="f2").device == first
+
+
+def test_a_copy_from_several_devices_is_writable():
+    mesh = Mesh(np.array(jax.devices("cpu")), ("rows",))
+    x = jax.device_put(jnp.arange(8.0), NamedSharding(mesh, PartitionSpec("rows")))
+    assert convert(x, "numpy", copy=True).flags.writeable
+
+
+def test_jax_takes_a_dense_tensor():
+    assert jnp.asarray(DenseTensor((2,), np.float32([1, 2]))).tolist() == [1, 2]
+
+
+SPARSE = jnp.array([[[0, 1.0], [0, 0], [2, 3]], [[0, 0], [4, 0], [0, 0]]])
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: BCOO.fromdense(SPARSE, nse=9),
+        lambda: BCOO.fromdense(SPARSE, n_batch=1),
+        lambda: BCOO.fromdense(SPARSE, n_dense=1, nse=5),
+        lambda: BCOO.fromdense(SPARSE, n_batch=1, n_dense=1),
+        lambda: BCOO((jnp.ones((2, 1)), jnp.zeros((1, 1, 1), "int32")), shape=(2, 3)),
+        lambda: BCSR.fromdense(SPARSE[0], nse=7),
+        lambda: BCSR.fromdense(SPARSE, n_batch=1),
+        lambda: BCSR.fromdense(SPARSE, n_dense=1),
+    ],
+)
+def test_padded_batched_and_hybrid_sparse(build):
+    x = build()
+    expected = x.todense().tolist()
+    assert (
+        convert(x, "numpy").tolist()
+        == convert(x, "scipy", readonly=True).toarray().tolist()
+        == expected
+    )
+    assert convert(x, dtype="int8").todense().tolist() == expected
+    refused(CopyRequiredError, "copy=False", x, "scipy", copy=False)
+
+
+def test_sparse_tracers_survive_a_cast_and_do_not_leave():
+    @jax.jit
+    def total(x):
+        refused(NoRouteError, "outside jit", x, "scipy")
+        return convert(x, dtype="float16").sum()
+
+    assert total(BCOO.fromdense(SPARSE)) == 10
+
+
+def test_sparse_indices_follow_x64():
+    x = CooTensor((2**40,), [1.0], [[2**35]])
+    with jax.enable_x64(True):
+        assert convert(x, "jax").indices.tolist() == [[2**35]]
+    assert convert(CooTensor((3,), [0.1], [[2]]), "jax", device="cpu:1").indices.device.id == 1

@@ -46,6 +46,7 @@ def _declare_sparse(registry: Registry) -> None:
         "mxnet.ndarray.sparse:CSRNDArray",
         family="csr",
         wrap=sparse_ops.wrap,
+        wrap_requires=[indexable],
         wrap_copies="MXNet imports sparse buffers only by copying",
         buffers=sparse.Format(("int64",)),
         **facts,

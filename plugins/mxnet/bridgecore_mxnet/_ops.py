@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import math
 from functools import cache
 from typing import Any
 
@@ -27,8 +28,18 @@ _MAX_ELEMENTS = 2**63 if mx.runtime.Features().is_enabled("INT64_TENSOR_SIZE") e
 # MXNet takes any number for a CPU context.
 _CPUS = 64
 
-# MXNet's threads release imported memory through Python, which aborts once Python is closing.
-atexit.register(_LIB.MXNDArrayWaitAll)
+_used_contexts = {mx.cpu()}
+
+
+@atexit.register
+def _drain() -> None:
+    """Let MXNet's threads release imported memory: once Python is closing, that aborts.
+
+    A thread reports an op as done before it drops the op's inputs, so each gets one more op.
+    """
+    _LIB.MXNDArrayWaitAll()
+    for context in _used_contexts:
+        mx.nd.ones(1, context).wait_to_read()
 
 
 def traits(x: Any) -> Traits:
@@ -57,13 +68,15 @@ def devices() -> list[str]:
     return ["cpu", *gpus, *(f"cpu:{index}" for index in range(1, _CPUS))]
 
 
-def is_indexable(array: Array) -> bool:
-    return array.size <= _MAX_ELEMENTS and max(array.shape, default=0) <= _MAX_ELEMENTS
+def is_indexable(tensor: Any) -> bool:
+    """Return whether the shape is small enough. A sparse array's zeros count too."""
+    return math.prod(filter(None, tensor.shape)) <= _MAX_ELEMENTS
 
 
 def move(x: Any, device: str) -> Any:
     platform, _, index = device.partition(":")
     context = (mx.gpu if platform == "cuda" else mx.cpu)(int(index or 0))
+    _used_contexts.add(context)
     return _natively(x, lambda array: array.copyto(context))
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bridgecore import LossError, convert
+from bridgecore import CooTensor, LossError, NoRouteError, convert
 from support.checks import refused
 from support.frameworks import FRAMEWORKS, NAMES, read, same_bits
 
@@ -92,7 +92,7 @@ def test_gradients_survive_within_mxnet():
 
 def test_its_own_capsules(python):
     code = """
-        from bridgecore import LossError, convert
+        from bridgecore import CooTensor, LossError, NoRouteError, convert
         from bridgecore_mxnet import import_mxnet
         mx = import_mxnet()
         print(convert(mx.nd.ones(2).astype("bool").to_dlpack_for_read(), "numpy"))
@@ -114,3 +114,26 @@ def test_exit_with_queued_ops_on_imported_memory(python, attempt):
         print("end")
     """
     assert python(code) == "end"
+
+
+def test_bfloat16_is_rounded_and_spelt_as_mxnet_spells_it():
+    half = convert(mx.nd.array([32767]), dtype="bfloat16")
+    assert read(half).tolist() == [32768]
+    assert convert([1], "numpy", dtype=half.dtype).dtype.name == "bfloat16"
+
+
+def test_row_sparse():
+    values = np.float32([[0, 0], [1, 0], [0, 0], [2, 3]])
+    x = mx.nd.array(values).tostype("row_sparse")
+    assert convert(x, "mxnet") is x
+    assert convert(x, copy=True).stype == "row_sparse"
+    assert convert(x, "scipy").nnz == 4
+    assert convert(x, "numpy").tolist() == values.tolist()
+    assert convert(convert(x, "scipy"), "mxnet").stype == "csr"
+    assert convert(mx.nd.sparse.zeros("row_sparse", (3, 2, 2)), "numpy").shape == (3, 2, 2)
+
+
+def test_sparse_shapes_that_it_cannot_hold():
+    with pytest.raises(NoRouteError, match="more elements than this MXNet build"):
+        convert(CooTensor((10**6, 10**6), [1.0], [[0], [0]]), "mxnet")
+    refused(NoRouteError, "rank is not 2", CooTensor((2,), [1.0], [[0]]), "mxnet")

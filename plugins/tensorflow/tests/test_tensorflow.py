@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from bridgecore import CopyRequiredError, LossError, NoRouteError, convert
+from bridgecore import CooTensor, CopyRequiredError, LossError, NoRouteError, convert
+from bridgecore_tensorflow import to_tf
 from support.checks import refused
 from support.frameworks import FRAMEWORKS, NAMES, aligned, read
 
@@ -107,3 +108,37 @@ def test_the_pairing_that_crashes_is_refused(monkeypatch):
     monkeypatch.setattr(np, "__version__", "1.26.4")
     with pytest.raises(NoRouteError, match=r"tensorflow<2\.22"):
         convert(np.array(["a"]), "tf")
+
+
+def test_a_cast_keeps_subnormals():
+    tiny = np.float32([1e-40])
+    assert convert(tf.constant(tiny), dtype="float64").numpy().tolist() == tiny.tolist()
+
+
+def test_a_variable_that_is_copied_on_every_read_is_not_called_shared():
+    variable = tf.Variable(tf.ones((4, 2)))
+    assert np.shares_memory(*(convert(variable, "numpy", copy=False) for _ in range(2)))
+    tf.nn.embedding_lookup(variable, [0])
+    with pytest.raises(CopyRequiredError, match="each time"):
+        convert(variable, "numpy", copy=False)
+
+
+def test_empty_text_stays_text():
+    assert convert(convert(tf.constant([], tf.string), "numpy"), "tf").dtype == tf.string
+    assert convert(np.str_("é"), "tf").numpy() == "é".encode()
+
+
+def test_sparse_tensors_keep_their_gradient_and_their_graph():
+    def slope(values):
+        with tf.GradientTape() as tape:
+            tape.watch(values)
+            y = convert(tf.SparseTensor([[0], [2]], values, [3]), dtype="float64").values
+        return tape.gradient(y, values)
+
+    assert (
+        slope(tf.ones(2)).numpy().tolist()
+        == tf.function(slope)(tf.ones(2)).numpy().tolist()
+        == [1, 1]
+    )
+    assert isinstance(to_tf(CooTensor((3,), [1.0], [[1]])), tf.SparseTensor)
+    refused(LossError, "string", tf.SparseTensor([[0]], ["a"], [1]), "tensor")

@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from bridgecore import BridgeError, CopyRequiredError, LossError, NoRouteError, convert, explain
+from bridgecore import (
+    BridgeError,
+    CopyRequiredError,
+    LossError,
+    NoRouteError,
+    SizeError,
+    convert,
+    explain,
+)
 from support.checks import refused
 from support.frameworks import NAMES, aligned, read
 
@@ -125,3 +133,65 @@ def test_freed_storage():
     whole.untyped_storage().resize_(0)
     for x in (whole, part):
         refused(NoRouteError, "no data", x, "numpy")
+
+
+def test_a_copy_within_torch_that_does_not_fit():
+    with pytest.raises(SizeError):
+        convert(torch.ones(1).expand(2**24, 2**24), copy=True)
+
+
+SPARSE = torch.tensor([[[0, 1.0], [0, 0], [2, 0], [0, 0]], [[0, 0], [4, 0], [0, 5], [0, 0]]])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: SPARSE.to_sparse(2),
+        lambda: SPARSE.to_sparse(1),
+        lambda: torch.sparse_coo_tensor(
+            [[1, 0, 1]], torch.ones(3, 2), (2, 2), check_invariants=True
+        ),
+        lambda: SPARSE.to_sparse_csr(),
+        lambda: SPARSE.to_sparse_csr(dense_dim=1),
+        lambda: SPARSE[0].to_sparse_bsr((2, 2)),
+        lambda: SPARSE[1].to_sparse_bsc((2, 1)),
+        lambda: (SPARSE * 1j).to_sparse().conj(),
+    ],
+)
+def test_hybrid_batched_and_blocked_sparse(build):
+    x = build()
+    expected = x.to_dense().tolist()
+    assert convert(x, "torch") is x
+    assert (
+        convert(x, "numpy").tolist()
+        == convert(x, "scipy", readonly=True).toarray().tolist()
+        == expected
+    )
+    assert convert(x, layout="coo", copy=True).to_dense().tolist() == expected
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_gradients_survive_a_change_of_layout(layout):
+    w = torch.tensor([[1.0, 2], [3, 4]], requires_grad=True)
+    there = convert(w, layout=layout)
+    assert str(there.layout).endswith(layout)
+    convert(there, layout="dense").sum().backward()
+    assert w.grad.to_dense().tolist() == [[1, 1], [1, 1]]
+
+
+def test_a_sparse_gradient_and_a_sparse_cast():
+    table = torch.nn.Embedding(4, 2, sparse=True)
+    table(torch.tensor([3, 1, 3])).sum().backward()
+    assert convert(table.weight.grad, "scipy").toarray().tolist() == [
+        [0, 0],
+        [1, 1],
+        [0, 0],
+        [2, 2],
+    ]
+    values = torch.tensor([0.5, 0.5], requires_grad=True)
+    twice = torch.sparse_coo_tensor([[0, 0]], values, (2,), check_invariants=True)
+    assert convert(twice.detach(), dtype="int8").to_dense().tolist() == [1, 0]
+    convert(twice, dtype="float64").values().sum().backward()
+    assert values.grad.tolist() == [1, 1]
