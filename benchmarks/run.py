@@ -9,13 +9,14 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 import containers
 import dense
 import sparse
+import tables as table_jobs
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MARKER = "<!-- The rest is written by benchmarks/run.py. -->"
 
 
 def main():
-    modules = (dense, sparse, containers)
+    modules = (dense, sparse, table_jobs, containers)
     known = {job.__name__: job for module in modules for job in module.BENCHMARKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(known))

@@ -37,7 +37,7 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
             remember(TABLES, (to, *options.items()) if options else to, stage.table)
         if graph is not current_graph():
             TABLES.clear()
-    label = labeller(graph, options.get("like"))
+    label = labeller(stage.request, options.get("like"))
     return label(value, stage.run(value)) if label else stage.run(value)
 
 

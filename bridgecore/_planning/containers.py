@@ -182,7 +182,7 @@ class Conversion:
                 results[key] = result
             return result
 
-        label = labeller(self._graph, self._options.get("like"))
+        label = labeller(stage.request, self._options.get("like"))
         return convert if label is None else lambda value: label(value, convert(value))
 
 

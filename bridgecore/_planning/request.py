@@ -152,7 +152,8 @@ def _kinds_like(graph: Graph, model: Kind) -> tuple[Kind, ...]:
             k.framework == model.framework for k in graph.kinds.values() if k.role == "target"
         )
         return graph.named(model.framework if own else graph.host().framework)
-    return graph.named(model.framework) if model.role == "target" else (model,)
+    exact = model.role == "variant" or model.is_tabular
+    return (model,) if exact else graph.named(model.framework)
 
 
 def dtype_name(graph: Graph, dtype: object) -> str:
@@ -181,5 +182,8 @@ def _fill(value: Any) -> Fill:
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
     if not isinstance(value, (int, float, complex, str, bytes)):
-        raise NoRouteError(f"fill= takes one number or string, not a {type_name(type(value))}.")
+        raise NoRouteError(
+            "fill= takes one number or string, or a dict of them by name, "
+            f"not a {type_name(type(value))}."
+        )
     return Fill(value, repr(value))

@@ -43,11 +43,13 @@ def example_shape(request: Request, fill_for: Callable[[str], object]) -> Shape:
     stays = request.kinds is None
     as_lists = request.kinds is not None and not request.graph.holds_text(request.kinds[0])
 
+    target = request.kinds[0].framework if request.kinds else None
+
     def split(example: Example) -> tuple[Sequence[Any], list[Any]]:
         prepare = request.graph.service("example.leaf")
         children = []
         for name in example:
-            child, final = prepare(example, name, fill_for(name), stays, as_lists, request.copy)
+            child, final = prepare(example, name, fill_for(name), target, as_lists, request.copy)
             children.append(_Final(child) if final else child)
         return list(example), children
 
@@ -66,15 +68,15 @@ def example_shape(request: Request, fill_for: Callable[[str], object]) -> Shape:
     return Shape(split, join)
 
 
-def labeller(graph: Graph, like: object) -> Callable[[Any, Any], Any] | None:
+def labeller(request: Request, like: object) -> Callable[[Any, Any], Any] | None:
     """Return `label(source, result)`, if `like=` has labels that a tensor's result takes."""
-    model = None if like is None else graph.kind_of(like)
-    if model is None or model.label is None:
+    labelled = None if like is None or not request.kinds else request.kinds[0].label
+    if labelled is None:
         return None
-    give = resolve(model.label)
+    give = resolve(labelled)
 
     def label(source: object, result: Any) -> Any:
-        kind = graph.kind_of(source)
+        kind = request.graph.kind_of(source)
         if not (kind.is_tabular or kind.label):
             give(result, like)
         return result

@@ -80,6 +80,13 @@ def test_dtype_and_fill_go_by_column(library, other):
     refused(LossError, "Column 't' has a null in row 0.*fill=0", frame, other.name, fill=0)
 
 
+def test_dates_and_decimals_are_filled(library, other):
+    frame = library.frame(t=("time", SAMPLES["time"]), d=("decimal", SAMPLES["decimal"]))
+    columns = other.columns(convert(frame, other.name, fill={"t": "2024-01-31", "d": 0}))
+    assert (columns["t"][1].isoformat(), columns["d"][1]) == ("2024-01-31T00:00:00", 0)
+    refused(LossError, "Column 't'.*row 1.*fill=0", frame, other.name, fill=0)
+
+
 def test_a_fill_can_add_a_category(library, other):
     frame = library.frame(c=("category", SAMPLES["category"]))
     assert other.columns(convert(frame, other.name, fill="?")) == {"c": ["low", "?", "high"]}

@@ -37,7 +37,7 @@ def addresses(array):
 def test_each_class_is_already_arrow():
     for value in (TABLE, TABLE.to_batches()[0], TABLE["a"], TABLE["a"].chunk(0)):
         assert convert(value, "pyarrow") is value
-        assert type(to_arrow(value)) in (type(value), pa.Table, pa.Int64Array)
+        assert type(convert(value, copy=True)) is type(convert([1], like=value)) is type(value)
     assert convert(TABLE, pa.RecordBatch).equals(TABLE.to_batches()[0])
     assert convert(np.arange(2), pa.ChunkedArray).to_pylist() == [0, 1]
 
@@ -151,6 +151,17 @@ def test_a_copy_shares_no_buffer(array):
 @pytest.mark.parametrize("array", ODD[:-1], ids=lambda array: str(array.type))
 def test_odd_types_come_back(name, array):
     assert convert(convert(array, name), "arrow").to_pylist() == array.to_pylist()
+
+
+@pytest.mark.parametrize("target", ["arrow", "numpy"])
+def test_cycles_never_reach_arrow(target):
+    ring, loop, box = [], {}, np.empty(1, object)
+    ring.append(ring)
+    loop["a"], box[0] = loop, box
+    for item in (ring, loop, box):
+        column = np.empty(1, object)
+        column[0] = item
+        refused(LossError, "Column 'c'.*row 0", pd.DataFrame({"c": column}, dtype=object), target)
 
 
 def test_fixed_shapes_are_shared():

@@ -10,11 +10,13 @@ from pyarrow import types
 
 from bridgecore import LossError
 from bridgecore.plugin import NUMERIC
+from bridgecore_numpy._objects import MAX_DEPTH
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables.column import TEXT, Chunk, Column
 from bridgecore_numpy.tables.writer import layout_obstacle
 
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_NESTS = (list, tuple, set, dict, type({}.values()))
 _ROWS_PER_SCAN = 1 << 14
 
 
@@ -132,6 +134,9 @@ def _inferred(column: Column, values: Array, nulls: Array | None) -> Any:
         if _sort(item) != _sort(present[0][1]):
             mix = f"a {_sort(item)} after a {_sort(present[0][1])}"
             raise _refusal(column, row, mix)
+    if _too_deep(items):
+        row = next(row for row, item in present if _too_deep([item]))
+        raise _refusal(column, row, f"a cycle, or nesting more than {MAX_DEPTH} deep,")
     try:
         array = pa.array(items)
     except _REFUSALS as error:
@@ -142,6 +147,24 @@ def _inferred(column: Column, values: Array, nulls: Array | None) -> Any:
             if back[row] != item or _sort(back[row]) != _sort(item):
                 raise _refusal(column, row, f"the value {item!r}")
     return array
+
+
+def _too_deep(level: list[Any]) -> bool:
+    """Arrow's inference recurses without a limit, and overflows the stack."""
+    for _ in range(MAX_DEPTH):
+        nests = {id(item): item for item in level if _is_nest(item)}.values()
+        if not nests:
+            return False
+        level = [child for nest in nests for child in _children(nest)]
+    return True
+
+
+def _is_nest(item: object) -> bool:
+    return isinstance(item, _NESTS) or (isinstance(item, np.ndarray) and item.dtype.hasobject)
+
+
+def _children(nest: Any) -> Any:
+    return nest.values() if isinstance(nest, dict) else getattr(nest, "flat", nest)
 
 
 def _sort(item: object) -> str:

@@ -17,7 +17,7 @@ from bridgecore_numpy.hub.casting import writer
 from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_numpy.tables.adjust import adjusted, filled
 from bridgecore_numpy.tables.column import TEXT, Column, check_dense, decoded
-from bridgecore_numpy.tables.lanes import Lane, as_numbers, is_plain
+from bridgecore_numpy.tables.lanes import Lane, as_numbers, is_plain, null_text, zoned
 from bridgecore_numpy.tables.objects import join_rows
 from bridgecore_numpy.tables.table import Blocks, Table, Vector, common_dtype
 
@@ -97,15 +97,9 @@ def _not_numeric(columns: list[Column], cast: Cast) -> list[Column] | None:
     columns = [filled(column, cast.column(column.name).fill) for column in columns]
     for column in columns:
         if column.zone is not None:
-            raise LossError(
-                f"{column.title} has the time zone {column.zone} from row 0, and NumPy's times "
-                "have none. Remove the zone first, or convert to 'example', which keeps it."
-            )
+            raise zoned(column)
         if not column.is_time and column.has_nulls():
-            raise LossError(
-                f"{column.title} has a null in row {column.first_row(null=True)}, and an array "
-                "of text cannot hold one. Pass fill=, such as fill=''."
-            )
+            raise null_text(column)
     return columns
 
 

@@ -68,6 +68,22 @@ def not_numbers(column: Column) -> LossError:
     )
 
 
+def zoned(column: Column) -> LossError:
+    """Return the error for times whose zone an array would drop."""
+    return LossError(
+        f"{column.title} has the time zone {column.zone} from row 0, and an array cannot keep "
+        "one. Remove the zone first, or leave the column out."
+    )
+
+
+def null_text(column: Column) -> LossError:
+    """Return the error for a null in text that becomes an array."""
+    return LossError(
+        f"{column.title} has a null in row {column.first_row(null=True)}, and an array of text "
+        "cannot hold one. Pass fill=, such as fill=''."
+    )
+
+
 class Lane:
     """Writes one column in the result's dtype.
 

@@ -103,7 +103,7 @@ def _embeddings(column: Column, rows: list[Any], types: set[type], nulls: Array 
         if types != {np.ndarray} and any(map(np.ma.is_masked, rows)):
             joined = np.ma.stack(rows)
             return _spread(column, joined.data, np.ma.getmaskarray(joined), nulls)
-    except BridgeError as error:
+    except (BridgeError, RecursionError) as error:
         column.flaw = f"holds lists that are no tensor, from row {_row(0, nulls, (column.length,))}"
         column.flaw += f". {error}"
         return column

@@ -12,7 +12,7 @@ from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables.adjust import filled
 from bridgecore_numpy.tables.column import TEXT, Column, decoded
-from bridgecore_numpy.tables.lanes import codes_of
+from bridgecore_numpy.tables.lanes import codes_of, null_text, zoned
 from bridgecore_numpy.tables.sources import attribute_of, example_column, numeric_dtype
 from bridgecore_numpy.tables.table import Table
 from bridgecore_numpy.tables.writer import Writer
@@ -58,10 +58,7 @@ class _RecordsWriter(Writer):
     def fit(self, column: Column) -> Column:
         column = column if column.vocabulary is None else decoded(column)
         if column.zone is not None:
-            raise LossError(
-                f"{column.title} has the time zone {column.zone} from row 0, and NumPy's times "
-                "have none. Remove the zone first, or convert to 'example', which keeps it."
-            )
+            raise zoned(column)
         if column.storage().kind in "iub" and column.has_nulls():
             raise LossError(
                 f"{column.title} has a null in row {column.first_row(null=True)}, and "
@@ -92,7 +89,7 @@ class _RecordsWriter(Writer):
 
 
 def leaf(
-    example: Example, name: str, fill: object, stays: bool, as_lists: bool, copy: bool | None
+    example: Example, name: str, fill: object, target: str | None, as_lists: bool, copy: bool | None
 ) -> tuple[Any, bool]:
     """Return a column as `convert` should see it, and whether it is finished as it is.
 
@@ -100,11 +97,11 @@ def leaf(
         example: The Example whose columns are converted one by one.
         name: The column.
         fill: The value for its nulls. Those among numbers are left for `convert`.
-        stays: There is no target, so that each column keeps its kind.
+        target: The target's framework. Without one, each column keeps its kind.
         as_lists: The target has no arrays of text.
         copy: The call's `copy=`.
     """
-    value = example[name]
+    value, stays = example[name], target is None
     if numeric_dtype(value) and not isinstance(fill, (str, bytes)):
         return value, False
     given = example_column(example, name)
@@ -124,14 +121,13 @@ def leaf(
     if stays and column is given and not copy:
         return value, True
     if column.zone is not None and not stays:
-        raise LossError(
-            f"{column.title} has the time zone {column.zone} from row 0, which a tensor cannot "
-            "keep. Encode the times as numbers, or leave the column out."
-        )
+        raise zoned(column)
     values = EXAMPLE.write(column, copy=bool(copy or EXAMPLE.obstacle(column)))
     if column.dtype in TEXT and (as_lists or (stays and is_list)):
         return values.tolist(), True
-    return values, stays
+    if column.dtype in TEXT and not (stays or target == "numpy") and column.has_nulls():
+        raise null_text(column)
+    return values, stays or (target == "numpy" and column.dtype != "number")
 
 
 EXAMPLE = _ExampleWriter(Example)
