@@ -104,6 +104,11 @@ def test_without_a_target_columns_keep_their_framework(target):
     assert [a.dtype for a in half.schema.values()] == ["float16", "int32", "string"]
 
 
+@pytest.mark.needs("tensorflow")
+def test_a_null_among_tensorflow_s_strings():
+    refused(LossError, "Column 't' has a null in row 1", Example({"t": ["a", None]}), "tf")
+
+
 def test_lists_of_numbers_are_columns(target):
     nested = convert([Example({"x": [[1, 2], [3, 4]]})], target)
     assert read(nested[0]["x"]).tolist() == [[1, 2], [3, 4]]

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from bridgecore import CopyRequiredError, LossError, NoRouteError, convert, explain, framework_of
 from support.checks import refused
 from support.frameworks import make
-from support.table_libraries import SAMPLES
+from support.table_libraries import LIBRARIES, SAMPLES
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
@@ -36,6 +38,20 @@ def test_explain_knows_whether_columns_are_shared(library, other, kind):
         assert other.columns(convert(frame, other.name, copy=False)) == {"c": SAMPLES[kind]}
     else:
         refused(CopyRequiredError, "column 'c'", frame, other.name, copy=False)
+
+
+@settings(max_examples=200)
+@given(st.data())
+def test_any_rows_cross_any_chain_of_targets(data):
+    kind = data.draw(st.sampled_from(list(SAMPLES)))
+    values = [SAMPLES[kind][0], *data.draw(st.lists(st.sampled_from(SAMPLES[kind]), max_size=20))]
+    start = data.draw(st.integers(0, len(values) - 1))
+    libraries = st.sampled_from(list(LIBRARIES))
+    table = LIBRARIES[data.draw(libraries)].frame(c=(kind, values))[start:]
+    chain = [*data.draw(st.lists(libraries | st.just("example"), max_size=3)), data.draw(libraries)]
+    for name in chain:
+        table = convert(table, name, copy=data.draw(st.sampled_from([None, True])))
+    assert LIBRARIES[chain[-1]].columns(table) == {"c": values[start:]}
 
 
 def test_shared_means_the_same_memory(library, other):

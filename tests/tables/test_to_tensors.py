@@ -57,6 +57,27 @@ def test_an_inexact_common_dtype_names_the_column_and_row(library, rows):
     assert convert(frame, "numpy", dtype="float64")[-1, 1] == 2**53
 
 
+@pytest.mark.parametrize("first", NUMBERS)
+def test_short_and_tall_frames_agree(library, first):
+    def extreme(kind):
+        return True if kind == "bool" else 0.1 if "float" in kind else int(np.iinfo(kind).max)
+
+    def outcome(frame, dtype):
+        try:
+            result = convert(frame, "numpy", dtype=dtype)
+        except LossError as error:
+            return str(error)
+        return result.dtype, result[0].tolist()
+
+    for second in NUMBERS:
+        short, tall = (
+            library.frame(a=(first, [extreme(first)] * rows), b=(second, [extreme(second)] * rows))
+            for rows in (1, 2049)
+        )
+        for dtype in (None, "float64", "float32", "int64"):
+            assert outcome(short, dtype) == outcome(tall, dtype)
+
+
 def test_unsigned_beside_signed_stays_whole(library):
     frame = library.frame(a=("uint64", [BIG]), b=("int64", [-BIG]))
     assert convert(frame, "numpy").tolist() == [[BIG, -BIG]]

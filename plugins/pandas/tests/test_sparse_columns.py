@@ -11,6 +11,7 @@ DENSE = pd.DataFrame({"a": [0, 1.5, 0], "b": [2.0, 0, 0]}, index=list("xyz"))
 FRAME = DENSE.astype(pd.SparseDtype(float, 0))
 
 
+@pytest.mark.filterwarnings("ignore:Sparse (CS|inv).*")
 @pytest.mark.parametrize("target", ["tensor", *(name for name in NAMES if name != "numpy")])
 def test_a_sparse_frame_stays_sparse_and_comes_back(target):
     there = convert(FRAME, target)

@@ -16,7 +16,7 @@ from bridgecore_numpy.tables.column import TEXT, Chunk, Column
 from bridgecore_numpy.tables.writer import layout_obstacle
 
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError, ValueError)
-_NESTS = (list, tuple, set, dict, type({}.values()))
+_NESTS: tuple[type, ...] = (list, tuple, set, dict, type({}.values()))
 _ROWS_PER_SCAN = 1 << 14
 
 
