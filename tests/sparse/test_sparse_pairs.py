@@ -192,7 +192,7 @@ def test_the_value_rules(target):
 
 
 @pytest.mark.parametrize("name", [name for name in TARGETS if "coo" in LAYOUTS[name]])
-@pytest.mark.parametrize("shape", [(7,), (2, 3, 4), (0, 3), (2**40, 2**40)])
+@pytest.mark.parametrize("shape", [(7,), (2, 3, 4), (0, 3), (2**30, 2**30, 1), (2**40, 2**40)])
 def test_any_rank_and_size(name, shape):
     items = [(tuple(n - 1 for n in shape), 1.0), ((0,) * len(shape), 2.0)] * (0 not in shape)
     x = matrix(("tensor", "coo"), items, shape=shape)

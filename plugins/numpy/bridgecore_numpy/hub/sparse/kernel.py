@@ -22,7 +22,7 @@ from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_numpy.sparse import Format
 
 DENSE_LIMIT = 1 << 30
-_ENTRIES_PER_RUN = 1 << 15
+_ENTRIES_PER_RUN = 1 << 17
 
 
 def copy(value: Sparse | Array, layout: str, cast: Cast) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,9 +26,8 @@ def coords_of(tensor: Sparse) -> list[Array]:
 def sorted_and_summed(tensor: Sparse, layout: str) -> tuple[list[Array], Array]:
     """Return distinct entries in the layout's order. Sums come in a wider dtype."""
     flip = slice(None, None, -1 if major_axis(layout) else 1)
-    keys = coords_of(tensor)[flip]
-    order = _order(keys, tensor.shape[flip])
-    keys, values = [key.take(order) for key in keys], tensor.data.take(order)
+    keys, order = _sort(coords_of(tensor)[flip], tensor.shape[flip])
+    values = tensor.data.take(order)
     first = np.zeros(tensor.nnz, bool)
     first[:1] = True
     for key in keys:
@@ -41,23 +39,36 @@ def sorted_and_summed(tensor: Sparse, layout: str) -> tuple[list[Array], Array]:
     return coords, _sum_runs(values, starts, coords)
 
 
-def _order(keys: Sequence[Array], lengths: Sequence[int]) -> Array:
-    """Return the stable order. One plain sort is many times faster than any indirect one."""
+def _sort(keys: Sequence[Array], lengths: Sequence[int]) -> tuple[list[Array], Array]:
+    """Return the keys in order, and that stable order.
+
+    Where they fit one integer with their position, a plain sort does it, many times faster than
+    an indirect one, and the keys need no gathering.
+    """
     count = len(keys[0])
-    bits = count.bit_length()
-    if math.prod(lengths) >= 2**63:
-        return np.lexsort(keys[::-1])
-    flat = keys[0].astype(np.int64)
-    for key, length in zip(keys[1:], lengths[1:], strict=True):
-        flat *= length
-        flat += key.astype(np.int64, copy=False)
-    if math.prod(lengths) << bits >= 2**63:
-        return np.argsort(flat, kind="stable")
-    flat <<= bits
-    flat |= np.arange(count)
-    flat.sort()
-    flat &= (1 << bits) - 1
-    return flat
+    widths = [length.bit_length() for length in (*lengths, count)]
+    if sum(widths) > 63:
+        order = (
+            np.lexsort(keys[::-1])
+            if sum(widths[:-1]) > 63
+            else np.argsort(_pack(keys, widths), kind="stable")
+        )
+        return [key.take(order) for key in keys], order
+    packed = _pack([*keys, np.arange(count)], widths)
+    packed.sort()
+    fields = []
+    for width in widths[:0:-1]:
+        fields.append(packed & ((1 << width) - 1))
+        packed >>= width
+    return [packed, *fields[:0:-1]], fields[0]
+
+
+def _pack(fields: Sequence[Array], widths: Sequence[int]) -> Array:
+    packed = fields[0].astype(np.int64)
+    for field, width in zip(fields[1:], widths[1:], strict=False):
+        packed <<= width
+        np.bitwise_or(packed, field, out=packed, dtype=np.int64, casting="unsafe")
+    return packed
 
 
 def _sum_runs(values: Array, starts: Array, coords: Sequence[Array]) -> Array:
