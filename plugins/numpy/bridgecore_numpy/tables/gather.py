@@ -27,6 +27,7 @@ _TILE_BYTES = 3 << 20
 # With fewer rows in a tile, the call for each column costs more than the cache saves.
 _MIN_ROWS = 1024
 _SMALL = 1 << 16
+_ONE_THREAD = 1 << 21
 _PROMOTED = "That is the columns' common dtype. Pass a float dtype= to allow rounding."
 
 
@@ -222,7 +223,9 @@ def _from_blocks(blocks: Blocks, cast: Cast) -> Array | None:
     try:
         if len(blocks.parts) == 1 and blocks.parts[0][1].size > _SMALL:
             where, values = blocks.parts[0]
-            if isinstance(where, slice) and hub.name_of(values.dtype) == blocks.dtype:
+            # A row-major block of a few MiB is done before the kernel's threads pay off.
+            quick = values.flags.c_contiguous and values.size < _ONE_THREAD
+            if not quick and isinstance(where, slice) and hub.name_of(values.dtype) == blocks.dtype:
                 return hub.copy(values[:, where], cast)
         out = hub.allocate(blocks.shape, dtype, cast.alignment)
         with np.errstate(all="ignore", over="raise"):
