@@ -9,7 +9,7 @@ ROUNDS = 15
 SECONDS_PER_ROUND = 0.02
 
 
-def race(*statements, **names):
+def race(*statements, rounds=ROUNDS, **names):
     """Return each statement's best time per call. They take turns, so noise hits all alike."""
     timers = [timeit.Timer(statement, globals=names) for statement in statements]
     counts = []
@@ -17,11 +17,11 @@ def race(*statements, **names):
         timer.timeit(2)
         once = timer.timeit(1)
         counts.append(max(1, int(SECONDS_PER_ROUND / max(once, 1e-6))))
-    rounds = [
+    laps = [
         [timer.timeit(count) / count for timer, count in zip(timers, counts, strict=True)]
-        for _ in range(ROUNDS)
+        for _ in range(rounds)
     ]
-    return [min(times) for times in zip(*rounds, strict=True)]
+    return [min(times) for times in zip(*laps, strict=True)]
 
 
 def peak_bytes(call):

@@ -8,6 +8,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import containers
 import dense
+import documents
 import sparse
 import tables as table_jobs
 
@@ -16,7 +17,7 @@ MARKER = "<!-- The rest is written by benchmarks/run.py. -->"
 
 
 def main():
-    modules = (dense, sparse, table_jobs, containers)
+    modules = (dense, sparse, table_jobs, containers, documents)
     known = {job.__name__: job for module in modules for job in module.BENCHMARKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(known))

@@ -1,6 +1,6 @@
 """Move data between array frameworks: the same values, by the cheapest safe route."""
 
-from bridgecore._convert import as_dlpack, convert, explain, framework_of, register
+from bridgecore._convert import as_dlpack, concat, convert, explain, framework_of, register, stack
 from bridgecore._errors import (
     BridgeError,
     CopyRequiredError,
@@ -34,10 +34,12 @@ __all__ = [
     "StridedTensor",
     "Tensor",
     "as_dlpack",
+    "concat",
     "convert",
     "explain",
     "framework_of",
     "register",
+    "stack",
 ]
 
 # The classes load on first use: `typing` alone would triple the time of this import.

@@ -10,6 +10,7 @@ from bridgecore._errors import BridgeError, NoRouteError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any, TypedDict, TypeVar, overload
 
     from typing_extensions import Unpack
@@ -118,6 +119,38 @@ def explain(
 
 # Seven keyword defaults would cost a fifth of a warm call; this shows them to help() and editors.
 convert.__wrapped__ = lambda x, to=None, *, like=None, copy=None, readonly=False, dtype=None, device=None, layout=None, fill=None: None  # type: ignore[attr-defined]  # fmt: skip  # noqa: E501
+
+
+def stack(
+    items: Iterable[Any],
+    to: str | type | None = None,
+    *,
+    like: object = None,
+    dtype: object = None,
+    device: object = None,
+) -> Any:
+    """Return the items as the rows of one new tensor, or of one container of tensors.
+
+    Mixed dtypes are promoted exactly, or raise. The options are those of `convert`; without a
+    target, the result is of the first item's kind.
+    """
+    from bridgecore._batches.trees import join_all
+
+    return join_all("stack", items, to, {"like": like, "dtype": dtype, "device": device})
+
+
+def concat(
+    batches: Iterable[Any],
+    to: str | type | None = None,
+    *,
+    like: object = None,
+    dtype: object = None,
+    device: object = None,
+) -> Any:
+    """Return the batches' rows, one after another, as one. It is otherwise like `stack`."""
+    from bridgecore._batches.trees import join_all
+
+    return join_all("concat", batches, to, {"like": like, "dtype": dtype, "device": device})
 
 
 def framework_of(x: object) -> str | None:

@@ -22,6 +22,7 @@ from bridgecore._graph.requirements import (
 from bridgecore._planning.cast import Cast, Choice
 from bridgecore._planning.sharing import Sharing
 from bridgecore._types.example import count_rows
+from bridgecore._types.shape import field_type
 from bridgecore._types.sparse import PRIVATE as SPARSE_IS_PRIVATE
 from bridgecore._types.sparse import canonical
 
@@ -45,6 +46,7 @@ __all__ = [
     "count_rows",
     "deferred",
     "device_name",
+    "field_type",
     "forward_strides",
     "has_rank",
     "holds",

@@ -36,7 +36,7 @@ def is_container(graph: Graph, value: object) -> bool:
 
 def _find_shape(graph: Graph, cls: type) -> Shape | None:
     if declared := graph.container(cls):
-        items, rebuild = map(resolve, declared)
+        items, rebuild = resolve(declared.items), resolve(declared.rebuild)
         return Shape(
             lambda value: _split_mapping(items(value)),
             lambda value, keys, children: rebuild(value, dict(zip(keys, children, strict=True))),

@@ -25,10 +25,12 @@ class Graph:
         self.edges: dict[str, list[Edge]] = defaultdict(list)
         # No later plugin takes over a name, an alias or a class that another has.
         self.aliases = {a: n for r in registries[::-1] for a, n in r.aliases.items()}
+        self.batches = {kind: ops for r in registries[::-1] for kind, ops in r.batches.items()}
         self._frameworks = {kind.framework for r in registries for kind in r.kinds}
         self._services = {n: f for r in registries for n, f in r.services.items()}
         self._claims: dict[str, list[str]] = defaultdict(list)
         self._candidates: WeakKeyDictionary[type, list[Kind]] = WeakKeyDictionary()
+        self._containers: WeakKeyDictionary[type, Container | None] = WeakKeyDictionary()
         for registry in registries:
             for kind in registry.kinds:
                 self.kinds.setdefault(kind.name, kind)
@@ -74,7 +76,7 @@ class Graph:
                 f"No plugin makes a {type_name(cls)}. "
                 f"Convert to {closest[0].name!r}, and build one from the result."
             )
-        return tuple(closest)
+        return tuple([kind for kind in closest if kind.role == "target"] or closest)
 
     def candidates(self, cls: type) -> list[Kind]:
         """Return the kinds that claim the closest of the class's bases."""
@@ -112,8 +114,10 @@ class Graph:
 
     def container(self, cls: type) -> Container | None:
         """Return what a plugin has declared for the closest of the class's bases."""
-        claims = {loaded_type(t): shape for r in self.registries for t, shape in r.containers}
-        return next((claims[base] for base in cls.__mro__ if base in claims), None)
+        if cls not in self._containers:
+            claims = {loaded_type(t): shape for r in self.registries for t, shape in r.containers}
+            self._containers[cls] = next((claims[b] for b in cls.__mro__ if b in claims), None)
+        return self._containers[cls]
 
     def leaf_kind(self, value: object) -> Kind | None:
         """Return the value's kind if it is an array, and None if it is anything else."""
@@ -148,7 +152,8 @@ class Graph:
 
     def service(self, name: str) -> Callable[..., Any]:
         """Return a function that the host hub provides to the core's types."""
-        self.host()
+        if name not in self._services:
+            self.host()
         return resolve(self._services[name])
 
     def _missing_plugin(self, names: Iterable[str]) -> BridgeError | None:

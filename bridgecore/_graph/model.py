@@ -114,6 +114,9 @@ class Container(NamedTuple):
 
     items: Function
     rebuild: Function
+    join: Function | None
+    to_columns: Function | None
+    from_example: Function | None
 
 
 class Action(enum.Enum):

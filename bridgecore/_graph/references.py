@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 from bridgecore._errors import NoRouteError, PluginError
@@ -31,8 +31,11 @@ class deferred:  # noqa: N801
 
 def resolve(function: Function) -> Callable[..., Any]:
     """Return the function, importing its module if it is a reference."""
-    if not isinstance(function, str):
-        return function
+    return _load(function) if isinstance(function, str) else function
+
+
+@cache
+def _load(function: str) -> Callable[..., Any]:
     module, _, path = function.partition(":")
     try:
         found: Any = reduce(getattr, path.split("."), importlib.import_module(module))

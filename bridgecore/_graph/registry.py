@@ -23,6 +23,7 @@ class Registry:
         self.kinds: list[Kind] = []
         self.edges: list[Edge] = []
         self.containers: list[tuple[TypeRef, Container]] = []
+        self.batches: dict[str, Mapping[str, Function]] = {}
         self.aliases: dict[str, str] = {}
         self.spellings: list[tuple[TypeRef, Function]] = []
         self.services: dict[str, Function] = {}
@@ -237,18 +238,47 @@ class Registry:
             self._edge(Action.NATIVE_CAST, kind, kind, cast, (), cast_dtypes, peek=values)
 
     def container(
-        self, cls: TypeRef, *, items: Function = dict, rebuild: Function | None = None
+        self,
+        cls: TypeRef,
+        *,
+        items: Function = dict,
+        rebuild: Function = lambda _value, children: children,
+        join: Function | None = None,
+        to_columns: Function | None = None,
+        from_example: Function | None = None,
     ) -> None:
         """Declare a class that holds arrays, which are then converted leaf by leaf.
 
-        `items(value)` returns a dict of its children. `rebuild(value, items)` returns the result
-        for such a dict of converted children, and leaves `value` as it is. Without it, the result
-        is that dict.
+        Args:
+            cls: The class.
+            items: Returns a dict of a value's children.
+            rebuild: `rebuild(value, items)` returns the result for such a dict of converted
+                children, and leaves `value` as it is. Default: that dict.
+            join: `join(how, values, arguments)` serves "stack" and "concat", where that is not
+                leaf by leaf. `arguments` are the call's `to=` and options.
+            to_columns: Returns a value's columns by name, which a table target takes as a table.
+            from_example: `from_example(cls, example)` makes one from a table, for `to=cls`.
         """
-        self._check_functions(f"the container {cls}", items, rebuild)
-        self.containers.append(
-            (cls, Container(items, rebuild or (lambda _value, children: children)))
-        )
+        container = Container(items, rebuild, join, to_columns, from_example)
+        self._check_functions(f"the container {cls}", *container)
+        self.containers.append((cls, container))
+
+    def batch(self, kind: str, **operations: Function) -> None:
+        """Declare the framework's own batch operations, which keep gradients, views and devices.
+
+        One that is missing, or that returns `NotImplemented`, is done through the hub.
+
+        Args:
+            kind: A dense kind whose values have `.shape` and `.dtype`.
+            **operations: `stack(values)` and `concat(values)` get values of one dtype, and must
+                raise if their shapes do not match. `row(x, i)`, `rows(x)` and `take(x, where)`
+                read, by a slice with a positive step or a list. `put(x, i, value)` returns the
+                written column. `trim(x)` returns a value that pickles without other rows.
+        """
+        if unknown := operations.keys() - {"stack", "concat", "row", "rows", "take", "put", "trim"}:
+            raise self._mistake(f"{min(unknown)!r} is no batch operation. See Registry.batch.")
+        self._check_functions(f"the batch operations of {kind!r}", *operations.values())
+        self.batches[kind] = operations
 
     def alias(self, alias: str, name: str) -> None:
         """Let `to=alias` mean `to=name`."""

@@ -17,8 +17,8 @@ from bridgecore._planning.containers import Conversion, Explanation
 from bridgecore._planning.dry_run import dry_run
 from bridgecore._planning.request import Request, parse
 from bridgecore._planning.stage import Stage, remember, stage_for
-from bridgecore._planning.tables import is_one_table, labeller
-from bridgecore._types import Plan
+from bridgecore._planning.tables import as_columns, builder, is_one_table, labeller
+from bridgecore._types import Plan, Step
 from bridgecore._types.example import ColumnMap, Example
 
 _stages: dict[Hashable, Stage] = {}
@@ -27,6 +27,10 @@ _stages: dict[Hashable, Stage] = {}
 def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     """Convert the value, and leave its route where the next such call finds it."""
     graph = current_graph()
+    if build := builder(graph, to, options.get("like")):
+        if type(value) is (to or type(options["like"])):
+            return convert_cold(value, None, options | {"like": None})
+        return build(convert_cold(value, Example, options | {"like": None}))
     value, walks = _subject(graph, value, to, options)
     if walks:
         return Conversion(graph, partial(_leaf_stage, graph, to), options).run(value)
@@ -44,6 +48,13 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
 def explain_call(value: object, to: object, options: dict[str, Any]) -> Plan:
     """Return the plan for the call."""
     graph = current_graph()
+    if builder(graph, to, options.get("like")):
+        cls = to if isinstance(to, type) else type(options["like"])
+        if type(value) is cls:
+            return explain_call(value, None, options | {"like": None})
+        plan = explain_call(value, Example, options | {"like": None})
+        last = Step(plan.target, cls.__name__, None, "each field takes its own framework", None)
+        return Plan(plan.source, (*plan.steps, last))
     value, walks = _subject(graph, value, to, options)
     if walks:
         return Explanation(graph, partial(_leaf_stage, graph, to), options).plan(value)
@@ -52,8 +63,9 @@ def explain_call(value: object, to: object, options: dict[str, Any]) -> Plan:
 
 def _subject(graph: Graph, value: object, to: object, options: dict[str, Any]) -> tuple[Any, bool]:
     """Return what to convert, and whether leaf by leaf."""
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) or graph.container(type(value)):
         target = _stage(graph, to, {"like": options.get("like")}).request
+        value = as_columns(target, value)
         if is_one_table(target, value):
             return value if isinstance(value, Example) else ColumnMap(value), False
     return value, isinstance(value, Example) or is_container(graph, value)

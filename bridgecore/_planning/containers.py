@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from bridgecore._containers.numbers import MAX_DEPTH
@@ -14,7 +15,7 @@ from bridgecore._graph.references import resolve
 from bridgecore._planning.dry_run import dry_run
 from bridgecore._planning.failures import diagnose
 from bridgecore._planning.stage import Stage
-from bridgecore._planning.tables import example_shape, is_one_table, labeller
+from bridgecore._planning.tables import as_columns, example_shape, is_one_table, labeller
 from bridgecore._types import Plan, Step
 from bridgecore._types.example import ColumnMap, Example
 
@@ -80,7 +81,7 @@ class Conversion:
         visits = self._visits.setdefault(choices, {})
         if cls not in visits:
             results = self._results.setdefault(choices, {})
-            if issubclass(cls, Mapping):
+            if issubclass(cls, Mapping) or self._graph.container(cls):
                 visits[cls] = self._mapping_visit(cls, choices)
             elif shape := shape_of(self._graph, cls):
                 visits[cls] = lambda value: self._container(value, shape, choices)
@@ -99,10 +100,13 @@ class Conversion:
             shape = example_shape(request, lambda name: fills.get(name, fill))
         if shape is None:
             return self._leaf_visit(cls, stage, results)
+        if not (is_example or is_one_table(request, {})):
+            return partial(self._container, shape=shape, choices=choices)
 
         def visit(value: Any) -> Any:
-            if is_one_table(request, value):
-                table = value if is_example else ColumnMap(value)
+            columns = as_columns(request, value)
+            if is_one_table(request, columns):
+                table = value if is_example else ColumnMap(columns)
                 self._seen.append(table)
                 result = self._converter(type(table), stage, id, results)(table)
             else:
@@ -135,6 +139,8 @@ class Conversion:
             if self._named:
                 for key, child in zip(keys, children, strict=True):
                     done.append(self._visit_for(type(child), self._below(choices, key))(child))
+            elif len(children) > 8 and len(types := set(map(type, children))) == 1:
+                done.extend(map(self._visit_for(types.pop(), choices), children))
             else:
                 for child in children:
                     visit = visits.get(type(child)) or self._visit_for(type(child), choices)

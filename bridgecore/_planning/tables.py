@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from bridgecore._containers.shapes import Shape
@@ -21,6 +22,23 @@ def is_one_table(request: Request, value: object) -> bool:
         return True
     return isinstance(value, Mapping) and not any(
         _holds_table(request.graph, column) for column in value.values()
+    )
+
+
+def as_columns(request: Request, value: object) -> Any:
+    """Return a container's columns if it has them and the target is a table, or else itself."""
+    declared = request.graph.container(type(value))
+    if declared and declared.to_columns and is_one_table(request, {}):
+        return resolve(declared.to_columns)(value)
+    return value
+
+
+def builder(graph: Graph, to: object, like: object) -> Callable[[Example], Any] | None:
+    """Return the function that makes the target from an Example, if the target is a container."""
+    cls = to if like is None else type(like) if to is None else None
+    declared = graph.container(cls) if isinstance(cls, type) else None
+    return (
+        partial(resolve(declared.from_example), cls) if declared and declared.from_example else None
     )
 
 

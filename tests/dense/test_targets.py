@@ -31,6 +31,7 @@ def test_name_type_and_like(target):
         assert type(result) is type(model)
         assert read(result).tolist() == [1.5]
     assert convert(model) is model
+    assert read(convert([1, 2], FRAMEWORKS[target].type)).tolist() == [1, 2]
 
 
 @every_target

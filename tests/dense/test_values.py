@@ -155,6 +155,7 @@ def test_none_in_a_masked_array_of_objects(target):
     x = np.ma.array([5, None, 3], mask=[0, 0, 1])
     assert read(convert(x, target, fill=0)).tolist() == [5, 0, 0]
     refused(LossError, r"null at index \[1\]", np.ma.array([5, None]), target, dtype="int32")
+    assert read(convert(np.array([1, None], object), target, fill=0)).tolist() == [1, 0]
     assert convert([1, None], np.ma.MaskedArray).tolist() == [1, None]
 
 

@@ -37,3 +37,11 @@ def test_tfidf(example):
 @pytest.mark.needs("jax")
 def test_state_dict(example):
     assert example("state_dict.py").endswith("the outputs are identical.")
+
+
+def test_documents(example):
+    loss, *handed = example("documents.py").splitlines()
+    first, last = map(float, loss.removeprefix("loss: ").split(" to "))
+    assert last < first / 10
+    names = [name for name in ("jax", "tensorflow") if name in NAMES]
+    assert handed == [f"{name}: (10, 3, 224, 224), 'picture 9'" for name in names]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bridgecore import convert
 from bridgecore.plugin import (
@@ -14,6 +14,7 @@ from bridgecore.plugin import (
     aligned,
     c_contiguous,
     deferred,
+    field_type,
     hookimpl,
 )
 from bridgecore_numpy import sparse, valid_bools
@@ -21,9 +22,14 @@ from bridgecore_numpy import sparse, valid_bools
 if TYPE_CHECKING:
     import jax
 
-__all__ = ["as_jax", "to_jax"]
+    JaxArray: TypeAlias = jax.Array
+else:
+    JaxArray = field_type("JaxArray", "jax:Array")
+
+__all__ = ["JaxArray", "as_jax", "to_jax"]
 
 ops = deferred("bridgecore_jax._ops")
+batches = deferred("bridgecore_jax._batches")
 sparse_ops = deferred("bridgecore_jax._sparse")
 
 WHOLE_BYTES = STANDARD | {name for name in NUMERIC if name.startswith(("bfloat", "float8"))}
@@ -81,6 +87,14 @@ def _declare_dense(registry: Registry) -> None:
         **_FACTS,
     )
     registry.native("jax", move=ops.move, cast=ops.cast)
+    registry.batch(
+        "jax",
+        stack=batches.stack,
+        concat=batches.concat,
+        row=batches.row,
+        take=batches.take,
+        put=batches.put,
+    )
     registry.spelling("jax:Device", ops.device_text)
 
     packed = "JAX packs several values of this dtype into a byte"

@@ -4,15 +4,29 @@ from __future__ import annotations
 
 import importlib
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bridgecore import NoRouteError, convert
-from bridgecore.plugin import PLAIN_STRIDES, Registry, Requirement, c_contiguous, deferred, hookimpl
+from bridgecore.plugin import (
+    PLAIN_STRIDES,
+    Registry,
+    Requirement,
+    c_contiguous,
+    deferred,
+    field_type,
+    hookimpl,
+)
 from bridgecore_numpy import sparse, valid_bools
 
-__all__ = ["as_mxnet", "import_mxnet", "to_mxnet"]
+if TYPE_CHECKING:
+    MXNetArray: TypeAlias = Any
+else:
+    MXNetArray = field_type("MXNetArray", "bridgecore_mxnet._ops:mx.nd.NDArray")
+
+__all__ = ["MXNetArray", "as_mxnet", "import_mxnet", "to_mxnet"]
 
 ops = deferred("bridgecore_mxnet._ops")
+batches = deferred("bridgecore_mxnet._batches")
 sparse_ops = deferred("bridgecore_mxnet._sparse")
 
 _DTYPES = {"bool", "uint8", "int8", "int32", "int64", "bfloat16", "float16", "float32", "float64"}
@@ -71,6 +85,15 @@ def _declare_dense(registry: Registry) -> None:
     registry.spelling("mxnet.context:Context", ops.device_text)
     registry.spelling("numpy:dtype", _bfloat16_name)
     for kind in ("mxnet", "mxnet.np"):
+        registry.batch(
+            kind,
+            stack=batches.stack,
+            concat=batches.concat,
+            row=batches.row,
+            take=batches.take,
+            put=batches.put,
+            trim=batches.trim,
+        )
         registry.native(kind, move=ops.move, cast=ops.cast)
         registry.as_(
             kind, "numpy", ops.to_host, peek=ops.peek, ensures=[*PLAIN_STRIDES, c_contiguous]

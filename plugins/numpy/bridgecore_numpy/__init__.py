@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bridgecore import convert
 from bridgecore.plugin import (
@@ -12,6 +12,7 @@ from bridgecore.plugin import (
     Registry,
     Requirement,
     deferred,
+    field_type,
     forward_strides,
     hookimpl,
     is_numbers,
@@ -24,9 +25,14 @@ from bridgecore_numpy import _protocols, sparse
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    NdArray: TypeAlias = NDArray[Any]
+else:
+    NdArray = field_type("NdArray", "numpy:ndarray")
+
 __all__ = [
     "HOST_DTYPES",
     "WIDER",
+    "NdArray",
     "all_text",
     "as_numpy",
     "as_tensor",
@@ -37,6 +43,7 @@ __all__ = [
 ]
 
 kernels = deferred("bridgecore_numpy.hub")
+batches = deferred("bridgecore_numpy.hub.batches")
 arrays = deferred("bridgecore_numpy._arrays")
 masked = deferred("bridgecore_numpy._masked")
 objects = deferred("bridgecore_numpy._objects")
@@ -81,6 +88,12 @@ def bridgecore_register(registry: Registry) -> None:
     _declare_sources(registry)
     _declare_tables(registry)
     sparse.declare_hub(registry)
+    rows = {name: getattr(batches, name) for name in ("row", "rows", "take", "put")}
+    registry.batch("numpy", **rows)
+    for kind in ("numpy.masked", "numpy.nonnumeric"):
+        registry.batch(kind, stack=batches.stack_whole, concat=batches.concat_whole, **rows)
+    for name in ("check_exact", "equal", "join"):
+        registry.service(f"batch.{name}", getattr(batches, name))
     for name in ("restride", "seal", "traits", "view"):
         registry.service(name, getattr(arrays, name))
     registry.service("versioned", kernels.has_versioned_dlpack)
@@ -117,7 +130,12 @@ def _declare_arrays(registry: Registry) -> None:
     registry.native("numpy.records", move=arrays.copy_nonnumeric)
 
     registry.kind(
-        "numpy.nonnumeric", "numpy:ndarray", when=arrays.is_nonnumeric, dtypes=None, **described
+        "numpy.nonnumeric",
+        "numpy:ndarray",
+        when=arrays.is_nonnumeric,
+        dtypes=None,
+        nulls=arrays.has_none,
+        **described,
     )
     registry.native("numpy.nonnumeric", move=arrays.copy_nonnumeric)
     registry.cast(

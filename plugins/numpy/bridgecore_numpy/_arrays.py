@@ -104,6 +104,10 @@ def is_nonnumeric(array: Array) -> bool:
     return name_of(array.dtype) not in NUMERIC
 
 
+def has_none(array: Array) -> bool:
+    return array.dtype == object and type(None) in set(map(type, array.flat))
+
+
 def has_valid_bools(array: Array) -> bool:
     return bool(without_repeats(array).view(np.uint8).max(initial=0) <= 1)
 

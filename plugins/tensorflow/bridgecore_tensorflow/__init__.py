@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bridgecore import convert
 from bridgecore.plugin import (
@@ -12,13 +12,20 @@ from bridgecore.plugin import (
     aligned,
     c_contiguous,
     deferred,
+    field_type,
     hookimpl,
 )
 from bridgecore_numpy import all_text, sparse, valid_bools
 
-__all__ = ["as_tf", "to_tf"]
+if TYPE_CHECKING:
+    TensorFlowTensor: TypeAlias = Any
+else:
+    TensorFlowTensor = field_type("TensorFlowTensor", "tensorflow:Tensor")
+
+__all__ = ["TensorFlowTensor", "as_tf", "to_tf"]
 
 ops = deferred("bridgecore_tensorflow._ops")
+batches = deferred("bridgecore_tensorflow._batches")
 sparse_ops = deferred("bridgecore_tensorflow._sparse")
 
 _BY_DLPACK = STANDARD | {"bfloat16"}
@@ -74,6 +81,15 @@ def _declare_dense(registry: Registry) -> None:
     )
     registry.alias("tf", "tensorflow")
     registry.native("tensorflow", move=ops.move, cast=ops.cast)
+    registry.batch(
+        "tensorflow",
+        stack=batches.stack,
+        concat=batches.concat,
+        row=batches.row,
+        rows=batches.rows,
+        take=batches.take,
+        put=batches.put,
+    )
     registry.spelling("tensorflow:DType", ops.dtype_name)
     for device in ("DeviceSpec", "config.LogicalDevice", "config.PhysicalDevice"):
         registry.spelling(f"tensorflow:{device}", ops.device_text)

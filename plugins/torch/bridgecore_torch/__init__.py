@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bridgecore import convert
 from bridgecore.plugin import (
@@ -14,6 +14,7 @@ from bridgecore.plugin import (
     Requirement,
     aligned,
     deferred,
+    field_type,
     forward_strides,
     has_rank,
     hookimpl,
@@ -23,9 +24,14 @@ from bridgecore_numpy import sparse, writable
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["as_torch", "to_torch"]
+    TorchTensor: TypeAlias = torch.Tensor
+else:
+    TorchTensor = field_type("TorchTensor", "torch:Tensor")
+
+__all__ = ["TorchTensor", "as_torch", "to_torch"]
 
 ops = deferred("bridgecore_torch._ops")
+batches = deferred("bridgecore_torch._batches")
 sparse_ops = deferred("bridgecore_torch._sparse")
 
 FLOAT8 = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
@@ -67,6 +73,16 @@ def _declare_dense(registry: Registry) -> None:
         identity=ops.identity,
     )
     registry.native("torch", move=ops.move, cast=ops.cast)
+    registry.batch(
+        "torch",
+        stack="torch:stack",
+        row=operator.getitem,
+        concat=batches.concat,
+        rows=batches.rows,
+        take=batches.take,
+        put=batches.put,
+        trim=batches.trim,
+    )
     registry.spelling("torch:dtype", ops.dtype_name)
     registry.spelling("torch:device", str)
 

@@ -97,7 +97,8 @@ def wrap(tensor: Sparse) -> Tensor:
 
 
 def _summed(x: Tensor) -> Tensor:
-    return x.coalesce() if is_coo(x) else x
+    summed: Tensor = x.coalesce() if is_coo(x) else x
+    return summed
 
 
 def values(x: Tensor) -> Tensor:
@@ -120,7 +121,7 @@ def to_dense(x: Tensor) -> Tensor:
 
 def to_coo(x: Tensor) -> Tensor:
     _validate(x)
-    return x.to_sparse_coo().coalesce()
+    return _summed(x.to_sparse_coo())
 
 
 def to_csr(x: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Joining tensors into a batch, and reaching its rows, in any framework."""

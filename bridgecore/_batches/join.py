@@ -1,0 +1,154 @@
+"""Stacks or concatenates tensors in one copy, promoting mixed dtypes only where that is exact."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, Literal
+
+from bridgecore._batches.rows import shape_of
+from bridgecore._batches.views import borrower, check_exact, dense_kind
+from bridgecore._convert import convert
+from bridgecore._dtypes import NUMERIC, STANDARD, holds
+from bridgecore._errors import BridgeError, LossError, NoRouteError
+from bridgecore._graph.graph import Graph
+from bridgecore._graph.model import Kind
+from bridgecore._graph.references import resolve
+from bridgecore._planning.cast import Cast
+from bridgecore._planning.failures import diagnose
+from bridgecore._planning.request import Request
+
+How = Literal["stack", "concat"]
+
+_MIXED = "The items' dtypes differ. Give them one dtype, or pass a float dtype= to allow rounding."
+
+
+def join(how: How, values: Sequence[Any], request: Request) -> Any:
+    """Return the values as one tensor of the requested kind, or else of the first one's."""
+    graph = request.graph
+    try:
+        source = dense_kind(graph, values[0])
+        goals = request.goals(source)[0]
+        if goals[0].family != "dense":
+            raise NoRouteError(
+                f"A batch is a dense tensor, not {goals[0].name}. Convert it afterwards."
+            )
+        goal = source if source in goals else goals[0]
+        if how in graph.batches.get(goal.name, ()) and (
+            source is goal or _any_is(goal, values, graph)
+        ):
+            result = _natively(how, values, request, goal)
+            if result is not NotImplemented:
+                return result
+        return _by_hub(how, values, request, source, goal)
+    except (BridgeError, RecursionError):
+        raise
+    except Exception as error:
+        _check_shapes(how, values)
+        raise diagnose(error, values[0]) from error
+
+
+def _any_is(goal: Kind, values: Sequence[Any], graph: Graph) -> bool:
+    return any(goal in graph.candidates(cls) for cls in set(map(type, values)))
+
+
+def _natively(how: How, values: Sequence[Any], request: Request, goal: Kind) -> Any:
+    """Join with the framework's own call, which keeps gradients, tracers and devices."""
+    graph = request.graph
+    if len(set(map(type, values))) > 1 or graph.kind_of(values[0]) is not goal:
+        values = _each(how, values, lambda value: convert(value, _name(goal), layout="dense"))
+    names = _dtype_names(values, goal)
+    if len(names) > 1:
+        dtype = request.dtype or _promote(names, goal.current_dtypes())
+
+        def cast(value: object) -> Any:
+            if request.dtype is None:
+                check_exact(graph, value, dtype, _MIXED)
+            return convert(value, dtype=dtype)
+
+        values = _each(how, values, cast)
+    result = resolve(graph.batches[goal.name][how])(values)
+    if result is NotImplemented or not (request.dtype or request.device):
+        return result
+    wanted = Cast(request, goal, goal).requested_for(goal.describe(result).dtype)
+    return convert(result, dtype=wanted, device=request.device)
+
+
+def _by_hub(how: How, values: Sequence[Any], request: Request, source: Kind, goal: Kind) -> Any:
+    graph = request.graph
+    host, borrow = graph.host(), borrower(graph)
+    for sample in {type(value): value for value in values}.values():
+        dense_kind(graph, sample)
+    views = _each(how, values, borrow)
+    _check_shapes(how, views)
+    common = _promote(_dtype_names(views, host), host.current_dtypes())
+    fresh = graph.service("batch.join")(how, views, common, Cast(request, source, goal), _MIXED)
+    device = request.device
+    if device is None and source.framework == goal.framework:
+        device = source.describe(values[0]).device.replace("*", "0")
+    return convert(
+        fresh, _name(goal), readonly=True, dtype=fresh.dtype, device=device, layout="dense"
+    )
+
+
+def _dtype_names(values: Sequence[Any], kind: Kind) -> set[str | None]:
+    if len(set(map(attrgetter("dtype"), values))) == 1:
+        return {kind.describe(values[0]).dtype}
+    return {kind.describe(value).dtype for value in values}
+
+
+def _name(kind: Kind) -> str:
+    return kind.name if kind.role == "variant" else kind.framework
+
+
+def _promote(names: set[str | None], available: frozenset[str] | None) -> str:
+    """Return the smallest dtype that holds them all, or else the one most likely to."""
+    numeric = [name for name in names if name in NUMERIC]
+    if len(numeric) < len(names):
+        listing = " and ".join(sorted(name or "object" for name in names))
+        raise LossError(f"Values of dtype {listing} do not join as numbers. Give them one dtype.")
+    order = ("bool", "int", "float", "complex")
+    category = max((NUMERIC[name].category for name in numeric), key=order.index)
+    options = [
+        name
+        for name in {*STANDARD, *numeric}
+        if available is None or name in available or name in numeric
+    ]
+    options = [name for name in options if NUMERIC[name].category == category]
+    options.sort(key=lambda name: (NUMERIC[name].itemsize, name not in numeric, name))
+    exact = (name for name in options if all(holds(name, other) for other in numeric))
+    return next(
+        exact, max(options, key=lambda name: (NUMERIC[name].itemsize, NUMERIC[name].low < 0))
+    )
+
+
+def _each(how: How, values: Sequence[Any], function: Callable[[Any], Any]) -> list[Any]:
+    done: list[Any] = []
+    try:
+        for value in values:
+            done.append(function(value))
+    except BridgeError as error:
+        raise type(error)(f"In {_noun(how)} {len(done)}: {error}") from error.__cause__
+    return done
+
+
+def _check_shapes(how: How, values: Sequence[Any]) -> None:
+    try:
+        shapes = list(map(tuple, map(attrgetter("shape"), values)))
+    except AttributeError:
+        shapes = list(map(shape_of, values))
+    if how == "concat" and () in shapes:
+        raise LossError(f"Batch {shapes.index(())} is a scalar, with no rows to join. Use stack.")
+    start = int(how == "concat")
+    if len({shape[start:] for shape in set(shapes)}) > 1:
+        odd = next(
+            index for index, shape in enumerate(shapes) if shape[start:] != shapes[0][start:]
+        )
+        raise LossError(
+            f"Shape {shapes[odd]} in {_noun(how)} {odd} differs from {shapes[0]} in "
+            f"{_noun(how)} 0. Pad or resize them to one shape."
+        ) from None
+
+
+def _noun(how: How) -> str:
+    return "row" if how == "stack" else "batch"

@@ -1,0 +1,38 @@
+"""Looking at a tensor's values from the hub, without leaving a mark on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from bridgecore._dtypes import NUMERIC, holds
+from bridgecore._errors import LossError, NoRouteError
+from bridgecore._graph.graph import Graph
+from bridgecore._graph.model import Kind
+from bridgecore._planning.request import Request
+from bridgecore._planning.stage import stage_for
+
+
+def borrower(graph: Graph) -> Callable[[object], Any]:
+    """Return the function that gives a host array, for reading during the call."""
+    return stage_for(Request(graph, (graph.host(),), readonly=True, borrow=True)).run
+
+
+def dense_kind(graph: Graph, value: object) -> Kind:
+    """Return the value's kind, or raise if it is sparse or a table."""
+    kind = graph.kind_of(value)
+    if kind.family != "dense":
+        raise NoRouteError(
+            f"A batch holds dense tensors, not {kind.name}. Convert it to one first."
+        )
+    return kind
+
+
+def check_exact(graph: Graph, value: object, dtype: str, fix: str) -> None:
+    """Raise unless every value is exact in the dtype. `dtype=` itself would allow rounding."""
+    traits = graph.kind_of(value).describe(value)
+    if traits.dtype in NUMERIC and dtype in NUMERIC and holds(dtype, traits.dtype):
+        return
+    if traits.opaque or dtype not in NUMERIC:
+        raise LossError(f"Values of dtype {traits.dtype} may not survive as {dtype}. {fix}")
+    graph.service("batch.check_exact")(borrower(graph)(value), dtype, fix)

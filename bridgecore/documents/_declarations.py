@@ -1,0 +1,86 @@
+"""Documents and batches join `convert`, `stack` and `concat` as containers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from bridgecore import LossError, NoRouteError, concat, convert
+from bridgecore._errors import BridgeError
+from bridgecore.documents import _tables
+from bridgecore.documents._array import DocumentArray
+from bridgecore.documents._document import Document, trusted, values_of
+from bridgecore.documents._fields import located
+from bridgecore.documents._storage import Columns, Rows
+from bridgecore.plugin import Registry, hookimpl
+
+
+@hookimpl
+def bridgecore_register(registry: Registry) -> None:
+    """Declare the two containers."""
+    registry.container(Document, items=values_of, rebuild=_rebuild_document, join=_join_documents)
+    registry.container(
+        DocumentArray,
+        items=_children,
+        rebuild=_rebuild_batch,
+        join=_join_batches,
+        to_columns=_tables.to_columns,
+        from_example=_tables.from_example,
+    )
+
+
+def _rebuild_document(document: Document, values: dict[str, Any]) -> Document:
+    return trusted(document._spec.cls, values)
+
+
+def _children(batch: DocumentArray[Any]) -> dict[Any, Any]:
+    if batch.is_stacked():
+        return {name: batch[name] for name in batch._storage.spec.fields}
+    return dict(enumerate(batch))
+
+
+def _rebuild_batch(batch: DocumentArray[Any], children: dict[Any, Any]) -> DocumentArray[Any]:
+    spec = batch._storage.spec
+    if not batch.is_stacked():
+        return DocumentArray._over(Rows(spec, list(children.values())), type(batch))
+    return _of_columns(batch, len(batch), children)
+
+
+def _of_columns(
+    model: DocumentArray[Any], length: int, columns: dict[str, Any]
+) -> DocumentArray[Any]:
+    raw = {n: c._storage if isinstance(c, DocumentArray) else c for n, c in columns.items()}
+    return DocumentArray._over(Columns(model._storage.spec, length, raw), type(model))
+
+
+def _join_documents(how: str, documents: Sequence[Any], options: dict[str, Any]) -> Any:
+    if how != "stack":
+        raise NoRouteError("Documents have no rows to concatenate. Use stack.")
+    return convert(DocumentArray.collate(documents), **options)
+
+
+def _join_batches(how: str, batches: Sequence[Any], options: dict[str, Any]) -> Any:
+    if how != "concat":
+        raise NoRouteError("Batches do not stack into a batch of batches. Use concat.")
+    spec = batches[0]._storage.spec
+    for index, batch in enumerate(batches):
+        if not isinstance(batch, DocumentArray) or batch._storage.spec is not spec:
+            raise NoRouteError(f"Batch {index} is no batch of {spec.cls.__name__}. Pass one type.")
+    stacked = [batch.copy().stack() for batch in [*filter(len, batches)] or batches[:1]]
+    columns: dict[str, Any] = {}
+    for name in spec.fields:
+        parts = [batch[name] for batch in stacked]
+        missing = [part is None for part in parts]
+        try:
+            if any(missing) and not all(missing):
+                raise LossError("It is None in only some batches. Give it a value in all.")
+            if isinstance(parts[0], list):
+                columns[name] = [*chain(*parts)]
+            else:
+                columns[name] = (
+                    concat([[part] for part in parts], **options)[0] if not missing[0] else None
+                )
+        except BridgeError as error:
+            raise located(error, name) from error.__cause__
+    return _of_columns(batches[0], sum(map(len, stacked)), columns)

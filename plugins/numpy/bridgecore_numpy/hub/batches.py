@@ -1,0 +1,126 @@
+"""Joins host arrays in one copy, and works on their rows."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from bridgecore import LossError
+from bridgecore.plugin import Cast, Choice, holds
+from bridgecore_numpy.hub import kernel
+from bridgecore_numpy.hub.casting import writer
+from bridgecore_numpy.hub.dtypes import dtype_of, name_of
+from bridgecore_numpy.hub.kernel import Job
+from bridgecore_numpy.hub.memory import Array, allocate
+from bridgecore_numpy.hub.tiling import in_parallel
+
+_RUN_BYTES = 1 << 20
+
+
+def join(how: str, arrays: Sequence[Array], common: str, cast: Cast, mixed_fix: str) -> Array:
+    """Return arrays of matching shapes as one, by the cast's rules for their common dtype."""
+    dtypes = set(map(attrgetter("dtype"), arrays))
+    choice = cast.choose(common)
+    if len(dtypes) > 1 and choice.reason is None and not choice.rounds:
+        choice = choice._replace(fix=mixed_fix)
+    # Without dtype=, only values that are floats themselves may be rounded.
+    jobs = {d: _job(d, choice, exact=cast.requested is None and d.kind in "iu") for d in dtypes}
+    first, stacks = arrays[0], how == "stack"
+    shape = (len(arrays), *first.shape) if stacks else (sum(map(len, arrays)), *first.shape[1:])
+    out = allocate(shape, dtype_of(choice.dtype), cast.alignment)
+    flat, starts = out.reshape(-1), [0, *accumulate(map(attrgetter("size"), arrays))]
+
+    def work(runs: Sequence[range]) -> None:
+        for run in runs:
+            target = flat[starts[run.start] : starts[run.stop]]
+            if (
+                len(run) > 1
+                and len(jobs) == 1
+                and _write_run(target, arrays[run.start : run.stop], jobs[first.dtype])
+            ):
+                continue
+            for index in run:
+                array = np.asarray(arrays[index])
+                where = partial(_locate, "row" if stacks else "batch", index)
+                part = flat[starts[index] : starts[index + 1]].reshape(array.shape)
+                kernel.write(part, array, jobs[array.dtype], locate=where)
+
+    # An array that fills several runs is alone in one, and has threads of its own.
+    runs, start = [], 0
+    while start < len(arrays):
+        stop = max(start + 1, bisect_right(starts, starts[start] + _RUN_BYTES // out.itemsize) - 1)
+        runs.append(range(start, stop))
+        start = stop
+    in_parallel(work, runs, out.nbytes if first.nbytes < 4 * _RUN_BYTES else 0)
+    return out
+
+
+def _job(source: np.dtype[Any], choice: Choice, *, exact: bool) -> Job:
+    target = dtype_of(choice.dtype)
+    write = writer(source, target, choice.rounds and not exact)
+    return Job(target, write, choice, not holds(choice.dtype, name_of(source)))
+
+
+def _write_run(out: Array, arrays: Sequence[Array], job: Job) -> bool:
+    if arrays[0].dtype != job.dtype or job.dtype == bool:
+        return job.write(out, np.concatenate(arrays, axis=None))
+    np.concatenate(arrays, axis=None, out=out)
+    return True
+
+
+def _locate(noun: str, item: int, index: Sequence[int]) -> str:
+    return f"{kernel.at(index)} in {noun} {item}"
+
+
+def check_exact(array: Array, dtype: str, fix: str) -> None:
+    """Raise `LossError` unless every value is exact in the dtype."""
+    kernel.write(None, np.asarray(array), _job(array.dtype, Choice(dtype, fix=fix), exact=True))
+
+
+def equal(first: Array, second: Array) -> bool:
+    """Return whether shapes, values and nulls are equal. NaN equals NaN."""
+    if np.shape(first) != np.shape(second):
+        return False
+    nulls = np.ma.getmaskarray(first)
+    one, two = np.asarray(first), np.asarray(second)
+    same = (one == two) | ((one != one) & (two != two)) | nulls
+    return bool(np.all(same) and np.array_equal(nulls, np.ma.getmaskarray(second)))
+
+
+def stack_whole(arrays: Sequence[Array]) -> Array:
+    """Stack arrays whose nulls or text the numeric kernel would not keep."""
+    return (np.ma if isinstance(arrays[0], np.ma.MaskedArray) else np).stack(arrays)  # type: ignore[no-any-return, unused-ignore]
+
+
+def concat_whole(arrays: Sequence[Array]) -> Array:
+    """Concatenate arrays whose nulls or text the numeric kernel would not keep."""
+    return (np.ma if isinstance(arrays[0], np.ma.MaskedArray) else np).concatenate(arrays)  # type: ignore[no-any-return, unused-ignore]
+
+
+def row(array: Array, index: int) -> Array:
+    """Return a view of the row, which is an array even at rank 0."""
+    return array[index, ...]
+
+
+def rows(array: Array) -> Any:
+    """Return views of all rows."""
+    return list(array) if array.ndim > 1 else NotImplemented
+
+
+def take(array: Array, where: slice | list[int]) -> Array:
+    """Return a view of a slice, or a copy of the listed rows."""
+    return array[where]
+
+
+def put(array: Array, index: int, value: Array) -> Array:
+    """Write the row in place."""
+    if array.dtype.kind in "SUMm" and not np.can_cast(value.dtype, array.dtype):
+        raise LossError(f"{value.dtype} does not fit {array.dtype}. Assign the whole field.")
+    array[index, ...] = value
+    return array
