@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from bridgecore._batches.rows import shape_of
-from bridgecore._batches.views import borrower, check_exact, dense_kind
+from bridgecore._batches.views import borrower, check_exact, dense_kind, target_name
 from bridgecore._convert import convert
 from bridgecore._dtypes import NUMERIC, STANDARD, holds
 from bridgecore._errors import BridgeError, LossError, NoRouteError
@@ -56,7 +56,7 @@ def _natively(how: How, values: Sequence[Any], request: Request, goal: Kind) -> 
     """Join with the framework's own call, which keeps gradients, tracers and devices."""
     graph = request.graph
     if len(set(map(type, values))) > 1 or graph.kind_of(values[0]) is not goal:
-        values = _each(how, values, lambda value: convert(value, _name(goal), layout="dense"))
+        values = _each(how, values, lambda value: convert(value, target_name(goal), layout="dense"))
     names = _dtype_names(values, goal)
     if len(names) > 1:
         dtype = request.dtype or _promote(names, goal.current_dtypes())
@@ -87,7 +87,7 @@ def _by_hub(how: How, values: Sequence[Any], request: Request, source: Kind, goa
     if device is None and source.framework == goal.framework:
         device = source.describe(values[0]).device.replace("*", "0")
     return convert(
-        fresh, _name(goal), readonly=True, dtype=fresh.dtype, device=device, layout="dense"
+        fresh, target_name(goal), readonly=True, dtype=fresh.dtype, device=device, layout="dense"
     )
 
 
@@ -95,10 +95,6 @@ def _dtype_names(values: Sequence[Any], kind: Kind) -> set[str | None]:
     if len(set(map(attrgetter("dtype"), values))) == 1:
         return {kind.describe(values[0]).dtype}
     return {kind.describe(value).dtype for value in values}
-
-
-def _name(kind: Kind) -> str:
-    return kind.name if kind.role == "variant" else kind.framework
 
 
 def _promote(names: set[str | None], available: frozenset[str] | None) -> str:

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
-from bridgecore._batches.views import borrower, check_exact, dense_kind
+from bridgecore._batches.views import borrower, check_exact, dense_kind, target_name
 from bridgecore._convert import convert
 from bridgecore._errors import LossError
 from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.model import Kind
 from bridgecore._graph.references import resolve
+from bridgecore._known import HOST
 
 
 class RowOps:
@@ -59,27 +60,32 @@ class RowOps:
         return operation
 
     def _each_row(self, column: Any) -> list[Any]:
-        return [self.row(column, index) for index in range(shape_of(column)[0])]
+        if self._kind.framework == HOST or (
+            "row" in self._declared and "rows" not in self._declared
+        ):
+            return [self.row(column, index) for index in range(shape_of(column)[0])]
+        view, back = self._on_host(column, shares=not self._kind.private)
+        return list(map(back, self._host().rows(view)))
 
     def _by_hub(self, name: str, column: Any, where: object) -> Any:
-        host = self._graph.host()
-        part = getattr(ops_of(self._graph, host), name)(self._on_host(column), where)
-        return self._from_host(part, column, shares=not self._kind.private)
+        view, back = self._on_host(column, shares=not self._kind.private)
+        return back(getattr(self._host(), name)(view, where))
 
     def _put_by_hub(self, column: Any, index: int, value: Any) -> Any:
-        host = ops_of(self._graph, self._graph.host())
-        view = self._on_host(column)
+        view, back = self._on_host(column, shares=True)
         if not self._kind.writable or self._kind.private:
             view = convert(view, copy=True)
-        written = host.prepare_put(view, index, borrower(self._graph)(value))()
-        return self._from_host(written, column, shares=True)
+        return back(self._host().prepare_put(view, index, borrower(self._graph)(value))())
 
-    def _on_host(self, column: Any) -> Any:
-        dtype = self._kind.describe(column).dtype
-        return convert(column, self._graph.host().name, readonly=True, dtype=dtype)
+    def _host(self) -> RowOps:
+        return ops_of(self._graph, self._graph.host())
 
-    def _from_host(self, array: Any, model: Any, *, shares: bool) -> Any:
-        return convert(array, like=model, readonly=shares, dtype=array.dtype)
+    def _on_host(self, column: Any, *, shares: bool) -> tuple[Any, Callable[[Any], Any]]:
+        """Return a host view of the column, and the way back to its kind and device."""
+        traits = self._kind.describe(column)
+        view = convert(column, HOST, readonly=True, dtype=traits.dtype)
+        options = {"readonly": shares, "dtype": view.dtype, "device": traits.device}
+        return view, partial(convert, to=target_name(self._kind), **options)
 
 
 ops_of = lru_cache(maxsize=256)(RowOps)

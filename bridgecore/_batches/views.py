@@ -36,3 +36,8 @@ def check_exact(graph: Graph, value: object, dtype: str, fix: str) -> None:
     if traits.opaque or dtype not in NUMERIC:
         raise LossError(f"Values of dtype {traits.dtype} may not survive as {dtype}. {fix}")
     graph.service("batch.check_exact")(borrower(graph)(value), dtype, fix)
+
+
+def target_name(kind: Kind) -> str:
+    """Return the `to=` that gives a dense kind."""
+    return kind.name if kind.role == "variant" else kind.framework

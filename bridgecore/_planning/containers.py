@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from bridgecore._containers.numbers import MAX_DEPTH
@@ -37,9 +36,10 @@ class Conversion:
     ) -> None:
         self._graph = graph
         self._stage_for = stage_for
-        self._named = {n: options[n] for n in _BY_NAME if isinstance(options.get(n), Mapping)}
+        self._named = {n: o for n, o in options.items() if n in _BY_NAME and isinstance(o, Mapping)}
         self._options = {name: item for name, item in options.items() if name not in self._named}
         self._unused = {(option, key) for option, names in self._named.items() for key in names}
+        self._stages: dict[Choices, Stage] = {}
         self._visits: dict[Choices, dict[type, Visit]] = {}
         self._results: dict[Choices, dict[Hashable, Any]] = {}
         # The open containers, each with its shape, its keys and the children done so far.
@@ -55,6 +55,8 @@ class Conversion:
             result = self._visit_for(type(value), ())(value)
         except BridgeError as error:
             raise self._located(error) from error.__cause__
+        finally:
+            self._visits.clear()  # They form a cycle, which would keep every array alive.
         for option, key in self._unused:
             raise NoRouteError(
                 f"{option}= names {key!r}, which is no key or field in this "
@@ -74,8 +76,10 @@ class Conversion:
         return located.with_traceback(error.__traceback__)
 
     def _stage(self, choices: Choices) -> Stage:
-        named = {option: self._named[option][key] for option, key in choices}
-        return self._stage_for(self._options | named, "dtype" not in named)
+        if choices not in self._stages:
+            named = {option: self._named[option][key] for option, key in choices}
+            self._stages[choices] = self._stage_for(self._options | named, "dtype" not in named)
+        return self._stages[choices]
 
     def _visit_for(self, cls: type, choices: Choices) -> Visit:
         visits = self._visits.setdefault(choices, {})
@@ -101,7 +105,7 @@ class Conversion:
         if shape is None:
             return self._leaf_visit(cls, stage, results)
         if not (is_example or is_one_table(request, {})):
-            return partial(self._container, shape=shape, choices=choices)
+            return lambda value: self._container(value, shape, choices)
 
         def visit(value: Any) -> Any:
             columns = as_columns(request, value)

@@ -1,7 +1,12 @@
 """What the library does to the process around it."""
 
+import gc
+import tracemalloc
+
+import numpy as np
 import pytest
 
+from bridgecore import concat, convert, explain
 from support.frameworks import NAMES
 
 LOADED = f"print(*(name for name in {NAMES} if name in sys.modules))"
@@ -59,3 +64,26 @@ def test_a_copy_that_does_not_fit_in_memory(python):
             print(error)
     """
     assert "does not fit in memory" in python(code)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: convert(x, "tensor", dtype="int8"),
+        lambda x: convert({"a": [x]}, "tensor"),
+        lambda x: explain({"a": [x]}, "tensor"),
+        lambda x: convert(convert(x, "tensor", layout="csr"), "numpy"),
+        lambda x: convert(convert({"a": x}, "example"), "numpy"),
+        lambda x: concat([{"a": x}, {"a": x}]),
+    ],
+)
+def test_no_cycle_keeps_an_array_alive(call):
+    call(np.ones((1024, 1024)))
+    gc.disable()
+    tracemalloc.start()
+    try:
+        call(np.ones((1024, 1024)))
+        assert tracemalloc.get_traced_memory()[0] < 100_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()

@@ -92,6 +92,7 @@ def _declare_dense(registry: Registry) -> None:
         stack=batches.stack,
         concat=batches.concat,
         row=batches.row,
+        rows=batches.rows,
         take=batches.take,
         put=batches.put,
     )

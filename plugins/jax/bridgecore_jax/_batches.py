@@ -12,16 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax.core import Tracer
 
+from bridgecore_jax._ops import place_of
+
 
 def _needs_jax(*arrays: Any) -> bool:
     if any(isinstance(x, Tracer) for x in arrays):
         return True
-    places = {x.sharding for x in arrays}
-    return any(len(place.device_set) > 1 or place.device_set != _host(place) for place in places)
-
-
-def _host(sharding: Any) -> set[Any]:
-    return {device for device in sharding.device_set if device.platform == "cpu"}
+    places = set(map(place_of, {x.sharding for x in arrays}))
+    return any(not place.startswith("cpu") or place.endswith("*") for place in places)
 
 
 def stack(arrays: Sequence[Any]) -> Any:
@@ -34,6 +32,10 @@ def concat(arrays: Sequence[Any]) -> Any:
 
 def row(x: jax.Array, index: int) -> Any:
     return x[index] if _needs_jax(x) else NotImplemented
+
+
+def rows(x: jax.Array) -> Any:
+    return list(x) if _needs_jax(x) else NotImplemented
 
 
 def take(x: jax.Array, where: slice | list[int]) -> Any:

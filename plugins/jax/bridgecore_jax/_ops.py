@@ -31,18 +31,26 @@ def signature(x: Any) -> Hashable:
 
 
 def traits(x: Any) -> Traits:
-    dtype = str(x.dtype)
+    dtype = _dtype_name(x.dtype)
     if isinstance(x, Tracer):
         opaque = "A JAX tracer has no values yet. Convert outside jit, grad and vmap."
         return Traits(dtype, "traced:*", opaque=opaque)
-    places = {device_name(device_text(device)) for device in x.sharding.device_set}
-    device = places.pop() if len(places) == 1 else f"{places.pop().partition(':')[0]}:*"
+    device = place_of(x.sharding)
     if x.is_deleted():
         return Traits(dtype, device, opaque="This array was deleted or donated. Convert it before.")
     if dtype not in _WITH_X64:
         opaque = f"A {dtype} array holds no plain values. For keys, use jax.random.key_data."
         return Traits(dtype, device, opaque=opaque)
     return Traits(dtype, device)
+
+
+_dtype_name = lru_cache(maxsize=256)(str)
+
+
+@lru_cache(maxsize=256)
+def place_of(sharding: Any) -> str:
+    places = {device_name(device_text(device)) for device in sharding.device_set}
+    return places.pop() if len(places) == 1 else f"{places.pop().partition(':')[0]}:*"
 
 
 def device_text(device: Any) -> str:

@@ -141,8 +141,8 @@ def _declare_arrays(registry: Registry) -> None:
     registry.cast(
         "numpy.nonnumeric",
         "numpy",
-        objects.copy,
-        preview=objects.preview,
+        masked.filled,
+        preview=masked.preview_filled,
         reason="it holds Python objects",
     )
 
@@ -172,7 +172,11 @@ def _declare_arrays(registry: Registry) -> None:
         traits=arrays.scalar_traits,
     )
     registry.cast(
-        "numpy.scalar", "numpy", objects.copy, preview=objects.preview, reason="it is a scalar"
+        "numpy.scalar",
+        "numpy",
+        masked.filled,
+        preview=masked.preview_filled,
+        reason="it is a scalar",
     )
     registry.to_("numpy.scalar", "numpy.nonnumeric", "numpy:array", reason="it is a scalar")
 
@@ -195,7 +199,11 @@ def _declare_sources(registry: Registry) -> None:
     numbers = (int, float, complex, list, tuple, range)
     registry.kind("python", *numbers, when=is_numbers, leaf=False, **facts)
     registry.cast(
-        "python", "numpy", objects.copy, preview=objects.preview, reason="it holds Python objects"
+        "python",
+        "numpy",
+        masked.filled,
+        preview=masked.preview_filled,
+        reason="it holds Python objects",
     )
     registry.kind("python.bytes", bytes, bytearray, leaf=False, **facts)
     registry.as_("python.bytes", "numpy", sources.from_buffer)

@@ -1,4 +1,4 @@
-"""Masked arrays: a masked entry is a null."""
+"""Values that may have nulls: masked arrays, and Python objects with None among them."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bridgecore import LossError, SizeError
-from bridgecore.plugin import NUMERIC, Cast, Preview
+from bridgecore.plugin import NUMERIC, Cast
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array
 
@@ -23,16 +23,6 @@ MAX_LEAVES = 2**31
 
 _NESTS = (list, tuple, range)
 _EXACT_UP_TO = 2**53
-
-
-def copy(value: object, cast: Cast) -> Array:
-    values, nulls = parse(value, cast)
-    return hub.copy(values, cast, nulls)
-
-
-def preview(value: object, cast: Cast) -> Preview:
-    values, nulls = parse(value, cast)
-    return hub.preview(values, cast, nulls)
 
 
 def holds_text(array: Array) -> bool:
