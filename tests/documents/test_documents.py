@@ -321,6 +321,7 @@ def test_a_bad_row_changes_nothing(fw, posts):
     assert records(posts) == expected(0, 1, 2, 3)
 
 
+@pytest.mark.needs("tensorflow")
 def test_a_row_never_writes_into_constant_data(posts):
     constant = make("tensorflow", np.zeros((4, 2), "f4"))
     posts.stack().img.tensor = constant
@@ -414,6 +415,7 @@ def test_convert(fw, either, target):
     assert read(convert(either, target, dtype={"score": "int8"})[1].score).dtype == "int8"
 
 
+@pytest.mark.needs("tensorflow")
 def test_convert_to_a_device(either):
     result = convert(either, "tensorflow", device="cpu:1")
     column = result.img.tensor

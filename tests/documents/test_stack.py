@@ -127,6 +127,7 @@ def test_what_does_not_join(items, error):
 
 
 @pytest.mark.parametrize("count", [3, 3000])
+@pytest.mark.needs("tensorflow")
 def test_predictions_become_one_array_in_one_copy(count):
     parts = [np.full((6000 // count, 1000), index % 99, "f8") for index in range(count)]
     concat(parts[:1], "tensorflow", dtype="float32")
