@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -28,14 +29,19 @@ def join(how: How, values: Sequence[Any], request: Request) -> Any:
     graph = request.graph
     try:
         source = dense_kind(graph, values[0])
-        goals = request.goals(source)[0]
+        own = (
+            request.kinds is None and source.role == "variant" and source.name not in graph.batches
+        )
+        goals = (replace(request, kinds=graph.named(source.framework)) if own else request).goals(
+            source
+        )[0]
         if goals[0].family != "dense":
             raise NoRouteError(
                 f"A batch is a dense tensor, not {goals[0].name}. Convert it afterwards."
             )
         goal = source if source in goals else goals[0]
         if how in graph.batches.get(goal.name, ()) and (
-            source is goal or _any_is(goal, values, graph)
+            source.framework == goal.framework or _any_is(goal, values, graph)
         ):
             result = _natively(how, values, request, goal)
             if result is not NotImplemented:
@@ -44,6 +50,7 @@ def join(how: How, values: Sequence[Any], request: Request) -> Any:
     except (BridgeError, RecursionError):
         raise
     except Exception as error:
+        _each(how, values, lambda value: dense_kind(graph, value))
         _check_shapes(how, values)
         raise diagnose(error, values[0]) from error
 
@@ -56,13 +63,15 @@ def _natively(how: How, values: Sequence[Any], request: Request, goal: Kind) -> 
     """Join with the framework's own call, which keeps gradients, tracers and devices."""
     graph = request.graph
     if len(set(map(type, values))) > 1 or graph.kind_of(values[0]) is not goal:
-        values = _each(how, values, lambda value: convert(value, target_name(goal), layout="dense"))
+        _each(how, values, lambda value: dense_kind(graph, value))
+        values = _each(how, values, lambda value: convert(value, target_name(goal)))
     names = _dtype_names(values, goal)
     if len(names) > 1:
-        dtype = request.dtype or _promote(names, goal.current_dtypes())
+        asked = next(filter(None, map(Cast(request, goal, goal).requested_for, names)), None)
+        dtype = asked or _promote(names, goal.current_dtypes())
 
         def cast(value: object) -> Any:
-            if request.dtype is None:
+            if asked is None:
                 check_exact(graph, value, dtype, _MIXED)
             return convert(value, dtype=dtype)
 

@@ -37,7 +37,7 @@ class RowOps:
     def prepare_put(self, column: Any, index: int, value: Any) -> Callable[[], Any]:
         """Check a row's new value. Return the call that writes it, and returns the column."""
         traits = self._kind.describe(column)
-        value = convert(value, like=column)
+        value = convert(value, like=column, copy=True)  # It may be a view of what is written first.
         have, need = shape_of(value), shape_of(column)[1:]
         if have != need:
             raise LossError(f"Shape {have} differs from the other rows' {need}. Unstack first.")

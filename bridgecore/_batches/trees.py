@@ -54,7 +54,7 @@ def _join_node(
         declared = graph.container(type(first))
         if declared and declared.join:
             return resolve(declared.join)(how, values, arguments)
-        if shape is None or all(map(is_numbers, values)):
+        if shape is None or (type(first) in (list, tuple) and not _has_arrays(values, request)):
             return _join_leaf(how, values, request)
         keys = shape.split(first)[0]
         children = [
@@ -75,13 +75,28 @@ def _join_node(
     return shape.join(first, keys, joined)
 
 
+def _has_arrays(values: Sequence[Any], request: Request) -> bool:
+    seen, pending = {}, list(values)
+    while pending:
+        value = pending.pop()
+        if id(value) not in seen and not is_numbers(value):
+            seen[id(value)] = value
+            if shape := _shape(request, value):
+                pending += shape.split(value)[1]
+            elif request.graph.leaf_kind(value):
+                return True
+    return False
+
+
 def _join_leaf(how: How, values: Sequence[Any], request: Request) -> Any:
     samples = {type(value): value for value in values}.values()
     if all(value is None for value in samples):
         return None
     if not any(map(request.graph.leaf_kind, samples)):
-        lists = how == "concat" and all(isinstance(value, (list, tuple)) for value in samples)
-        return [*chain(*values)] if lists else list(values)
+        lists = {isinstance(value, (list, tuple)) for value in samples}
+        if how == "concat" and len(lists) > 1:
+            raise LossError("It is a list in only some batches. Give all items one structure.")
+        return [*chain(*values)] if how == "concat" and True in lists else list(values)
     return join(how, values, request)
 
 

@@ -224,18 +224,19 @@ class Registry:
         *,
         move: Function,
         cast: Function | None = None,
-        cast_dtypes: Collection[str] | None = None,
+        cast_requires: Iterable[Requirement] = (),
         values: Function | None = None,
     ) -> None:
         """Declare the framework's own operations, which keep gradients and tracers.
 
         `move(value, device)` returns a complete copy on the named device, which may be the same
-        one. `cast(value, dtype)` converts between `cast_dtypes`; the values are checked first.
+        one. `cast(value, dtype)` is called once the values are checked; where `cast_requires`
+        fails, the hub casts.
         For a kind that is not dense, `values(value)` returns the dense array to check.
         """
         self._edge(Action.NATIVE_MOVE, kind, kind, move, (), None)
         if cast is not None:
-            self._edge(Action.NATIVE_CAST, kind, kind, cast, (), cast_dtypes, peek=values)
+            self._edge(Action.NATIVE_CAST, kind, kind, cast, cast_requires, None, peek=values)
 
     def container(
         self,

@@ -41,7 +41,7 @@ class Conversion:
         self._unused = {(option, key) for option, names in self._named.items() for key in names}
         self._stages: dict[Choices, Stage] = {}
         self._visits: dict[Choices, dict[type, Visit]] = {}
-        self._results: dict[Choices, dict[Hashable, Any]] = {}
+        self._results: dict[Choices | Stage, dict[Hashable, Any]] = {}
         # The open containers, each with its shape, its keys and the children done so far.
         self._open: dict[int, tuple[Shape, Sequence[Any], list[Any]]] = {}
         # Keys are ids and addresses, so nothing that was seen may be freed during the walk.
@@ -84,13 +84,13 @@ class Conversion:
     def _visit_for(self, cls: type, choices: Choices) -> Visit:
         visits = self._visits.setdefault(choices, {})
         if cls not in visits:
-            results = self._results.setdefault(choices, {})
+            self._results.setdefault(choices, {})
             if issubclass(cls, Mapping) or self._graph.container(cls):
                 visits[cls] = self._mapping_visit(cls, choices)
             elif shape := shape_of(self._graph, cls):
                 visits[cls] = lambda value: self._container(value, shape, choices)
             else:
-                visits[cls] = self._leaf_visit(cls, self._stage(choices), results)
+                visits[cls] = self._leaf_visit(cls, self._stage(choices))
         return visits[cls]
 
     def _mapping_visit(self, cls: type, choices: Choices) -> Visit:
@@ -103,7 +103,7 @@ class Conversion:
             fill = request.fill.value if request.fill else None
             shape = example_shape(request, lambda name: fills.get(name, fill))
         if shape is None:
-            return self._leaf_visit(cls, stage, results)
+            return self._leaf_visit(cls, stage)
         if not (is_example or is_one_table(request, {})):
             return lambda value: self._container(value, shape, choices)
 
@@ -167,7 +167,8 @@ class Conversion:
         self._unused.difference_update(matches)
         return tuple(dict([*choices, *matches]).items()) if matches else choices
 
-    def _leaf_visit(self, cls: type, stage: Stage, results: dict[Hashable, Any]) -> Visit:
+    def _leaf_visit(self, cls: type, stage: Stage) -> Visit:
+        results = self._results.setdefault(stage, {})
         graph, kinds = self._graph, self._graph.candidates(cls)
         if kinds and not any(kind.leaf for kind in kinds):
             return _unchanged

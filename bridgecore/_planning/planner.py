@@ -7,7 +7,6 @@ that stops early, so that planning resumes with the intermediate result.
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from bridgecore._graph.model import Action, Kind, Traits
 from bridgecore._graph.requirements import Requirement, no_nulls
 from bridgecore._planning.cast import Cast
 from bridgecore._planning.request import Request
-from bridgecore._planning.search import Move, Search, State
+from bridgecore._planning.search import Move, Search, State, UnconnectedError
 from bridgecore._planning.sharing import Origin, origin_of
 
 Tiers = tuple[tuple[Kind, ...], ...]
@@ -104,10 +103,13 @@ def _plan(question: Question, tiers: Tiers, _settings: object) -> Route | Fork:
 
 
 def _first_reachable(request: Request, start: State, tiers: Tiers) -> tuple[Search, list[Move]]:
-    for goals in tiers[:-1]:
-        with suppress(NoRouteError):
+    refusals = []
+    for goals in tiers:
+        try:
             return _cheapest(request, start, goals)
-    return _cheapest(request, start, tiers[-1])
+        except NoRouteError as error:
+            refusals.append((isinstance(error, UnconnectedError), str(error)))
+    raise NoRouteError(min(refusals, key=lambda refusal: refusal[0])[1])
 
 
 def _cheapest(request: Request, start: State, goals: tuple[Kind, ...]) -> tuple[Search, list[Move]]:

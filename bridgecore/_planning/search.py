@@ -17,6 +17,10 @@ from bridgecore._planning.request import Request
 from bridgecore._planning.sharing import Origin, reason_to_copy
 
 
+class UnconnectedError(NoRouteError):
+    """No edges lead to the goal, whatever the value. Any other refusal says more."""
+
+
 class State(NamedTuple):
     """What is known of the value at one point of a path. It is `examined` only at the start."""
 
@@ -192,7 +196,7 @@ class Search:
         elif edge.action is Action.CAST:
             dtype = self.dtype
         elif edge.action is Action.NATIVE_CAST:
-            if dtype is None or self.dtype in (None, dtype) or not edge.takes(self.dtype):
+            if dtype is None or self.dtype in (None, dtype):
                 return None
             dtype = self.dtype
         elif edge.action is Action.NATIVE_MOVE:
@@ -237,7 +241,7 @@ class Search:
                 f"No route {ends} takes this value: {'; '.join(self._obstacles)}. "
                 "Change that, or choose another target."
             )
-        return NoRouteError(
+        return UnconnectedError(
             f"There is no route {ends} for dtype {self.dtype or 'unknown'}. "
             "Choose another dtype or target, or register an edge that connects them."
         )

@@ -179,8 +179,9 @@ def native_cast_check(route: Route, move: Move) -> Run:
     source, target = move.before.dtype, move.after.dtype
     assert source is not None  # The search takes a native cast only between known dtypes.
     assert target is not None
+    values = resolve(move.edge.peek or _same)  # Reading a sparse value checks its indices.
     if holds(target, source):
-        return _same
+        return _same if route.question.traits.opaque else values
     if route.question.traits.opaque:
         old, new = NUMERIC[source], NUMERIC[target]
         if new.category == "complex" or (new.is_float and old.category != "complex"):
@@ -195,7 +196,6 @@ def native_cast_check(route: Route, move: Move) -> Run:
     kernel = next(edge for edge in graph.edges[host.name] if edge.target == host.name)
     assert kernel.preview is not None
     preview = resolve(kernel.preview)
-    values = resolve(move.edge.peek or _same)
     return lambda value: preview(view(values(value)), route.cast)
 
 

@@ -11,7 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
 
 from bridgecore._convert import convert
-from bridgecore._errors import LossError, NoRouteError, type_name
+from bridgecore._errors import BridgeError, LossError, NoRouteError, type_name
 from bridgecore._known import HOST
 from bridgecore.documents._document import Document
 from bridgecore.documents._spec import Spec
@@ -93,11 +93,17 @@ class DocumentArray(MutableSequence[D]):
     @contextmanager
     def _mode(self, enter: Callable[[], DocumentArray[D]]) -> Iterator[DocumentArray[D]]:
         restore = self.stack if self.is_stacked() else self.unstack
+        before = self._storage if self.is_stacked() else None
         batch = enter()
         try:
             yield batch
-        finally:
-            restore()
+        except BaseException:
+            try:
+                restore()
+            except BridgeError:  # The block stopped with rows that do not stack.
+                _set(self, "_storage", before)
+            raise
+        restore()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -234,7 +240,12 @@ class DocumentArray(MutableSequence[D]):
 
 @cache
 def _typed(base: Any, document_type: type[Document]) -> Any:
-    members = {"__slots__": (), "_document_type": document_type, "_base": base}
+    members = {
+        "__slots__": (),
+        "_document_type": document_type,
+        "_base": base,
+        "__module__": base.__module__,
+    }
     return _Typed(f"{base.__name__}[{document_type.__name__}]", (base,), members)
 
 

@@ -44,7 +44,9 @@ def _rebuild_batch(batch: DocumentArray[Any], children: dict[Any, Any]) -> Docum
     spec = batch._storage.spec
     if not batch.is_stacked():
         return DocumentArray._over(Rows(spec, list(children.values())), type(batch))
-    return _of_columns(batch, len(batch), children)
+    result = _of_columns(batch, len(batch), children)
+    batch._storage.stacked().lend(result._storage.stacked())
+    return result
 
 
 def _of_columns(
@@ -57,12 +59,19 @@ def _of_columns(
 def _join_documents(how: str, documents: Sequence[Any], options: dict[str, Any]) -> Any:
     if how != "stack":
         raise NoRouteError("Documents have no rows to concatenate. Use stack.")
+    if options["dtype"] is not None:  # It may allow the rounding that mixed dtypes need.
+        documents = convert(list(documents), dtype=options["dtype"])
     return convert(DocumentArray.collate(documents), **options)
+
+
+def _is_untyped(batch: object) -> bool:
+    return isinstance(batch, DocumentArray) and batch._storage.spec.cls is Document
 
 
 def _join_batches(how: str, batches: Sequence[Any], options: dict[str, Any]) -> Any:
     if how != "concat":
         raise NoRouteError("Batches do not stack into a batch of batches. Use concat.")
+    batches = [batch for batch in batches if not _is_untyped(batch)] or batches[:1]
     spec = batches[0]._storage.spec
     for index, batch in enumerate(batches):
         if not isinstance(batch, DocumentArray) or batch._storage.spec is not spec:

@@ -11,8 +11,10 @@ from typing import Any
 from bridgecore._batches.join import join
 from bridgecore._batches.rows import RowOps, row_ops, shape_of
 from bridgecore._convert import convert
+from bridgecore._dtypes import NUMERIC
 from bridgecore._errors import BridgeError, LossError, NoRouteError, type_name
-from bridgecore._graph.discovery import current_graph
+from bridgecore._graph.discovery import current_graph, is_sparse
+from bridgecore._known import HOST
 from bridgecore._planning.request import Request
 from bridgecore._types.shape import Shape
 
@@ -61,11 +63,24 @@ class Field:
         return done
 
     def _split(self, values: Any) -> Sequence[Any]:
-        if isinstance(values, (str, bytes, dict, set)) or not hasattr(values, "__iter__"):
+        kind = current_graph().leaf_kind(values)
+        is_tensor = kind is not None and kind.family == "dense" and kind.role != "source"
+        has_rows = shape_of(values) if is_tensor else hasattr(values, "__iter__")
+        if isinstance(values, (str, bytes, dict, set)) or not has_rows:
             raise NoRouteError(
                 f"A {type_name(type(values))} has no rows. Pass a value for each document."
             )
-        return values.tolist() if hasattr(values, "tolist") else list(values)
+        if kind is None or not is_tensor:
+            return list(values)
+        traits = kind.describe(values)
+        plain = traits.dtype in (*NUMERIC, "string", None) and not traits.opaque
+        if (
+            len(shape_of(values)) == 1
+            and plain
+            and (kind.framework == HOST or not traits.protected)
+        ):
+            return (values if kind.framework == HOST else convert(values, HOST, copy=True)).tolist()  # type: ignore[no-any-return]
+        return list(values) if kind.framework == HOST else row_ops(values).rows(values)
 
     def listed(self, values: list[Any]) -> Any:
         """Return an unstacked batch's values as users get them."""
@@ -90,6 +105,10 @@ class Field:
     def prepare_put(self, column: Any, index: int, value: Any) -> Commit:
         """Check one row's new value."""
         return lambda: column.__setitem__(index, value) or column
+
+    def unshared(self, value: Any) -> Any:
+        """Return a value or column that no write to another batch's rows can reach."""
+        return value
 
     def trimmed(self, value: Any) -> Any:
         """Return a value or column that keeps no other rows alive, for pickling."""
@@ -140,7 +159,8 @@ class TensorField(WholeField):
     def _converted(self, value: Any) -> Any:
         if isinstance(value, self.cls):
             return value
-        result: object = convert(value, self.cls, layout="dense")
+        # By way of a target with no sparse tensors, so that the limit on densifying applies.
+        result: object = convert(convert(value, HOST) if is_sparse(value) else value, self.cls)
         if not isinstance(result, self.cls):
             raise NoRouteError(
                 f"A {type_name(type(value))} of tensors is not one tensor. Stack them."
@@ -192,6 +212,9 @@ class TensorField(WholeField):
 
     def prepare_put(self, column: Any, index: int, value: Any) -> Commit:
         return self._ops_for(column).prepare_put(column, index, value)
+
+    def unshared(self, value: Any) -> Any:
+        return convert(value, copy=True)
 
     def trimmed(self, value: Any) -> Any:
         return (

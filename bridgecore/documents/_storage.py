@@ -10,10 +10,12 @@ from functools import cache
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, NoReturn
+from weakref import WeakSet
 
+from bridgecore._convert import convert
 from bridgecore._errors import BridgeError, LossError
 from bridgecore.documents._document import Document, plain, trusted
-from bridgecore.documents._fields import Field, WholeField, located
+from bridgecore.documents._fields import Field, TensorField, WholeField, located
 from bridgecore.documents._spec import Spec
 
 
@@ -107,11 +109,12 @@ class Rows:
 class Columns:
     """A stacked batch."""
 
-    __slots__ = ("_row_class", "columns", "length", "spec")
+    __slots__ = ("__weakref__", "_row_class", "_sharers", "columns", "length", "spec")
 
     def __init__(self, spec: Spec, length: int, columns: dict[str, Any]) -> None:
         self.spec, self.length, self.columns = spec, length, columns
         self._row_class = _row_class(spec)
+        self._sharers: WeakSet[Columns] | None = None
 
     def __len__(self) -> int:
         return self.length
@@ -142,14 +145,33 @@ class Columns:
             length = len(where)
         for name, column in self.columns.items():
             taken[name] = None if column is None else fields[name].take(column, where)
-        return Columns(self.spec, length, taken)
+        part = Columns(self.spec, length, taken)
+        return self.lend(part) if isinstance(where, slice) else part
 
     def copy(self) -> Columns:
         """Return new columns over the same tensors."""
         columns = {
             n: c.copy() if isinstance(c, (list, Columns)) else c for n, c in self.columns.items()
         }
-        return Columns(self.spec, self.length, columns)
+        return self.lend(Columns(self.spec, self.length, columns))
+
+    def lend(self, other: Columns) -> Columns:
+        """Return the other batch, having noted that its tensors may be views of these."""
+        if self._sharers is None:
+            self._sharers = WeakSet([self])
+        other._sharers = self._sharers
+        self._sharers.add(other)
+        return other
+
+    def _unshare(self) -> None:
+        """Copy the tensors if another batch has them: a row write would change half of its row."""
+        if self._sharers is not None and len(self._sharers) > 1:
+            for name, column in self.columns.items():
+                self.columns[name] = (
+                    None if column is None else self.spec.fields[name].unshared(column)
+                )
+            self._sharers.discard(self)
+            self._sharers = None
 
     def get(self, field: Field) -> Any:
         """Return the field's column."""
@@ -175,6 +197,7 @@ class Columns:
             # A swap of two live rows, as in random.shuffle, would leave one of them twice.
             self.as_list("move a row within")
         values = vars(checked([document], self.spec.cls, index)[0])
+        self._unshare()
         commits = [
             self.prepare_field(field, index, values[n]) for n, field in self.spec.fields.items()
         ]
@@ -188,6 +211,8 @@ class Columns:
 
     def prepare_field(self, field: Field, index: int, value: Any) -> Callable[[], None]:
         """Check one row's new value for a field, and return the call that writes it."""
+        if isinstance(field, TensorField):
+            self._unshare()
         column, write = self.columns[field.name], None
         try:
             if not isinstance(field, WholeField) or (column is not None and value is not None):
@@ -246,8 +271,16 @@ def _row_class(spec: Spec) -> Callable[[Columns, int], Any]:
             return Document.__setattr__(self, name, value)
         self._columns.prepare_field(spec.fields[name], self._index, value)()
 
+    def snapshot(self: Any) -> Any:
+        return convert(plain(self, spec.cls), copy=True)
+
     members = {name: reader(field) for name, field in spec.fields.items()}
-    extras = {"__slots__": ("_columns", "_index"), "_spec": spec, "__setattr__": write}
+    extras = {
+        "__slots__": ("_columns", "_index"),
+        "_spec": spec,
+        "__setattr__": write,
+        "__copy__": snapshot,
+    }
     cls: Any = type(spec.cls)(
         spec.cls.__name__, (spec.cls,), members | extras | {"__module__": spec.cls.__module__}
     )

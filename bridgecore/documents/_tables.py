@@ -19,7 +19,10 @@ from bridgecore.documents._storage import Columns
 
 def to_columns(batch: DocumentArray[Any]) -> dict[str, Any]:
     """Return the batch's columns by name. A field that is None everywhere has none."""
-    return _flatten(batch._storage.stacked(), "")
+    columns = _flatten(batch._storage.stacked(), "")
+    if len(batch) and not columns:
+        raise LossError("Every field is None, so a table would have no rows. Give one a value.")
+    return columns
 
 
 def _flatten(storage: Columns, prefix: str) -> dict[str, Any]:
@@ -59,7 +62,7 @@ def _nest(spec: Spec, example: Example, prefix: str, unused: dict[str, None]) ->
             continue
         if key in example:
             del unused[key]
-        elif field.default is None:
+        elif field.default is None and length:
             raise NoRouteError(
                 f"The table has no column {key!r}. Add it, or give the field a default."
             )

@@ -195,3 +195,9 @@ def test_leaves_from_every_framework(target):
         {name: make(name, [1], "int8") for name in NAMES}, like=make(target, [0], "float32")
     )
     assert {framework_of(leaf) for leaf in y.values()} == {target}
+
+
+def test_names_with_one_dtype_keep_leaves_tied(target):
+    x = ones()
+    y = convert({"a": x, "b": x}, target, dtype={"a": "float16", "b": "float16"})
+    assert y["a"] is y["b"]

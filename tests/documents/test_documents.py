@@ -18,9 +18,11 @@ import pytest
 
 from bridgecore import (
     BridgeError,
+    CooTensor,
     Example,
     LossError,
     NoRouteError,
+    SizeError,
     concat,
     convert,
     explain,
@@ -468,3 +470,60 @@ def test_stack_and_concat_take_documents_and_batches(fw, posts):
     assert records(stack(list(posts), "numpy")) == expected(0, 1, 2, 3)
     joined = concat([posts[:1], posts[2:].stack(), posts[:0]])
     assert (joined.is_stacked(), records(joined)) == (True, expected(0, 2, 3))
+
+
+def test_a_row_write_never_changes_half_of_another_batch(fw, posts):
+    posts.stack()
+    for other in (posts[:2], posts.copy(), convert(posts, "numpy", readonly=True).copy()):
+        other[0] = post(fw, 9)
+        assert records(other)[0] == expected(9)[0]
+    assert records(posts) == expected(0, 1, 2, 3)
+    view = posts[:]
+    posts[0], posts[1] = view[1], view[0]
+    posts[2], posts[3] = copy.copy(posts[3]), copy.copy(posts[2])
+    assert (records(posts), records(view)) == (expected(1, 0, 3, 2), expected(0, 1, 2, 3))
+
+
+def test_two_fields_of_a_row_can_swap(fw):
+    batch = DocumentArray([fw.Image(tensor=f4([1, 1]), extra=f4([2, 2]))] * 2).stack()
+    batch[0] = fw.Image(tensor=batch[0].extra, extra=batch[0].tensor)
+    assert (read(batch.tensor)[0, 0], read(batch.extra)[0, 0]) == (2, 1)
+
+
+def test_an_exception_outranks_rows_that_do_not_stack(fw, posts):
+    def spoil():
+        with posts.unstacked_mode():
+            posts[0].img.extra = [1]
+            raise KeyError
+
+    posts.stack()
+    with pytest.raises(KeyError):
+        spoil()
+    assert (posts.is_stacked(), records(posts)) == (True, expected(0, 1, 2, 3))
+
+
+def test_an_array_for_a_plain_field(fw, either):
+    either.text = times = np.array(["2020-01-01"] * 4, "M8[ns]")
+    assert either.text == list(times)
+    either.text = make(fw.name, [1, 2, 3, 4], "int32")
+    assert [(type(item), item) for item in either.text] == [(int, i) for i in (1, 2, 3, 4)]
+    with pytest.raises(NoRouteError, match="no rows"):
+        either.text = make(fw.name, 1, "int32")
+
+
+def test_a_field_does_not_densify_without_limit(fw):
+    with pytest.raises(SizeError, match=r"'extra'.*GiB"):
+        fw.Image(tensor=[1, 2], extra=CooTensor((10**5, 10**5), [1.0], [[0], [0]]))
+
+
+def test_no_row_is_lost_to_a_table(fw):
+    field = fw.field
+
+    class Maybe(Document):
+        x: field | None
+
+    with pytest.raises(LossError, match="no rows"):
+        convert(DocumentArray([Maybe()]), "example")
+    posts = DocumentArray[fw.Post]
+    assert len(convert(convert(posts(), "example"), posts)) == 0
+    assert len(concat([DocumentArray(), posts([post(fw, 0)])])) == 1

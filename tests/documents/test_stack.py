@@ -150,6 +150,7 @@ def test_gradients_flow_through_a_batch(name):
 
     def loss(x):
         batch = DocumentArray([Point(x=x), Point(x=x * 2), Point(x=x * 4)]).stack()
+        batch[2].x = x * 5
         return batch[[0, 1]].x[1] + batch[2].x + batch[:1].x[0]
 
     x = make(name, [1, 1], "float32")
@@ -169,7 +170,7 @@ def test_gradients_flow_through_a_batch(name):
             y = loss(x)
         y.backward()
         gradient = x.grad
-    assert read(gradient).tolist() == [7, 7]
+    assert read(gradient).tolist() == [8, 8]
 
 
 @pytest.mark.usefixtures("sandbox")
@@ -214,3 +215,61 @@ def test_a_data_loader_with_workers(python, tmp_path, start):
             print(batch.is_stacked(), batch.tensor[:, 0].tolist(), batch.name)
     """
     assert python(code).splitlines() == ["True [0, 1] ['0', '1']", "True [2, 3] ['2', '3']"]
+
+
+@each_source
+def test_a_float_dtype_leaves_mixed_integer_leaves_alone(source):
+    items = [{"a": make(source, [2049], "int32")}, {"a": make(source, [1], "int8")}]
+    assert same_bits(read(stack(items, dtype="float16")["a"]), np.int32([[2049], [1]]))
+
+
+def test_lists_without_arrays_are_rows():
+    assert concat([{"a": [{"id": 1}]}, {"a": [{"id": 2}]}]) == {"a": [{"id": 1}, {"id": 2}]}
+    with pytest.raises(LossError, match="only some"):
+        concat([{"a": ["x"]}, {"a": None}])
+
+
+@pytest.mark.needs("tensorflow")
+@pytest.mark.parametrize("join", [stack, concat])
+def test_variables_keep_their_gradient(join):
+    tf = FRAMEWORKS["tensorflow"].tf
+    variable = tf.Variable([1.0])
+    with tf.GradientTape() as tape:
+        total = tf.reduce_sum(join([variable, variable]))
+    assert tape.gradient(total, variable).numpy().tolist() == [2]
+
+
+@pytest.mark.needs("mxnet")
+def test_scalar_rows_keep_their_gradient_in_mxnet():
+    mx = FRAMEWORKS["mxnet"].mx
+
+    class Score(Document):
+        x: mx.nd.NDArray
+
+    x = mx.nd.ones(2)
+    x.attach_grad()
+    batch = DocumentArray([Score(x=np.float32(0))] * 2)
+    with mx.np_shape(True):
+        with mx.autograd.record():
+            batch.stack().x = x * 3
+            batch[0].x = batch[1].x
+            total = batch.x.sum()
+        total.backward()
+    assert x.grad.asnumpy().tolist() == [0, 6]
+
+
+@pytest.mark.needs("torch")
+def test_columns_that_cannot_be_written_in_place():
+    torch = FRAMEWORKS["torch"].torch
+
+    class Item(Document):
+        x: torch.Tensor
+        name: np.ndarray
+
+    batch = DocumentArray([Item(x=[0.0], name=np.array(["a"]))] * 2).stack()
+    with torch.inference_mode():
+        batch.x = batch.x + 1
+    batch[0] = Item(x=[5.0], name=np.array(["abc"]))
+    assert (batch.x.tolist(), batch.name.tolist()) == ([[5], [1]], [["abc"], ["a"]])
+    with pytest.raises(NoRouteError, match=r"row 1.*dense"):
+        stack([torch.ones(2), torch.ones(2).to_sparse()])

@@ -218,3 +218,11 @@ def test_generated_entries(items, old, new, dtype):
     assert explain(x, layout=new, copy=True).bytes_copied == sum(
         part.nbytes for part in arrays_of(y)
     )
+
+
+@pytest.mark.parametrize("source", [kind for kind in KINDS if kind[0] != "mxnet"], ids=".".join)
+def test_a_cast_within_one_kind_does_not_wrap_a_sum(source):
+    twice = matrix(source, [((1, 2), 100), ((1, 2), 100)], "i1")
+    assert convert(convert(twice, dtype="int32"), "numpy")[1, 2] == 200
+    flags = matrix(source, [((1, 2), True)], "?")
+    assert convert(convert(flags, dtype="float32"), "numpy").sum() == 1

@@ -46,6 +46,7 @@ _FACTS: dict[str, Any] = {
     "devices": ops.devices,
 }
 
+_needs_jax = Requirement("the hub can cast it", sparse_ops.needs_jax)
 _single_entries = Requirement(
     "it has batches, dense blocks or padding", sparse_ops.has_single_entries
 )
@@ -70,7 +71,11 @@ def bridgecore_register(registry: Registry) -> None:
             **_FACTS,
         )
         registry.native(
-            f"jax.{layout}", move=sparse_ops.move, cast=sparse_ops.cast, values=sparse_ops.values
+            f"jax.{layout}",
+            move=sparse_ops.move,
+            cast=sparse_ops.cast,
+            values=sparse_ops.values,
+            cast_requires=[_needs_jax],
         )
 
 

@@ -72,8 +72,25 @@ def wrap(tensor: Sparse) -> Any:
     return BCSR((data, *map(_ops.from_host, (tensor.indices, tensor.indptr))), **flags)  # type: ignore[arg-type]
 
 
+def needs_jax(x: Any) -> bool:
+    """Return whether only JAX's own cast will do: it is traced, or not in the hub's memory."""
+    return traits(x).device != "cpu"
+
+
 def _summed(x: Any) -> Any:
-    return x if x.unique_indices else x.sum_duplicates(nse=x.nse, remove_zeros=False)
+    """Return it without duplicates, in a dtype in which their sums do not wrap."""
+    if x.unique_indices:
+        return x
+    wide = (
+        x.data.dtype
+        if x.data.dtype.itemsize >= 4
+        else "int32"
+        if x.data.dtype.kind in "biu"
+        else "float32"
+    )
+    (data, *indices), structure = jax.tree.flatten(x)
+    widened = jax.tree.unflatten(structure, [data.astype(wide), *indices])
+    return widened.sum_duplicates(nse=x.nse, remove_zeros=False)
 
 
 def values(x: Any) -> Any:

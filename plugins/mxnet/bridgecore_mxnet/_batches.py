@@ -1,4 +1,4 @@
-"""The calls into MXNet for batches. It has no view of a row of rank 0, so the hub copies that."""
+"""The calls into MXNet for batches. It has no view of a row of rank 0, so that is a copy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ def _join(name: str, arrays: Sequence[Any], **options: int) -> Any:
     if not mx.autograd.is_recording() and arrays[0].ctx.device_type != "gpu":
         return NotImplemented
     is_np = isinstance(arrays[0], mx.np.ndarray)
-    result = getattr(mx.nd, name)(*(x.as_nd_ndarray() for x in arrays), **options)
+    with mx.np_shape(True):
+        result = getattr(mx.nd, name)(*(x.as_nd_ndarray() for x in arrays), **options)
     result.wait_to_read()
     return result.as_np_ndarray() if is_np else result
 
@@ -29,6 +30,10 @@ def concat(arrays: Sequence[Any]) -> Any:
 
 
 def row(x: Any, index: int) -> Any:
+    if x.ndim == 1 and mx.autograd.is_recording():
+        with mx.np_shape(True):
+            scalar = x[index : index + 1].as_np_ndarray().sum()
+        return scalar if isinstance(x, mx.np.ndarray) else scalar.as_nd_ndarray()
     return x[index] if x.ndim > 1 and x.size else NotImplemented
 
 
@@ -40,6 +45,9 @@ def take(x: Any, where: slice | list[int]) -> Any:
 
 
 def put(x: Any, index: int, value: Any) -> Any:
+    if mx.autograd.is_recording():
+        before, after = [x[:index]] if index else [], [x[index + 1 :]] if index + 1 < len(x) else []
+        return concat([*before, stack([value]), *after])
     if x.ndim == 1 or not x.size:
         return NotImplemented
     value.as_nd_ndarray().copyto(x.as_nd_ndarray()[index])

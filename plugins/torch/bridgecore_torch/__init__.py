@@ -47,6 +47,7 @@ unconjugated = Requirement(
     mendable=True,
 )
 _tracked = Requirement("it does not require grad", operator.attrgetter("requires_grad"))
+_needs_torch = Requirement("the hub can cast it", sparse_ops.needs_torch)
 _single_entries = Requirement("it has batches or dense blocks", sparse_ops.has_single_entries)
 
 
@@ -125,9 +126,19 @@ def _declare_sparse(registry: Registry) -> None:
     )
     kinds = {"dense": "torch"} | {layout: f"torch.{layout}" for layout in formats}
     for kind in [*(f"torch.{layout}" for layout in formats), "torch.blocked"]:
-        registry.native(kind, move=sparse_ops.move, cast=sparse_ops.cast, values=sparse_ops.values)
+        registry.native(
+            kind,
+            move=sparse_ops.move,
+            cast=sparse_ops.cast,
+            values=sparse_ops.values,
+            cast_requires=[_needs_torch],
+        )
     # The hub is faster and checks more, but only torch's own calls carry a gradient.
-    for (_, source), (layout, target) in itertools.permutations(kinds.items(), 2):
+    for source, (layout, target) in itertools.product(
+        [*kinds.values(), "torch.blocked"], kinds.items()
+    ):
+        if source == target:
+            continue
         needs = [_tracked, has_rank(2)] if layout in ("csr", "csc") else [_tracked]
         registry.to_(source, target, getattr(sparse_ops, f"to_{layout}"), requires=needs)
 

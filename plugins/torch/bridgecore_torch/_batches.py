@@ -25,8 +25,9 @@ def take(x: Tensor, where: slice | list[int]) -> Tensor:
 
 
 def put(x: Tensor, index: int, value: Tensor) -> Tensor:
-    if value.requires_grad:
-        x = x.clone()  # Writing in place would tie every earlier view of it to the new graph.
+    # In place, a gradient would tie every earlier view to its graph; and inference tensors refuse.
+    if value.requires_grad or (x.is_inference() and not torch.is_inference_mode_enabled()):
+        x = x.clone()
     x[index] = value
     return x
 

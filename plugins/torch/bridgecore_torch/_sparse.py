@@ -7,11 +7,15 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bridgecore import CooTensor, CscTensor, CsrTensor, LossError
+from bridgecore import CooTensor, CscTensor, CsrTensor, LossError, NoRouteError, explain
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.hub.sparse import Sparse, coords_block, expand_blocks
 from bridgecore_torch._ops import from_host, peek, to_host
 
+_NO_GRADIENT = (
+    "torch carries no gradient from dense blocks to this layout. Detach the tensor, or pass "
+    'layout="dense" first.'
+)
 _BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
 
 
@@ -96,44 +100,67 @@ def wrap(tensor: Sparse) -> Tensor:
     )
 
 
-def _summed(x: Tensor) -> Tensor:
-    summed: Tensor = x.coalesce() if is_coo(x) else x
-    return summed
+def needs_torch(x: Tensor) -> bool:
+    """Return whether only torch's own cast will do, as the hub has no gradients and no GPU."""
+    return x.requires_grad or not x.is_cpu
 
 
 def values(x: Tensor) -> Tensor:
-    return _summed(x).values()
+    _check(x)
+    return _summed(x.detach(), torch.float64).values() if is_coo(x) else x.values()
 
 
 def move(x: Tensor, device: str) -> Tensor:
-    return _summed(x).to(device, copy=True)
+    return x.to(device, copy=True)
 
 
 def cast(x: Tensor, dtype: str) -> Tensor:
     target: torch.dtype = getattr(torch, dtype)
-    return _summed(x).to(target, copy=True)
+    return (_summed(x, target) if is_coo(x) else x).to(target, copy=True)
+
+
+def _summed(x: Tensor, also_holding: torch.dtype) -> Tensor:
+    """Return a COO tensor coalesced, in a dtype in which its sums do not wrap."""
+    exact = x.is_floating_point() or x.is_complex()
+    wide = torch.promote_types(x.dtype, also_holding) if exact else torch.int64
+    summed: Tensor = x if x.is_coalesced() or x.dtype is torch.bool else x.to(wide)
+    return summed.coalesce()
 
 
 def to_dense(x: Tensor) -> Tensor:
-    _validate(x)
-    return x.to_dense(masked_grad=False)
+    _check(x, sums=True)
+    return (x if is_blocked(x) else to_coo(x)).to_dense(masked_grad=False)
 
 
 def to_coo(x: Tensor) -> Tensor:
-    _validate(x)
-    return _summed(x.to_sparse_coo())
+    _check(x, sums=True)
+    if is_blocked(x):
+        raise NoRouteError(_NO_GRADIENT)
+    coo = x.to_sparse_coo().coalesce()
+    # torch calls it coalesced even if a compressed source was out of order, and shares its values.
+    parts = coo.indices().clone(), coo.values().clone(), coo.shape
+    fresh: Tensor = torch.sparse_coo_tensor(*parts, check_invariants=False).coalesce()
+    return fresh
 
 
 def to_csr(x: Tensor) -> Tensor:
-    _validate(x)
-    return _summed(x).to_sparse_csr()
+    return _matrix(x).to_sparse_csr()
 
 
 def to_csc(x: Tensor) -> Tensor:
-    _validate(x)
-    return _summed(x).to_sparse_csc()
+    return _matrix(x).to_sparse_csc()
 
 
-def _validate(x: Tensor) -> None:
+def _matrix(x: Tensor) -> Tensor:
+    coo = to_coo(x)
+    if coo.dense_dim():
+        raise NoRouteError(_NO_GRADIENT)
+    return coo
+
+
+def _check(x: Tensor, *, sums: bool = False) -> None:
+    """Have the hub refuse bad indices, and perhaps sums that overflow, before torch meets them."""
     if x.layout is not torch.strided and x.is_cpu:
-        read(x)
+        tensor = read(x)
+        if sums:
+            explain(tensor, copy=True)

@@ -195,3 +195,40 @@ def test_a_sparse_gradient_and_a_sparse_cast():
     assert convert(twice.detach(), dtype="int8").to_dense().tolist() == [1, 0]
     convert(twice, dtype="float64").values().sum().backward()
     assert values.grad.tolist() == [1, 1]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", ["coo", "csc", "dense"])
+def test_a_tracked_change_of_layout_is_a_canonical_copy(layout):
+    parts = [0, 3], [1, 0, 1], [1.0, 2, 4]
+    x = torch.sparse_csr_tensor(*parts, (1, 2), requires_grad=True, check_invariants=False)
+    result = convert(x, layout=layout, copy=True)
+    stored = result.detach() if layout == "dense" else result.detach().values()
+    assert result.requires_grad
+    assert stored.flatten().tolist() == [2, 5]
+    stored.zero_()
+    assert x.detach().values().tolist() == [1, 2, 4]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("tracked", [False, True])
+def test_torch_s_own_sparse_calls_get_only_checked_values(tracked):
+    def coo(indices, values):
+        return torch.sparse_coo_tensor(
+            indices, values, (2, 2), requires_grad=tracked, check_invariants=False
+        )
+
+    refused(LossError, "index 2", coo([[0, 1], [2, 0]], [1.0, 2]), dtype="float64")
+    huge = coo([[0, 0], [0, 0]], [3e38, 3e38])
+    assert convert(huge, dtype="float64").to_dense()[0, 0] == pytest.approx(6e38)
+    with pytest.raises(LossError, match="does not survive"):
+        convert(huge, layout="csr")
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_blocks_never_lose_their_gradient_in_silence():
+    blocked = torch.eye(4).to_sparse_bsr((2, 2)).requires_grad_()
+    assert convert(blocked, layout="dense").requires_grad
+    for x, layout in ((blocked, "coo"), (torch.ones(2, 2).to_sparse(1).requires_grad_(), "csr")):
+        with pytest.raises(NoRouteError, match="Detach"):
+            convert(x, layout=layout)

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from bridgecore import LossError
 from bridgecore.plugin import Cast, Choice, holds
 from bridgecore_numpy.hub import kernel
 from bridgecore_numpy.hub.casting import writer
@@ -119,8 +118,8 @@ def take(array: Array, where: slice | list[int]) -> Array:
 
 
 def put(array: Array, index: int, value: Array) -> Array:
-    """Write the row in place."""
-    if array.dtype.kind in "SUMm" and not np.can_cast(value.dtype, array.dtype):
-        raise LossError(f"{value.dtype} does not fit {array.dtype}. Assign the whole field.")
+    """Write the row in place, unless it is text that needs a wider array."""
+    if array.dtype.kind in "SU" and not np.can_cast(value.dtype, array.dtype):
+        array = array.astype(np.result_type(array, value))
     array[index, ...] = value
     return array
