@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bridgecore import BridgeError
+from bridgecore import BridgeError, LossError
 from bridgecore.plugin import STANDARD
 from bridgecore_numpy import tables
 from bridgecore_numpy.tables import Blocks, Column, Table, arrow_write
@@ -17,6 +17,7 @@ from bridgecore_numpy.tables.arrow_read import from_arrow
 _TABLES = (pa.Table, pa.RecordBatch)
 # In a table this short, Arrow's own loop over the columns beats one in Python.
 _FEW_ROWS = 2048
+_UNNAMED = "__index_level_"
 _NUMBERS = {
     pa.type_for_alias(name).id: name for name in STANDARD - {"bool", "float16"} if name[0] != "c"
 }
@@ -27,11 +28,16 @@ class _Table(Table):
         return int(self.source.num_rows)
 
     def describe(self) -> Sequence[Column]:
-        labels = _index_names(self.source.schema)
+        labels = _stored_index(self.source.schema)[0]
         columns = list(map(from_arrow, self.source.schema.names, self.source.columns))
         for column in columns:
-            column.is_index = column.name in labels
+            column.is_index, column.index_name = column.name in labels, labels.get(column.name)
         return columns
+
+    def span(self) -> tuple[range, Any] | None:
+        span = _stored_index(self.source.schema)[1]
+        # The note outlives a filter or a slice.
+        return span if span and len(span[0]) == len(self) else None
 
     def blocks(self, *, rounds: bool) -> Blocks | None:
         source = self.source
@@ -60,7 +66,7 @@ def _plain_dtypes(schema: Any) -> frozenset[str]:
     if not schema.equals(last, True):
         dtypes = frozenset(_NUMBERS.get(kind.id, "") for kind in schema.types)
         # It wraps uint64 around beside a signed integer.
-        if "" in dtypes or (len(dtypes) > 1 and "uint64" in dtypes) or _index_names(schema):
+        if "" in dtypes or (len(dtypes) > 1 and "uint64" in dtypes) or _stored_index(schema)[0]:
             dtypes = frozenset()
         _last_schema = schema, dtypes
     return dtypes
@@ -72,13 +78,64 @@ def describe(value: Any) -> Table:
     return tables.Vector(value, [from_arrow(None, value)])
 
 
-def _index_names(schema: Any) -> list[Any]:
-    """Return the columns in which pyarrow has stored a pandas index."""
-    note = (schema.metadata or {}).get(b"pandas")
+def _stored_index(schema: Any) -> tuple[dict[str, Any], tuple[range, Any] | None]:
+    """Read pyarrow's note of a pandas index: its name by the column that holds it, or its range."""
+    text = (schema.metadata or {}).get(b"pandas")
+    if not text:
+        return {}, None
     try:
-        return [n for n in json.loads(note)["index_columns"] if isinstance(n, str)] if note else []
-    except (ValueError, KeyError, TypeError):
+        note = json.loads(text)
+        names = {each.get("field_name"): each.get("name") for each in note.get("columns", ())}
+        levels, span = {}, None
+        for level in note["index_columns"]:
+            if isinstance(level, str):
+                name = names.get(level, level)
+                levels[level] = None if str(name).startswith(_UNNAMED) else name
+            elif level["kind"] == "range":
+                span = range(level["start"], level["stop"], level["step"]), level["name"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return {}, None
+    return levels, span
+
+
+def _index_note(table: Table, columns: Sequence[Column]) -> dict[str, str] | None:
+    """Return the note from which pyarrow, too, restores the index."""
+    levels = [column for column in columns if column.is_index]
+    stored: list[Any] = [level.name for level in levels]
+    if span := table.span():
+        rows, name = span
+        bounds = {"start": rows.start, "stop": rows.stop, "step": rows.step}
+        stored = [{"kind": "range", "name": _label(name), **bounds}]
+    if not stored:
+        return None
+    untyped = {"pandas_type": "object", "numpy_type": "object", "metadata": None}
+    described = [{"name": _label(c.index_name), "field_name": c.name, **untyped} for c in levels]
+    note = {"index_columns": stored, "column_indexes": [], "columns": described}
+    return {"pandas": json.dumps(note)}
+
+
+def _label(name: object) -> str | None:
+    return None if name is None else str(name)
+
+
+def _index_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
+    """Return the row labels under names that no column has, if Arrow can hold them."""
+    levels = table.index()
+    try:
+        for level in levels:
+            arrow_write.check(level)
+    except LossError:
         return []
+    if not levels or any(level.dtype.startswith("complex") for level in levels):
+        return []
+    taken = set(tables.text_names(columns))
+    for position, level in enumerate(levels):
+        name = _label(level.name)
+        while name is None or name in taken:
+            name, position = f"{_UNNAMED}{position}__", position + 1
+        level.name = name
+        taken.add(name)
+    return levels
 
 
 def load(value: Any) -> Any:
@@ -123,7 +180,10 @@ class _Writer(tables.Writer):
         return self.result in (pa.Array, pa.RecordBatch)
 
     def select(self, table: Table) -> list[Column]:
-        return list(table.columns) if isinstance(table.source, _TABLES) else super().select(table)
+        if isinstance(table.source, _TABLES):
+            return list(table.columns)
+        columns = super().select(table)
+        return columns + _index_columns(table, columns)
 
     def names(self, table: Table, columns: Sequence[Column]) -> Sequence[Any]:
         if isinstance(table.source, _TABLES):
@@ -149,8 +209,13 @@ class _Writer(tables.Writer):
     ) -> Any:
         if self.result not in _TABLES:
             return arrays[0]
+        if not arrays:
+            batch = arrow_write.without_columns(len(table))
+            batch = batch.replace_schema_metadata(_index_note(table, columns))
+            return pa.Table.from_batches([batch]) if self.result is pa.Table else batch
         if not isinstance(table.source, _TABLES):
-            return self.result.from_arrays(arrays, list(names))
+            note = _index_note(table, columns)
+            return self.result.from_arrays(arrays, list(names), metadata=note)
         old = table.source.schema
         fields = [field.with_type(array.type) for field, array in zip(old, arrays, strict=True)]
         return self.result.from_arrays(arrays, schema=pa.schema(fields, old.metadata))

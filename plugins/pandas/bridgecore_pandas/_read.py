@@ -55,6 +55,26 @@ class Frame(_Pinnable):
         pairs = zip(self.source.columns.tolist(), arrays_of(self.source), strict=True)
         return [column(name, array, self.pin) for name, array in pairs]
 
+    def index(self) -> list[Column]:
+        """Return the levels of an index that is no range."""
+        index = self.source.index
+        if isinstance(index, pd.RangeIndex):
+            return []
+        levels = []
+        for position, name in enumerate(index.names):
+            level = column(name, index.get_level_values(position)._values, self.pin)
+            level.is_index, level.index_name = True, name
+            levels.append(level)
+        return levels
+
+    def span(self) -> tuple[range, Any] | None:
+        """Return a RangeIndex other than the default one."""
+        index = self.source.index
+        if not isinstance(index, pd.RangeIndex):
+            return None
+        span = range(index.start, index.stop, index.step)
+        return None if span == range(len(span)) and index.name is None else (span, index.name)
+
     def view(self) -> Array | None:
         """Return the frame's only block, if it is numbers in column order."""
         blocks = self.source._mgr.blocks

@@ -28,10 +28,16 @@ class _Writer(tables.Writer):
         return [column.name for column in columns]
 
     def fit(self, column: Column) -> Column:
+        if not _is_native(column):
+            tables.check_times(column)
         words = column.vocabulary
         if words is not None and words.dtype.startswith("float"):
-            has_nan = np.isnan(words.whole().values).any()  # No category may be NaN.
-            return tables.decoded(column) if has_nan else column
+            # No category may be NaN or a float16, and the two zeros would be one.
+            values = words.whole().values
+            fits = words.dtype != "float16" and len(np.unique(values[values == values])) == len(
+                values
+            )
+            return column if fits else tables.decoded(column)
         return column
 
     def obstacle(self, column: Column) -> str | None:
@@ -78,7 +84,7 @@ class _FrameWriter(_Writer):
     def assemble(
         self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
     ) -> Any:
-        labels = [(c.name, a) for c, a in zip(columns, arrays, strict=True) if c.is_index]
+        labels = [(c.index_name, a) for c, a in zip(columns, arrays, strict=True) if c.is_index]
         values = [(c.name, a) for c, a in zip(columns, arrays, strict=True) if not c.is_index]
         rows = pd.RangeIndex(len(table))
         # The dtype keeps pandas from guessing another for objects.
@@ -91,6 +97,8 @@ class _FrameWriter(_Writer):
             frame.index, frame.attrs = table.source.index.copy(), table.source.attrs
         elif labels:
             frame.index = _index(labels)
+        elif span := table.span():
+            frame.index = pd.RangeIndex.from_range(*span)
         if isinstance(table.source, pd.DataFrame):
             frame.columns = table.source.columns.copy()
         else:
@@ -131,10 +139,10 @@ def _is_objects(array: Any) -> bool:
     return isinstance(array, np.ndarray) and array.dtype == object
 
 
-def _index(labels: list[tuple[str, Any]]) -> Any:
-    names = [None if name.startswith("__index_level_") else name for name, _ in labels]
+def _index(labels: list[tuple[Any, Any]]) -> Any:
+    names = [name for name, _ in labels]
     if len(labels) == 1:
-        return pd.Index(labels[0][1], name=names[0])
+        return pd.Index(labels[0][1], name=names[0], tupleize_cols=False)
     return pd.MultiIndex.from_arrays([array for _, array in labels], names=names)
 
 
@@ -150,10 +158,17 @@ def _stays_arrow(column: Column) -> bool:
 def _arrow_type(column: Column) -> Any:
     import pyarrow as pa
 
-    return pa.large_string() if column.dtype == "string" else column.arrow.type
+    from bridgecore_numpy.tables.arrow_read import retyped
+
+    if column.dtype == "string":
+        return pa.large_string()
+    # Polars' text is in views, which pandas cannot select or sort rows of.
+    plain = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+    return retyped(column.arrow.type, lambda leaf: plain.get(leaf.id, leaf))
 
 
 def _from_arrow(column: Column, *, copy: bool) -> Any:
+    from bridgecore_numpy.tables.arrow_read import recast
     from bridgecore_numpy.tables.arrow_write import copied
 
     data, kind = column.arrow, _arrow_type(column)
@@ -162,7 +177,7 @@ def _from_arrow(column: Column, *, copy: bool) -> Any:
         fresh = str(data.type) == "string_view"
         data = data.cast(kind)
         return _TEXT.__from_arrow__(copied(data) if copy and not fresh else data)
-    data = copied(data) if copy else data
+    data = copied(recast(data, kind)) if copy else data
     if getattr(kind, "extension_name", "").startswith("pandas."):
         return kind.to_pandas_dtype().__from_arrow__(data)
     return pd.arrays.ArrowExtensionArray(data)

@@ -48,7 +48,7 @@ def test_within_pandas_the_labels_stay():
 
 @pytest.mark.parametrize("name", LIBRARIES)
 def test_other_tables_get_the_names(name):
-    result = convert(FRAME, name, layout="dense")
+    result = convert(FRAME.reset_index(drop=True), name, layout="dense")
     assert LIBRARIES[name].columns(result) == DENSE.to_dict("list")
 
 

@@ -17,7 +17,7 @@ from pyarrow import types
 from bridgecore import LossError
 from bridgecore_numpy import tables
 from bridgecore_numpy.tables import Blocks, Column, Table, arrow_write
-from bridgecore_numpy.tables.arrow_read import from_arrow
+from bridgecore_numpy.tables.arrow_read import first_failing, from_arrow, recast, retyped
 
 _NUMBERS = {
     getattr(pl, name): name.lower()
@@ -123,6 +123,8 @@ class _Writer(tables.Writer):
         return arrow_write.obstacle(column)
 
     def check(self, column: Column) -> None:
+        if isinstance(column.native, pl.Series):
+            return
         arrow_write.check(column)
         if column.dtype in ("object", "number") or column.dtype.endswith("[s]") or column.zone:
             self.write(column, copy=False)
@@ -151,6 +153,8 @@ class _Writer(tables.Writer):
     ) -> Any:
         if self.result is pl.Series:
             return arrays[0].alias("" if columns[0].name is None else names[0])
+        if not arrays:  # Only Arrow's way in can give rows to a frame with no columns.
+            return pl.DataFrame(arrow_write.without_columns(len(table)))
         return pl.DataFrame(dict(zip(names, arrays, strict=True)))
 
 
@@ -163,21 +167,22 @@ def _category(column: Column) -> pl.Series:
     return words.cast(dtype).gather(pl.Series(pa.array(codes.astype("u4"), mask=nulls)))
 
 
+def _finer(kind: Any) -> Any:
+    if types.is_timestamp(kind) and kind.unit == "s":
+        return pa.timestamp("ms", kind.tz)
+    return pa.duration("ms") if kind == pa.duration("s") else kind
+
+
 def _in_milliseconds(column: Column, data: Any) -> Any:
     """Polars would make the same change, and let it overflow."""
-    if not column.dtype.endswith("[s]"):
-        return data
-    kind = pa.timestamp("ms", column.zone) if column.dtype[0] == "d" else pa.duration("ms")
-    for size in reversed(column.shape):
-        kind = pa.list_(kind, size)
+    kind = retyped(data.type, _finer)
     try:
-        return data.cast(kind)
+        return recast(data, kind)
     except pa.ArrowInvalid as error:
-        values, nulls = column.whole()
-        beyond = (abs(values.view("i8")) > 2**63 // 1000) & (True if nulls is None else ~nulls)
+        row = first_failing(data, lambda rows: recast(rows, kind))
         raise LossError(
-            f"{column.title} has a time in row {beyond.argmax()} that does not survive in "
-            "milliseconds, Polars' coarsest unit. Drop the row, or choose another target."
+            f"{column.title} has a time in row {row} that does not survive in milliseconds, "
+            "Polars' coarsest unit. Drop the row, or choose another target."
         ) from error
 
 

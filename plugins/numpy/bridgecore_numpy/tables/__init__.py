@@ -5,7 +5,15 @@ makes a tensor, and each target's `Writer` makes its own frame. Importing this i
 only the two `arrow_` modules import pyarrow.
 """
 
-from bridgecore_numpy.tables.column import SPARSE, Chunk, Column, decoded, from_array, stored
+from bridgecore_numpy.tables.column import (
+    SPARSE,
+    Chunk,
+    Column,
+    check_times,
+    decoded,
+    from_array,
+    stored,
+)
 from bridgecore_numpy.tables.objects import from_objects, objects_of
 from bridgecore_numpy.tables.table import Blocks, Table, Vector, common_of, one_block
 from bridgecore_numpy.tables.writer import Writer, text_names
@@ -18,6 +26,7 @@ __all__ = [
     "Table",
     "Vector",
     "Writer",
+    "check_times",
     "common_of",
     "decoded",
     "from_array",

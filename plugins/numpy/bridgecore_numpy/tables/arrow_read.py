@@ -6,7 +6,7 @@ of chunked dictionaries.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from bridgecore import DeviceError
+from bridgecore import DeviceError, LossError
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables.column import Chunk, Column, stored
 from bridgecore_numpy.tables.objects import objects_of, ragged
@@ -134,6 +134,81 @@ def _objects(name: object, data: Any) -> Column:
     flaw = f"holds {kind} values, from row 0. Encode the column as numbers, or leave it out."
     nullable = data.null_count > 0
     return Column(name, dtype, len(data), read, (), _OBJECTS, nullable=nullable, flaw=flaw)
+
+
+def leaf_types(kind: Any) -> Iterator[Any]:
+    """Yield the plain types that a type is made of."""
+    if isinstance(kind, pa.BaseExtensionType):
+        yield from leaf_types(kind.storage_type)
+    elif types.is_dictionary(kind):
+        yield from leaf_types(kind.value_type)
+    elif not kind.num_fields:
+        yield kind
+    else:
+        for index in range(kind.num_fields):
+            yield from leaf_types(kind.field(index).type)
+
+
+def retyped(kind: Any, change: Callable[[Any], Any]) -> Any:
+    """Return the type with `change` applied to the plain types in its lists, maps and structs."""
+    if types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, retyped(kind.value_type, change), kind.ordered)
+    if types.is_map(kind):
+        key, item = (
+            f.with_type(retyped(f.type, change)) for f in (kind.key_field, kind.item_field)
+        )
+        return pa.map_(key, item, kind.keys_sorted)
+    fields = [f.with_type(retyped(f.type, change)) for f in map(kind.field, range(kind.num_fields))]
+    if types.is_struct(kind):
+        return pa.struct(fields)
+    if types.is_large_list(kind):
+        return pa.large_list(fields[0])
+    if types.is_list(kind) or types.is_fixed_size_list(kind):
+        return pa.list_(fields[0], getattr(kind, "list_size", -1))
+    return change(kind)
+
+
+def recast(data: Any, kind: Any) -> Any:
+    """Cast a ChunkedArray. Arrow alone would also cast the nested values outside a slice."""
+    if data.type == kind:
+        return data
+    chunks = map(pa.concat_arrays, zip(data.chunks)) if data.type.num_fields else data.chunks
+    return pa.chunked_array([chunk.cast(kind) for chunk in chunks], kind)
+
+
+def first_failing(data: Any, attempt: Callable[[Any], object]) -> int | None:
+    """Return the first row that makes `attempt` raise, by bisection."""
+
+    def fails(low: int, high: int) -> bool:
+        try:
+            attempt(data[low:high])
+        except (pa.ArrowInvalid, OverflowError, ValueError):
+            return True
+        return False
+
+    low, high = 0, len(data)
+    if not fails(low, high):
+        return None
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if fails(low, middle) else (middle, high)
+    return low
+
+
+def check_objects(column: Column) -> None:
+    """Raise for a time that Python's own types cannot hold."""
+    kind = column.arrow.type
+    if not any(map(types.is_temporal, leaf_types(kind))):
+        return
+    # pyarrow drops the nanoseconds of a time of day in silence.
+    coarse = retyped(kind, lambda leaf: pa.time64("us") if types.is_time64(leaf) else leaf)
+    if (
+        row := first_failing(column.arrow, lambda rows: recast(rows, coarse).to_pylist())
+    ) is not None:
+        raise LossError(
+            f"{column.title} has a time in row {row} that is too fine or too far for a Python "
+            "object. Cast the times to integers, or leave the column out."
+        )
 
 
 def _category(name: object, data: Any) -> Column:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from bridgecore_numpy.tables.writer import layout_obstacle
 
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 _NESTS: tuple[type, ...] = (list, tuple, set, dict, type({}.values()))
+_OF_NUMPY = (np.ndarray, np.generic)
+_OBJECT = np.dtype(object)
+_PLAIN = {type(None), bool, int, float, str}
 _ROWS_PER_SCAN = 1 << 14
 
 
@@ -72,6 +76,11 @@ def to_arrow(column: Column, *, copy: bool) -> Any:
         kind = pa.list_(array.type, values.shape[axis])
         array = pa.Array.from_buffers(kind, rows, [gone], children=[array])
     return array if isinstance(array, pa.ChunkedArray) else pa.chunked_array([array])
+
+
+def without_columns(rows: int) -> Any:
+    """Return a RecordBatch that has only a length."""
+    return pa.record_batch([pa.nulls(rows)], ["rows"]).select([])
 
 
 def copied(data: Any) -> Any:
@@ -134,29 +143,63 @@ def _inferred(column: Column, values: Array, nulls: Array | None) -> Any:
         if _sort(item) != _sort(present[0][1]):
             mix = f"a {_sort(item)} after a {_sort(present[0][1])}"
             raise _refusal(column, row, mix)
-    if _too_deep(items):
-        row = next(row for row, item in present if _too_deep([item]))
+    leaves = _leaves(items)
+    if leaves is None:
+        row = next(row for row, item in present if _leaves([item]) is None)
         raise _refusal(column, row, f"a cycle, or nesting more than {MAX_DEPTH} deep,")
+    of_numpy = {leaf for leaf in leaves if isinstance(leaf, np.dtype)}
+    times = {dtype for dtype in of_numpy if dtype.kind == "M"}
+    if times and len(of_numpy) > 1:  # Arrow's inference crashes on this mix.
+        row = next(row for row, item in present if not times.isdisjoint(_leaves([item]) or ()))
+        raise _refusal(column, row, "a datetime64 among other NumPy dtypes")
     try:
         array = pa.array(items)
     except _REFUSALS as error:
         raise _refusal(column, present[0][0], f"values ({error})") from error
-    if not types.is_nested(array.type):
+    # Arrow keeps or refuses Python's own numbers and text, and arrays of one dtype of numbers.
+    if leaves <= _PLAIN or (len(leaves) == 1 and any(each.kind in "biuf" for each in of_numpy)):
+        return array
+    try:
         back = array.to_pylist()
-        for row, item in present:
-            if back[row] != item or _sort(back[row]) != _sort(item):
-                raise _refusal(column, row, f"the value {item!r}")
+    except _REFUSALS as error:
+        raise _refusal(column, present[0][0], f"values ({error})") from error
+    for row, item in present:
+        if not _same(item, back[row]):
+            raise _refusal(column, row, f"the value {reprlib.repr(item)}")
     return array
 
 
-def _too_deep(level: list[Any]) -> bool:
-    """Arrow's inference recurses without a limit, and overflows the stack."""
+def _same(item: Any, back: Any) -> bool:
+    """Return whether a value came back from Arrow. A key that a row lacks comes back as None."""
+    if item is None or back is None:
+        return item is back
+    if isinstance(item, dict):
+        return isinstance(back, dict) and all(_same(v, back.get(k)) for k, v in item.items())
+    if isinstance(back, list):
+        return len(item) == len(back) and all(map(_same, item, back))
+    if item is np.ma.masked or str(getattr(item, "tzinfo", 0)) != str(getattr(back, "tzinfo", 0)):
+        return False
+    if isinstance(item, np.number):  # NumPy would round both sides alike.
+        item = item if isinstance(item, np.timedelta64) else item.item()
+    return bool(item == back or (item != item and back != back))
+
+
+def _leaves(level: list[Any]) -> set[Any] | None:
+    """Return the types and NumPy dtypes at the bottom of the items, or None if that is too deep.
+
+    Arrow's inference recurses without a limit, and overflows the stack.
+    """
+    found: set[Any] = set()
     for _ in range(MAX_DEPTH):
+        classes = set(map(type, level))
+        found |= {cls for cls in classes if cls is not np.ndarray and not issubclass(cls, _NESTS)}
+        if any(issubclass(cls, _OF_NUMPY) for cls in classes):
+            found |= {item.dtype for item in level if isinstance(item, _OF_NUMPY)} - {_OBJECT}
         nests = {id(item): item for item in level if _is_nest(item)}.values()
         if not nests:
-            return False
+            return found
         level = [child for nest in nests for child in _children(nest)]
-    return True
+    return None
 
 
 def _is_nest(item: object) -> bool:

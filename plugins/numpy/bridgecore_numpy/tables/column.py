@@ -57,6 +57,7 @@ class Column:
         zone: The time zone of times, which are stored in UTC.
         flaw: Why "object" values are no tensor, as the end of a sentence.
         is_index: It holds the labels of the rows, not values.
+        index_name: The name of that index, which may be None or a column's name.
         arrow: The same rows as a pyarrow ChunkedArray, if the source has them so.
         native: The source library's own array, for a result in that library.
         sparse: The source, if it is a sparse tensor. `read` makes it dense.
@@ -77,6 +78,7 @@ class Column:
     zone: Any = None
     flaw: str | None = None
     is_index: bool = False
+    index_name: Any = None
     arrow: Any = None
     native: Any = None
     sparse: Any = None
@@ -210,6 +212,24 @@ def _times(column: Column, values: Array) -> Column:
     return column.derive(lambda: [Chunk(changed, nulls)], "its unit changes", dtype=dtype.name)
 
 
+def check_times(column: Column) -> None:
+    """Raise for an Arrow time that NumPy and pandas would take for NaT, which is their null."""
+    if column.vocabulary is not None:
+        if column.vocabulary.is_time:
+            check_times(decoded(column))
+        return
+    if not column.is_time or column.marked:
+        return
+    start = 0
+    for values, nulls in column.read():
+        if (lost := np.isnat(values) if nulls is None else np.isnat(values) & ~nulls).any():
+            raise LossError(
+                f"{column.title} has the smallest {column.dtype} in row {start + lost.argmax()}, "
+                "which NumPy and pandas read as NaT. Make it a null, or cast the column to int64."
+            )
+        start += len(values)
+
+
 def check_dense(columns: Iterable[Column], cast: Cast) -> None:
     """Raise if the sparse ones among the columns are too large to make dense unasked."""
     nbytes = sum(column.nbytes for column in columns if column.obstacle == SPARSE)
@@ -249,4 +269,5 @@ def decoded(column: Column) -> Column:
         zone=words.zone,
         flaw=words.flaw,
         is_index=column.is_index,
+        index_name=column.index_name,
     )

@@ -16,7 +16,7 @@ from bridgecore_numpy.hub import Array, DType
 from bridgecore_numpy.hub.casting import writer
 from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_numpy.tables.adjust import adjusted, filled
-from bridgecore_numpy.tables.column import TEXT, Column, check_dense, decoded
+from bridgecore_numpy.tables.column import TEXT, Column, check_dense, check_times, decoded
 from bridgecore_numpy.tables.lanes import Lane, as_numbers, is_plain, null_text, zoned
 from bridgecore_numpy.tables.objects import join_rows
 from bridgecore_numpy.tables.table import Blocks, Table, Vector, common_dtype
@@ -99,6 +99,7 @@ def _not_numeric(columns: list[Column], cast: Cast) -> list[Column] | None:
     for column in columns:
         if column.zone is not None:
             raise zoned(column)
+        check_times(column)
         if not column.is_time and column.has_nulls():
             raise null_text(column)
     return columns

@@ -56,6 +56,14 @@ class Table:
         """Return the columns, without copying their data."""
         raise NotImplementedError
 
+    def index(self) -> list[Column]:
+        """Return the row labels that are not among the columns, one column for each level."""
+        return []
+
+    def span(self) -> tuple[range, Any] | None:
+        """Return row labels that are a range, and their name, if they say more than positions."""
+        return None
+
     def view(self) -> Array | None:
         """Return the source's memory as the tensor that it would become, if it is laid out so."""
         return None

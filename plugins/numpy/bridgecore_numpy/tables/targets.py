@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,25 @@ from bridgecore import Attribute, Example, LossError, convert
 from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables.adjust import filled
-from bridgecore_numpy.tables.column import TEXT, Column, decoded
+from bridgecore_numpy.tables.column import TEXT, Column, check_times, decoded
 from bridgecore_numpy.tables.lanes import codes_of, null_text, zoned
 from bridgecore_numpy.tables.sources import attribute_of, example_column, numeric_dtype
 from bridgecore_numpy.tables.table import Table
-from bridgecore_numpy.tables.writer import Writer
+from bridgecore_numpy.tables.writer import Writer, text_names
+
+
+def _check_held(column: Column) -> None:
+    """Raise for a value in Arrow that neither a NumPy dtype nor a Python object holds."""
+    check_times(column)
+    if column.arrow is not None and column.dtype == "object":
+        from bridgecore_numpy.tables.arrow_read import check_objects
+
+        check_objects(column)
 
 
 class _ExampleWriter(Writer):
     def fit(self, column: Column) -> Column:
+        _check_held(column)
         return column if column.vocabulary is None or column.has_codes else decoded(column)
 
     def obstacle(self, column: Column) -> str | None:
@@ -55,7 +66,14 @@ class _ExampleWriter(Writer):
 
 
 class _RecordsWriter(Writer):
+    def names(self, table: Table, columns: Sequence[Column]) -> Sequence[Any]:
+        # NumPy gives a field with an empty name this one, which may be taken.
+        return text_names(
+            [replace(c, name=f"f{at}") if c.name == "" else c for at, c in enumerate(columns)]
+        )
+
     def fit(self, column: Column) -> Column:
+        _check_held(column)
         column = column if column.vocabulary is None else decoded(column)
         if column.zone is not None:
             raise zoned(column)

@@ -1,0 +1,141 @@
+"""Indexes, extreme times and nested columns: what each library's own calls change in silence."""
+
+import datetime as dt
+
+import numpy as np
+import pytest
+
+from bridgecore import LossError, convert, explain
+from support.checks import refused
+
+pd = pytest.importorskip("pandas")
+pa = pytest.importorskip("pyarrow")
+pl = pytest.importorskip("polars")
+
+INDEXES = {
+    "shuffled": pd.Index([7, 2, 5]),
+    "named": pd.Index(["x", "y", "z"], name="id"),
+    "named as a column": pd.Index([0.5, 1.5, 2.5], name="a"),
+    "zoned": pd.DatetimeIndex(["2024-01-01", None, "2024-03-01"], tz="Asia/Tokyo", name="t"),
+    "categories": pd.CategoricalIndex(["b", "a", "b"]),
+    "periods": pd.period_range("2024-01", periods=3, freq="M"),
+    "levels": pd.MultiIndex.from_arrays([[1, 1, 2], ["x", "y", "x"]], names=["k", None]),
+    "range": pd.RangeIndex(10, 4, -2),
+    "named range": pd.RangeIndex(3, name="row"),
+}
+
+
+@pytest.mark.parametrize("index", INDEXES.values(), ids=INDEXES)
+@pytest.mark.parametrize("to", [pa.Table, pa.RecordBatch])
+def test_an_index_survives_arrow_and_is_no_value(index, to):
+    frame = pd.DataFrame({"a": [1, 2, 3]}, index)
+    explain(frame, to)
+    table = convert(frame, to, dtype="int64", fill=0)
+    pd.testing.assert_frame_equal(convert(table, "pandas"), frame, check_freq=False)
+    assert table.to_pandas().index.equals(index)
+    assert table.to_pandas().index.names == index.names
+    assert convert(table, "numpy").tolist() == [[1], [2], [3]]
+    assert convert(frame, "polars").columns == ["a"]
+
+
+@pytest.mark.parametrize("index", [None, [1, "a"], [1j, 2j]], ids=str)
+def test_arrow_gets_no_default_index_and_none_that_it_cannot_hold(index):
+    table = convert(pd.DataFrame({"a": [1, 2]}, index), "arrow")
+    assert table.equals(pa.table({"a": [1, 2]}), check_metadata=True)
+
+
+def test_a_stored_range_is_ignored_once_rows_are_gone():
+    table = convert(pd.DataFrame({"a": [1, 2]}, range(5, 7)), "arrow")
+    assert list(convert(table[1:], "pandas").index) == [0]
+
+
+def test_a_write_to_the_source_of_an_index_leaves_arrow_alone():
+    frame = pd.DataFrame({"k": [5, 3, 4], "a": 0})
+    table = convert(frame.set_index("k"), "arrow")
+    frame.loc[0, "k"] = 9
+    assert table["k"].to_pylist() == [5, 3, 4]
+
+
+@pytest.mark.parametrize("to", ["arrow", pa.RecordBatch, "polars"])
+def test_a_frame_without_columns_keeps_its_rows(to):
+    assert convert(pd.DataFrame(index=range(3)), to).shape == (3, 0)
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("ns"), pa.duration("us")], ids=str)
+@pytest.mark.parametrize("to", ["pandas", "numpy", "example", "numpy.records"])
+def test_the_smallest_time_is_not_taken_for_nat(kind, to):
+    column = pa.chunked_array([[0, None], [-(2**63)]], kind)
+    table = pa.table({"t": column})
+    for source in (table, pl.from_arrow(table), pa.table({"t": column.dictionary_encode()})):
+        refused(LossError, "'t'.*row 2.*NaT", source, to)
+    assert convert(convert(table, "polars"), "arrow").equals(table)
+
+
+def test_nat_under_a_null_is_a_null():
+    frame = pd.DataFrame({"t": pd.to_datetime(["2024-01-01", None])})
+    pd.testing.assert_frame_equal(convert(convert(frame, "arrow"), "pandas"), frame)
+
+
+NOON = dt.datetime(2024, 1, 1, 12)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[NOON.date()], [NOON, None]],
+        [[NOON], [NOON.replace(tzinfo=dt.timezone.utc), None]],
+        [[], [pd.Timestamp(1)]],
+        [{"k": b"a"}, {"k": "b"}],
+        [np.array([1]), np.ma.array([1, -999], mask=[0, 1])],
+        [[0.5], np.uint64([2**64 - 1, 1])],
+        [[], [np.datetime64("2024-01-01"), np.int64(1)]],
+    ],
+    ids=["time of day", "zone", "nanosecond", "text", "mask", "wrap-around", "crash"],
+)
+@pytest.mark.parametrize("to", ["arrow", "polars"])
+def test_nested_objects_that_arrow_would_change_are_refused(rows, to):
+    refused(LossError, "'c'.*row 1", pd.DataFrame({"c": pd.Series(rows, dtype=object)}), to)
+
+
+def test_nested_objects_that_arrow_keeps():
+    rows = [{"at": [NOON], "ok": True, "v": [0.5]}, {"at": [], "ok": None, "v": None}]
+    assert convert({"c": rows}, "arrow")["c"].to_pylist() == rows
+
+
+def test_nested_seconds_do_not_overflow_in_polars():
+    kind = pa.struct({"at": pa.list_(pa.timestamp("s"))})
+    table = pa.table({"c": pa.array([{"at": [1]}, {"at": [2**62]}, None], kind)})
+    refused(LossError, "'c'.*row 1", table, "polars")
+    assert convert(table[:1], "polars")["c"].to_list() == table["c"][:1].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "column",
+    [pa.array([1000, 1], pa.time64("ns")), pa.array([[0], [2**62]], pa.list_(pa.timestamp("s")))],
+    ids=["fine", "far"],
+)
+@pytest.mark.parametrize("to", ["example", "numpy.records"])
+def test_times_that_no_python_object_holds_are_refused(column, to):
+    refused(LossError, "'c'.*row 1", pa.table({"c": column}), to)
+
+
+@pytest.mark.parametrize("inner", [pl.String, pl.Categorical])
+def test_nested_polars_text_is_usable_in_pandas(inner):
+    frame = convert(pl.DataFrame({"c": [["a"], ["b", "c"]]}, {"c": pl.List(inner)}), "pandas")
+    assert frame.iloc[[1, 0]]["c"].tolist() == [["b", "c"], ["a"]]
+
+
+def test_polars_copies_the_types_that_arrow_lacks():
+    frame = pl.DataFrame({"c": pl.Series([2**100], dtype=pl.Int128)})
+    assert not explain(frame, copy=True).zero_copy
+    assert convert(frame, copy=True).equals(frame)
+
+
+@pytest.mark.parametrize("values", [np.float16([1, 2]), np.array([0.0, -0.0])], ids=str)
+def test_floats_that_are_no_pandas_categories_are_decoded(values):
+    series = convert(pa.array(values).dictionary_encode(), "pandas")
+    assert series.to_numpy().tobytes() == values.tobytes()
+
+
+def test_an_empty_name_does_not_collide_unseen_in_records():
+    refused(LossError, "both be named 'f0'", pd.DataFrame({"": [1], "f0": [2]}), "numpy.records")
