@@ -24,6 +24,8 @@ PEERS = {
         "torch.from_numpy(np.array(x.cast(floats).to_batches()[0].to_tensor()))",
     ],
 }
+if hasattr(pa.Table, "to_tensor"):
+    PEERS["Arrow"].append("torch.from_numpy(x.to_tensor().to_numpy().astype(np.float32))")
 
 
 def mixed(rows, columns):

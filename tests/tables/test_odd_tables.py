@@ -139,3 +139,26 @@ def test_floats_that_are_no_pandas_categories_are_decoded(values):
 
 def test_an_empty_name_does_not_collide_unseen_in_records():
     refused(LossError, "both be named 'f0'", pd.DataFrame({"": [1], "f0": [2]}), "numpy.records")
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_many_embeddings_are_joined_in_order(order):
+    values = np.arange(4000 * 300, dtype="f4").reshape(4000, 300).copy(order)
+    np.testing.assert_array_equal(convert(pd.Series(list(values)), "numpy"), values, strict=True)
+
+
+def test_one_unlike_embedding_among_many_is_noticed():
+    rows = [np.ones(300, "f4")] * 4000
+    for odd in (np.ones(300, "i4"), np.ones(300, ">f4")):
+        assert (convert(pd.Series([*rows[:3001], odd, *rows]), "numpy") == 1).all()
+    for odd in (np.ones(299, "f4"), np.ones((300, 1), "f4")):
+        refused(LossError, "row 3001", pd.Series([*rows[:3001], odd, *rows]), "numpy")
+
+
+@pytest.mark.parametrize("rows", [3, 600])
+def test_short_chunked_and_sliced_arrow_tables_become_row_major(rows):
+    values = np.arange(2 * rows).reshape(rows, 2)
+    table = pa.table({"a": values[:, 0], "b": values[:, 1].astype("f4")})
+    result = convert(pa.concat_tables([table[1:], table[:1]]), "numpy")
+    assert result.flags.c_contiguous
+    np.testing.assert_array_equal(result, np.roll(values, -1, axis=0))

@@ -17,6 +17,7 @@ from bridgecore_numpy.tables.arrow_read import from_arrow
 _TABLES = (pa.Table, pa.RecordBatch)
 # In a table this short, Arrow's own loop over the columns beats one in Python.
 _FEW_ROWS = 2048
+_LONG = 512
 _UNNAMED = "__index_level_"
 _NUMBERS = {
     pa.type_for_alias(name).id: name for name in STANDARD - {"bool", "float16"} if name[0] != "c"
@@ -43,11 +44,15 @@ class _Table(Table):
         source = self.source
         if not 0 < source.num_rows <= _FEW_ROWS or not (dtypes := _plain_dtypes(source.schema)):
             return None
-        batches = source.to_batches() if isinstance(source, pa.Table) else [source]
-        if len(batches) != 1 or not batches[0].is_cpu:
+        if not source.is_cpu:
             return None
+        if not hasattr(source, "to_tensor"):  # In an older pyarrow, only a batch has it.
+            source, *more = source.to_batches()
+            if more:
+                return None
         try:
-            values = batches[0].to_tensor().to_numpy()
+            # Arrow fills long columns faster end to end, and NumPy then turns them.
+            values = source.to_tensor(False, source.num_rows < _LONG).to_numpy()
         except pa.ArrowException:  # It refuses nulls.
             return None
         return tables.one_block(values, dtypes, rounds=rounds)

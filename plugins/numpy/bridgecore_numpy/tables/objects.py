@@ -14,11 +14,14 @@ from bridgecore import BridgeError, LossError, convert, framework_of
 from bridgecore.plugin import NUMERIC, Cast
 from bridgecore_numpy import _objects
 from bridgecore_numpy.hub import Array, allocate, dtype_of, name_of
+from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_numpy.tables.column import Chunk, Column, from_array, stored
 
 _OBJECTS = "it holds Python objects"
 _LISTS = (list, tuple, range)
 _ELEMENTS_PER_CHUNK = 1 << 18
+_BYTES_PER_JOIN = 1 << 19
+_DTYPE, _SHAPE = attrgetter("dtype"), attrgetter("shape")
 
 
 def objects_of(items: Sequence[Any]) -> Array:
@@ -96,7 +99,7 @@ def _embeddings(column: Column, rows: list[Any], types: set[type], nulls: Array 
         flat = set(map(attrgetter("ndim"), rows)) == {1}
         if odd := _first_odd([len(row) if flat else row.shape for row in rows], column, nulls):
             return odd
-        dtypes = set(map(attrgetter("dtype"), rows))
+        dtypes = set(map(_DTYPE, rows))
         if len(dtypes) > 1 or name_of(rows[0].dtype) not in NUMERIC or not rows[0].ndim:
             block, gaps = _objects.parse([row.tolist() for row in rows], None)
             return _spread(column, block, gaps, nulls)
@@ -171,22 +174,38 @@ def _joined(column: Column, rows: list[Array]) -> Column:
 def join_rows(values: Array, cast: Cast) -> Array | None:
     """Return arrays of one dtype and shape as one tensor, or None if they are anything else.
 
-    `concatenate` compares the dtypes and the other axes as it copies, which saves two scans.
+    `bytes.join` costs much less for each row than `concatenate`. Each run of rows
+    is checked and joined while it is in the cache, and another thread stores the one before.
     """
     first = values[0] if len(values) else None
     if type(first) is not np.ndarray or not first.ndim or first.dtype.kind not in "iufc":
         return None
-    name = name_of(first.dtype)
-    if cast.choose(name).dtype != name or not first.dtype.isnative:
+    dtype, shape, name = first.dtype, first.shape, name_of(first.dtype)
+    if cast.choose(name).dtype != name or not dtype.isnative or not first.size:
         return None
-    rows, length = values.tolist(), len(first)
+    if not _are_like(first, values[:: len(values) // 16 + 1].tolist()):
+        return None  # A ragged column with a long first row could ask for far too much memory.
+    out = allocate((len(values), *shape), dtype, cast.alignment)
+    step = max(1, _BYTES_PER_JOIN // first.nbytes)
+
+    def work(starts: Sequence[int]) -> None:
+        for start in starts:
+            rows = values[start : start + step].tolist()
+            if not _are_like(first, rows):
+                raise ValueError
+            target = out[start : start + step]
+            try:
+                target[...] = np.ndarray(target.shape, dtype, b"".join(rows))
+            except TypeError:  # A row is not contiguous.
+                np.concatenate(rows, out=target.reshape(-1, *shape[1:]))
+
     try:
-        if countOf(map(type, rows), np.ndarray) != len(rows):
-            return None
-        if countOf(map(len, rows), length) != len(rows):
-            return None
-        out = allocate((len(rows), *first.shape), first.dtype, cast.alignment)
-        np.concatenate(rows, out=out.reshape(len(rows) * length, *first.shape[1:]), casting="no")
-    except (TypeError, ValueError):
+        in_parallel(work, range(0, len(values), step), out.nbytes)
+    except ValueError:
         return None
     return out
+
+
+def _are_like(first: Array, rows: list[Any]) -> bool:
+    facts = ((type, np.ndarray), (_DTYPE, first.dtype), (_SHAPE, first.shape))
+    return all(countOf(map(read, rows), fact) == len(rows) for read, fact in facts)
