@@ -38,7 +38,9 @@ def test_an_index_survives_arrow_and_is_no_value(index, to):
     assert convert(frame, "polars").columns == ["a"]
 
 
-@pytest.mark.parametrize("index", [None, [1, "a"], [1j, 2j]], ids=str)
+@pytest.mark.parametrize(
+    "index", [None, [1, "a"], [1j, 2j], pd.Index([(1, 2), (3, 4)], tupleize_cols=False)], ids=str
+)
 def test_arrow_gets_no_default_index_and_none_that_it_cannot_hold(index):
     table = convert(pd.DataFrame({"a": [1, 2]}, index), "arrow")
     assert table.equals(pa.table({"a": [1, 2]}), check_metadata=True)
@@ -50,10 +52,23 @@ def test_a_stored_range_is_ignored_once_rows_are_gone():
 
 
 def test_a_write_to_the_source_of_an_index_leaves_arrow_alone():
-    frame = pd.DataFrame({"k": [5, 3, 4], "a": 0})
-    table = convert(frame.set_index("k"), "arrow")
-    frame.loc[0, "k"] = 9
-    assert table["k"].to_pylist() == [5, 3, 4]
+    labels = np.array([5, 3, 4])
+    table = convert(pd.DataFrame({"a": 0}, labels), "arrow")
+    labels[0] = 9
+    assert table.column(1).to_pylist() == [5, 3, 4]
+
+
+@pytest.mark.parametrize("method", ["__arrow_c_stream__", "__arrow_c_array__"])
+def test_an_index_in_any_producers_stream_is_no_value(method):
+    batch = pa.record_batch(pd.DataFrame({"a": [1, 2, 3]}, [9, 3, 4]))
+    producer = type("Producer", (), {method: lambda _: getattr(batch, method)()})()
+    assert convert(producer, "numpy").tolist() == [[1], [2], [3]]
+    assert list(convert(producer, "pandas").index) == [9, 3, 4]
+
+
+def test_runs_of_text_reach_pandas():
+    runs = pa.RunEndEncodedArray.from_arrays([2, 3], ["a", "b"])
+    assert convert(runs, "pandas").tolist() == ["a", "a", "b"]
 
 
 @pytest.mark.parametrize("to", ["arrow", pa.RecordBatch, "polars"])

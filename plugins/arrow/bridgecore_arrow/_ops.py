@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -22,6 +23,10 @@ _UNNAMED = "__index_level_"
 _NUMBERS = {
     pa.type_for_alias(name).id: name for name in STANDARD - {"bool", "float16"} if name[0] != "c"
 }
+_GetSchema = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class _Table(Table):
@@ -131,7 +136,7 @@ def _index_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
             arrow_write.check(level)
     except LossError:
         return []
-    if not levels or any(level.dtype.startswith("complex") for level in levels):
+    if not levels or any(level.shape or level.dtype.startswith("complex") for level in levels):
         return []
     taken = set(tables.text_names(columns))
     for position, level in enumerate(levels):
@@ -147,9 +152,15 @@ def load(value: Any) -> Any:
     """Read a stream to its end. Rows of structs are a table, and anything else is a column."""
     try:
         if hasattr(type(value), "__arrow_c_stream__"):
-            data = pa.chunked_array(_Once(value))
+            stream = value.__arrow_c_stream__()
+            field = _field_of(stream)
+            data = pa.chunked_array(_Stream(stream))
         else:
-            data = pa.chunked_array([pa.array(_Array(value))])
+            schema, array = value.__arrow_c_array__()
+            field = pa.Field._import_from_c_capsule(schema)
+            data = pa.chunked_array(
+                [pa.Array._import_from_c_capsule(field.__arrow_c_schema__(), array)]
+            )
         # The producer is unknown, and wrong offsets would be read out of bounds.
         data.validate(full=True)
     except (pa.ArrowException, OSError) as error:
@@ -160,21 +171,28 @@ def load(value: Any) -> Any:
     if not pa.types.is_struct(data.type):
         return data
     # flatten() honours a slice and null rows, which pa.table() does not.
-    table = pa.Table.from_arrays(data.flatten(), [field.name for field in data.type])
-    schema = value.schema if isinstance(value, pa.RecordBatchReader) else None
-    return table if schema is None else table.replace_schema_metadata(schema.metadata)
+    names = [each.name for each in data.type]
+    return pa.Table.from_arrays(data.flatten(), names, metadata=field and field.metadata)
 
 
-class _Once:
+def _field_of(capsule: Any) -> Any:
+    """Return a stream's type with its metadata, which says whether a column is an index.
+
+    pyarrow keeps it only for record batches, and a stream that it finds to be none is used up.
+    """
+    stream = _pointer_in(capsule, b"arrow_array_stream")
+    get_schema, _, _, release = (ctypes.c_size_t * 4).from_address(stream)
+    schema = (ctypes.c_int64 * 9)()  # The size of an ArrowSchema.
+    if not release or _GetSchema(get_schema)(stream, schema):
+        return None  # pyarrow reports the cause when it reads the stream.
+    return pa.Field._import_from_c(ctypes.addressof(schema))
+
+
+class _Stream:
     """Shows pyarrow the stream alone, or it would prefer to iterate the object."""
 
-    def __init__(self, value: Any) -> None:
-        self.__arrow_c_stream__ = value.__arrow_c_stream__
-
-
-class _Array:
-    def __init__(self, value: Any) -> None:
-        self.__arrow_c_array__ = value.__arrow_c_array__
+    def __init__(self, capsule: Any) -> None:
+        self.__arrow_c_stream__ = lambda requested_schema=None: capsule
 
 
 class _Writer(tables.Writer):

@@ -64,6 +64,8 @@ class Frame(_Pinnable):
         for position, name in enumerate(index.names):
             level = column(name, index.get_level_values(position)._values, self.pin)
             level.is_index, level.index_name = True, name
+            if isinstance(index, pd.MultiIndex):
+                level.obstacle = "its labels are looked up"
             levels.append(level)
         return levels
 

@@ -175,7 +175,7 @@ def _from_arrow(column: Column, *, copy: bool) -> Any:
     if column.dtype == "string":
         # A cast from views writes new bytes; one from 32-bit offsets keeps the old ones.
         fresh = str(data.type) == "string_view"
-        data = data.cast(kind)
+        data = recast(data, kind)
         return _TEXT.__from_arrow__(copied(data) if copy and not fresh else data)
     data = copied(recast(data, kind)) if copy else data
     if getattr(kind, "extension_name", "").startswith("pandas."):

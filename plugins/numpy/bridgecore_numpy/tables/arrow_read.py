@@ -172,6 +172,10 @@ def recast(data: Any, kind: Any) -> Any:
     """Cast a ChunkedArray. Arrow alone would also cast the nested values outside a slice."""
     if data.type == kind:
         return data
+    if types.is_run_end_encoded(data.type):
+        import pyarrow.compute as pc
+
+        data = pc.run_end_decode(data)
     chunks = map(pa.concat_arrays, zip(data.chunks)) if data.type.num_fields else data.chunks
     return pa.chunked_array([chunk.cast(kind) for chunk in chunks], kind)
 

@@ -113,13 +113,19 @@ class Writer:
             return None
         names = self.names(table, columns)
         columns = [self.fit(column) for column in columns]
-        reasons = [sharing.owed or self.obstacle(column) for column in columns]
+        reasons = [sharing.owed or self.obstacle(c) or _loose(c, sharing) for c in columns]
         if sharing.required and any(reasons):
             raise CopyRequiredError(
                 f"{cast.framework} cannot share this value: {_summary(columns, reasons)}. "
                 "Allow a copy: drop copy=False, or call to_ in place of as_."
             )
         return columns, names, reasons
+
+
+def _loose(column: Column, sharing: Sharing) -> str | None:
+    """A frame copies the arrays that it is given for columns, but not those for its index."""
+    loose = column.is_index and column.arrow is None and column.native is not None
+    return "an index may be the caller's own array" if loose and not sharing.required else None
 
 
 def _by_columns(table: Table, cast: Cast) -> Table | None:
