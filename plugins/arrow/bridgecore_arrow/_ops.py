@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from bridgecore import BridgeError
+from bridgecore import BridgeError, LossError
 from bridgecore.plugin import STANDARD
 from bridgecore_numpy import tables
 from bridgecore_numpy.tables import Blocks, Column, Table, arrow_write
@@ -17,9 +18,15 @@ from bridgecore_numpy.tables.arrow_read import from_arrow
 _TABLES = (pa.Table, pa.RecordBatch)
 # In a table this short, Arrow's own loop over the columns beats one in Python.
 _FEW_ROWS = 2048
+_LONG = 512
+_UNNAMED = "__index_level_"
 _NUMBERS = {
     pa.type_for_alias(name).id: name for name in STANDARD - {"bool", "float16"} if name[0] != "c"
 }
+_GetSchema = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class _Table(Table):
@@ -27,21 +34,30 @@ class _Table(Table):
         return int(self.source.num_rows)
 
     def describe(self) -> Sequence[Column]:
-        labels = _index_names(self.source.schema)
+        labels = _stored_index(self.source.schema)[0]
         columns = list(map(from_arrow, self.source.schema.names, self.source.columns))
         for column in columns:
-            column.is_index = column.name in labels
+            column.is_index, column.index_name = column.name in labels, labels.get(column.name)
         return columns
+
+    def span(self) -> tuple[range, Any] | None:
+        span = _stored_index(self.source.schema)[1]
+        # The note outlives a filter or a slice.
+        return span if span and len(span[0]) == len(self) else None
 
     def blocks(self, *, rounds: bool) -> Blocks | None:
         source = self.source
         if not 0 < source.num_rows <= _FEW_ROWS or not (dtypes := _plain_dtypes(source.schema)):
             return None
-        batches = source.to_batches() if isinstance(source, pa.Table) else [source]
-        if len(batches) != 1 or not batches[0].is_cpu:
+        if not source.is_cpu:
             return None
+        if not hasattr(source, "to_tensor"):  # In an older pyarrow, only a batch has it.
+            source, *more = source.to_batches()
+            if more:
+                return None
         try:
-            values = batches[0].to_tensor().to_numpy()
+            # Arrow fills long columns faster end to end, and NumPy then turns them.
+            values = source.to_tensor(False, source.num_rows < _LONG).to_numpy()
         except pa.ArrowException:  # It refuses nulls.
             return None
         return tables.one_block(values, dtypes, rounds=rounds)
@@ -60,7 +76,7 @@ def _plain_dtypes(schema: Any) -> frozenset[str]:
     if not schema.equals(last, True):
         dtypes = frozenset(_NUMBERS.get(kind.id, "") for kind in schema.types)
         # It wraps uint64 around beside a signed integer.
-        if "" in dtypes or (len(dtypes) > 1 and "uint64" in dtypes) or _index_names(schema):
+        if "" in dtypes or (len(dtypes) > 1 and "uint64" in dtypes) or _stored_index(schema)[0]:
             dtypes = frozenset()
         _last_schema = schema, dtypes
     return dtypes
@@ -72,22 +88,79 @@ def describe(value: Any) -> Table:
     return tables.Vector(value, [from_arrow(None, value)])
 
 
-def _index_names(schema: Any) -> list[Any]:
-    """Return the columns in which pyarrow has stored a pandas index."""
-    note = (schema.metadata or {}).get(b"pandas")
+def _stored_index(schema: Any) -> tuple[dict[str, Any], tuple[range, Any] | None]:
+    """Read pyarrow's note of a pandas index: its name by the column that holds it, or its range."""
+    text = (schema.metadata or {}).get(b"pandas")
+    if not text:
+        return {}, None
     try:
-        return [n for n in json.loads(note)["index_columns"] if isinstance(n, str)] if note else []
-    except (ValueError, KeyError, TypeError):
+        note = json.loads(text)
+        names = {each.get("field_name"): each.get("name") for each in note.get("columns", ())}
+        levels, span = {}, None
+        for level in note["index_columns"]:
+            if isinstance(level, str):
+                name = names.get(level, level)
+                levels[level] = None if str(name).startswith(_UNNAMED) else name
+            elif level["kind"] == "range":
+                span = range(level["start"], level["stop"], level["step"]), level["name"]
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return {}, None
+    return levels, span
+
+
+def _index_note(table: Table, columns: Sequence[Column]) -> dict[str, str] | None:
+    """Return the note from which pyarrow, too, restores the index."""
+    levels = [column for column in columns if column.is_index]
+    stored: list[Any] = [level.name for level in levels]
+    if span := table.span():
+        rows, name = span
+        bounds = {"start": rows.start, "stop": rows.stop, "step": rows.step}
+        stored = [{"kind": "range", "name": _label(name), **bounds}]
+    if not stored:
+        return None
+    untyped = {"pandas_type": "object", "numpy_type": "object", "metadata": None}
+    described = [{"name": _label(c.index_name), "field_name": c.name, **untyped} for c in levels]
+    note = {"index_columns": stored, "column_indexes": [], "columns": described}
+    return {"pandas": json.dumps(note)}
+
+
+def _label(name: object) -> str | None:
+    return None if name is None else str(name)
+
+
+def _index_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
+    """Return the row labels under names that no column has, if Arrow can hold them."""
+    levels = table.index()
+    try:
+        for level in levels:
+            arrow_write.check(level)
+    except LossError:
         return []
+    if not levels or any(level.shape or level.dtype.startswith("complex") for level in levels):
+        return []
+    taken = set(tables.text_names(columns))
+    for position, level in enumerate(levels):
+        name = _label(level.name)
+        while name is None or name in taken:
+            name, position = f"{_UNNAMED}{position}__", position + 1
+        level.name = name
+        taken.add(name)
+    return levels
 
 
 def load(value: Any) -> Any:
     """Read a stream to its end. Rows of structs are a table, and anything else is a column."""
     try:
         if hasattr(type(value), "__arrow_c_stream__"):
-            data = pa.chunked_array(_Once(value))
+            stream = value.__arrow_c_stream__()
+            field = _field_of(stream)
+            data = pa.chunked_array(_Stream(stream))
         else:
-            data = pa.chunked_array([pa.array(_Array(value))])
+            schema, array = value.__arrow_c_array__()
+            field = pa.Field._import_from_c_capsule(schema)
+            data = pa.chunked_array(
+                [pa.Array._import_from_c_capsule(field.__arrow_c_schema__(), array)]
+            )
         # The producer is unknown, and wrong offsets would be read out of bounds.
         data.validate(full=True)
     except (pa.ArrowException, OSError) as error:
@@ -98,21 +171,28 @@ def load(value: Any) -> Any:
     if not pa.types.is_struct(data.type):
         return data
     # flatten() honours a slice and null rows, which pa.table() does not.
-    table = pa.Table.from_arrays(data.flatten(), [field.name for field in data.type])
-    schema = value.schema if isinstance(value, pa.RecordBatchReader) else None
-    return table if schema is None else table.replace_schema_metadata(schema.metadata)
+    names = [each.name for each in data.type]
+    return pa.Table.from_arrays(data.flatten(), names, metadata=field and field.metadata)
 
 
-class _Once:
+def _field_of(capsule: Any) -> Any:
+    """Return a stream's type with its metadata, which says whether a column is an index.
+
+    pyarrow keeps it only for record batches, and a stream that it finds to be none is used up.
+    """
+    stream = _pointer_in(capsule, b"arrow_array_stream")
+    get_schema, _, _, release = (ctypes.c_size_t * 4).from_address(stream)
+    schema = (ctypes.c_int64 * 9)()  # The size of an ArrowSchema.
+    if not release or _GetSchema(get_schema)(stream, schema):
+        return None  # pyarrow reports the cause when it reads the stream.
+    return pa.Field._import_from_c(ctypes.addressof(schema))
+
+
+class _Stream:
     """Shows pyarrow the stream alone, or it would prefer to iterate the object."""
 
-    def __init__(self, value: Any) -> None:
-        self.__arrow_c_stream__ = value.__arrow_c_stream__
-
-
-class _Array:
-    def __init__(self, value: Any) -> None:
-        self.__arrow_c_array__ = value.__arrow_c_array__
+    def __init__(self, capsule: Any) -> None:
+        self.__arrow_c_stream__ = lambda requested_schema=None: capsule
 
 
 class _Writer(tables.Writer):
@@ -123,7 +203,10 @@ class _Writer(tables.Writer):
         return self.result in (pa.Array, pa.RecordBatch)
 
     def select(self, table: Table) -> list[Column]:
-        return list(table.columns) if isinstance(table.source, _TABLES) else super().select(table)
+        if isinstance(table.source, _TABLES):
+            return list(table.columns)
+        columns = super().select(table)
+        return columns + _index_columns(table, columns)
 
     def names(self, table: Table, columns: Sequence[Column]) -> Sequence[Any]:
         if isinstance(table.source, _TABLES):
@@ -149,8 +232,13 @@ class _Writer(tables.Writer):
     ) -> Any:
         if self.result not in _TABLES:
             return arrays[0]
+        if not arrays:
+            batch = arrow_write.without_columns(len(table))
+            batch = batch.replace_schema_metadata(_index_note(table, columns))
+            return pa.Table.from_batches([batch]) if self.result is pa.Table else batch
         if not isinstance(table.source, _TABLES):
-            return self.result.from_arrays(arrays, list(names))
+            note = _index_note(table, columns)
+            return self.result.from_arrays(arrays, list(names), metadata=note)
         old = table.source.schema
         fields = [field.with_type(array.type) for field, array in zip(old, arrays, strict=True)]
         return self.result.from_arrays(arrays, schema=pa.schema(fields, old.metadata))
