@@ -23,7 +23,7 @@ def is_numbers(value: object) -> bool:
             break
         # Each list is looked at once, so that cycles and repeats do not multiply.
         inner = {id(item): item for item in level if type(item) in nests}
-        level = [*chain(*inner.values())]
+        level = inner.popitem()[1] if len(inner) == 1 else [*chain(*inner.values())]
     return True
 
 

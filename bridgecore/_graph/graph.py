@@ -5,8 +5,8 @@ from __future__ import annotations
 import difflib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from bridgecore._errors import BridgeError, NoRouteError, PluginError, type_name
 from bridgecore._graph.model import Container, Edge, Kind
@@ -29,8 +29,8 @@ class Graph:
         self._frameworks = {kind.framework for r in registries for kind in r.kinds}
         self._services = {n: f for r in registries for n, f in r.services.items()}
         self._claims: dict[str, list[str]] = defaultdict(list)
-        self._candidates: WeakKeyDictionary[type, list[Kind]] = WeakKeyDictionary()
-        self._containers: WeakKeyDictionary[type, Container | None] = WeakKeyDictionary()
+        self.candidates: Callable[[type], list[Kind]] = lru_cache(1024)(self._find_candidates)
+        self.container: Callable[[type], Container | None] = lru_cache(1024)(self._find_container)
         for registry in registries:
             for kind in registry.kinds:
                 self.kinds.setdefault(kind.name, kind)
@@ -78,13 +78,8 @@ class Graph:
             )
         return tuple([kind for kind in closest if kind.role == "target"] or closest)
 
-    def candidates(self, cls: type) -> list[Kind]:
-        """Return the kinds that claim the closest of the class's bases."""
-        if (found := self._candidates.get(cls)) is None:
-            found = self._candidates[cls] = self._find_candidates(cls)
-        return found
-
     def _find_candidates(self, cls: type) -> list[Kind]:
+        """Return the kinds that claim the closest of the class's bases."""
         claims = [(loaded_type(t), kind) for kind in self.kinds.values() for t in kind.types]
         for base in cls.__mro__:
             # The generic protocols have faults that only a framework's own plugin avoids.
@@ -112,12 +107,10 @@ class Graph:
         targets = {k.framework for k in self.kinds.values() if k.role != "source"}
         return kind.framework if kind and kind.framework in targets else None
 
-    def container(self, cls: type) -> Container | None:
+    def _find_container(self, cls: type) -> Container | None:
         """Return what a plugin has declared for the closest of the class's bases."""
-        if cls not in self._containers:
-            claims = {loaded_type(t): shape for r in self.registries for t, shape in r.containers}
-            self._containers[cls] = next((claims[b] for b in cls.__mro__ if b in claims), None)
-        return self._containers[cls]
+        claims = {loaded_type(t): shape for r in self.registries for t, shape in r.containers}
+        return next((claims[base] for base in cls.__mro__ if base in claims), None)
 
     def leaf_kind(self, value: object) -> Kind | None:
         """Return the value's kind if it is an array, and None if it is anything else."""

@@ -143,8 +143,6 @@ class Conversion:
             if self._named:
                 for key, child in zip(keys, children, strict=True):
                     done.append(self._visit_for(type(child), self._below(choices, key))(child))
-            elif len(children) > 8 and len(types := set(map(type, children))) == 1:
-                done.extend(map(self._visit_for(types.pop(), choices), children))
             else:
                 for child in children:
                     visit = visits.get(type(child)) or self._visit_for(type(child), choices)

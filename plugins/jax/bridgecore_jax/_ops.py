@@ -27,7 +27,7 @@ def dtypes() -> frozenset[str]:
 
 
 def signature(x: Any) -> Hashable:
-    return x.dtype if isinstance(x, Tracer) else (x.dtype, x.sharding)
+    return x.dtype if isinstance(x, Tracer) else (x.dtype, *x.devices())
 
 
 def traits(x: Any) -> Traits:

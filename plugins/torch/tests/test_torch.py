@@ -220,7 +220,7 @@ def test_torch_s_own_sparse_calls_get_only_checked_values(tracked):
 
     refused(LossError, "index 2", coo([[0, 1], [2, 0]], [1.0, 2]), dtype="float64")
     huge = coo([[0, 0], [0, 0]], [3e38, 3e38])
-    assert convert(huge, dtype="float64").to_dense()[0, 0] == pytest.approx(6e38)
+    assert convert(huge, dtype="float64").to_dense()[0, 0].item() == pytest.approx(6e38)
     with pytest.raises(LossError, match="does not survive"):
         convert(huge, layout="csr")
 

@@ -81,7 +81,9 @@ def _check_indices(indices: Array, tensor: Sparse, axis: int) -> None:
     if len(indices) != tensor.nnz:
         raise LossError(f"There are {tensor.nnz} values and {len(indices)} indices. {_FIX}")
     length = tensor.shape[axis]
-    if indices.size and (indices.min() < 0 or int(indices.max()) >= length):
+    # Read as unsigned, a negative index is larger than any that its dtype can name.
+    unsigned = indices.view(indices.dtype.str.replace("i", "u"))
+    if indices.size and int(unsigned.max()) >= min(length, np.iinfo(indices.dtype).max + 1):
         entry = int(indices.argmin() if indices.min() < 0 else indices.argmax())
         raise LossError(
             f"Entry {entry} has index {indices[entry]} on axis {axis}, of length {length}. {_FIX}"

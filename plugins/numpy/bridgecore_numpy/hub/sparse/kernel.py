@@ -146,7 +146,9 @@ def _lines(pointers: Array, run: slice) -> Array:
     first, last = np.searchsorted(pointers, bounds, side="right")
     ends = pointers[first - 1 : last + 1].astype(np.intp)
     ends[0], ends[-1] = run.start, run.stop
-    return np.repeat(np.arange(first - 1, last), ends[1:] - ends[:-1])
+    return np.repeat(
+        np.arange(first - 1, last, dtype=np.min_scalar_type(last)), ends[1:] - ends[:-1]
+    )
 
 
 def _compress(tensor: Sparse, layout: str, dtype: DType) -> list[Array]:
