@@ -3,14 +3,13 @@
 import datetime as dt
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 from bridgecore import LossError, convert, explain
 from support.checks import refused
-
-pd = pytest.importorskip("pandas")
-pa = pytest.importorskip("pyarrow")
-pl = pytest.importorskip("polars")
 
 INDEXES = {
     "shuffled": pd.Index([7, 2, 5]),
