@@ -29,17 +29,7 @@ def join(how: How, values: Sequence[Any], request: Request) -> Any:
     graph = request.graph
     try:
         source = dense_kind(graph, values[0])
-        own = (
-            request.kinds is None and source.role == "variant" and source.name not in graph.batches
-        )
-        goals = (replace(request, kinds=graph.named(source.framework)) if own else request).goals(
-            source
-        )[0]
-        if goals[0].family != "dense":
-            raise NoRouteError(
-                f"A batch is a dense tensor, not {goals[0].name}. Convert it afterwards."
-            )
-        goal = source if source in goals else goals[0]
+        goal = _goal(source, request)
         if how in graph.batches.get(goal.name, ()) and (
             source.framework == goal.framework or _any_is(goal, values, graph)
         ):
@@ -53,6 +43,19 @@ def join(how: How, values: Sequence[Any], request: Request) -> Any:
         _each(how, values, lambda value: dense_kind(graph, value))
         _check_shapes(how, values)
         raise diagnose(error, values[0]) from error
+
+
+def _goal(source: Kind, request: Request) -> Kind:
+    """Return the result's kind. A variant with no batch operations gives its framework's tensor."""
+    graph = request.graph
+    if request.kinds is None and source.role == "variant" and source.name not in graph.batches:
+        request = replace(request, kinds=graph.named(source.framework))
+    goals = request.goals(source)[0]
+    if goals[0].family != "dense":
+        raise NoRouteError(
+            f"A batch is a dense tensor, not {goals[0].name}. Convert it afterwards."
+        )
+    return source if source in goals else goals[0]
 
 
 def _any_is(goal: Kind, values: Sequence[Any], graph: Graph) -> bool:

@@ -13,6 +13,7 @@ from bridgecore._convert import TABLES
 from bridgecore._dtypes import NUMERIC
 from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.graph import Graph
+from bridgecore._graph.references import resolve
 from bridgecore._planning.containers import Conversion, Explanation
 from bridgecore._planning.dry_run import dry_run
 from bridgecore._planning.request import Request, parse
@@ -27,10 +28,11 @@ _stages: dict[Hashable, Stage] = {}
 def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     """Convert the value, and leave its route where the next such call finds it."""
     graph = current_graph()
-    if build := builder(graph, to, options.get("like")):
-        if type(value) is (to or type(options["like"])):
+    if container := builder(graph, to, options.get("like")):
+        cls, build = container
+        if type(value) is cls:
             return convert_cold(value, None, options | {"like": None})
-        return build(convert_cold(value, Example, options | {"like": None}))
+        return resolve(build)(cls, convert_cold(value, Example, options | {"like": None}))
     value, walks = _subject(graph, value, to, options)
     if walks:
         return Conversion(graph, partial(_leaf_stage, graph, to), options).run(value)
@@ -48,8 +50,8 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
 def explain_call(value: object, to: object, options: dict[str, Any]) -> Plan:
     """Return the plan for the call."""
     graph = current_graph()
-    if builder(graph, to, options.get("like")):
-        cls = to if isinstance(to, type) else type(options["like"])
+    if container := builder(graph, to, options.get("like")):
+        cls, _ = container
         if type(value) is cls:
             return explain_call(value, None, options | {"like": None})
         plan = explain_call(value, Example, options | {"like": None})

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from bridgecore._containers.shapes import Shape
 from bridgecore._graph.graph import Graph
-from bridgecore._graph.references import resolve
+from bridgecore._graph.references import Function, resolve
 from bridgecore._planning.request import Request
 from bridgecore._types.example import Example, Schema
 
@@ -33,13 +32,12 @@ def as_columns(request: Request, value: object) -> Any:
     return value
 
 
-def builder(graph: Graph, to: object, like: object) -> Callable[[Example], Any] | None:
-    """Return the function that makes the target from an Example, if the target is a container."""
+def builder(graph: Graph, to: object, like: object) -> tuple[type, Function] | None:
+    """Return the target's class and its `from_example`, if it is a container made from tables."""
     cls = to if like is None else type(like) if to is None else None
-    declared = graph.container(cls) if isinstance(cls, type) else None
-    return (
-        partial(resolve(declared.from_example), cls) if declared and declared.from_example else None
-    )
+    if isinstance(cls, type) and (declared := graph.container(cls)) and declared.from_example:
+        return cls, declared.from_example
+    return None
 
 
 def _holds_table(graph: Graph, value: object) -> bool:
