@@ -20,6 +20,7 @@ __all__ = [
     "CopyRequiredError",
     "CscTensor",
     "CsrTensor",
+    "DataReader",
     "DenseTensor",
     "DeviceError",
     "Example",
@@ -33,23 +34,29 @@ __all__ = [
     "Step",
     "StridedTensor",
     "Tensor",
+    "Trace",
     "as_dlpack",
+    "bridge",
     "concat",
     "convert",
     "explain",
     "framework_of",
     "register",
     "stack",
+    "trace",
 ]
 
-# The classes load on first use: `typing` alone would triple the time of this import.
+# The rest loads on first use: `typing` alone would triple the time of this import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from bridgecore._bridge import bridge
+    from bridgecore._trace import Trace, trace
     from bridgecore._types import (
         Attribute,
         CooTensor,
         CscTensor,
         CsrTensor,
+        DataReader,
         DenseTensor,
         Example,
         Plan,
@@ -60,13 +67,15 @@ if TYPE_CHECKING:
         Tensor,
     )
 else:
+    _HOMES = {"bridge": "_bridge", "trace": "_trace", "Trace": "_trace"}
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'bridgecore' has no attribute {name!r}")
-        from bridgecore import _types
+        from importlib import import_module
 
-        globals()[name] = value = getattr(_types, name)
+        home = import_module(f"bridgecore.{_HOMES.get(name, '_types')}")
+        globals()[name] = value = getattr(home, name)
         return value
 
     def __dir__() -> list[str]:

@@ -18,6 +18,8 @@ EXTRAS = {
     "mxnet": "mxnet",
     "jax": "jax",
     "jaxlib": "jax",
+    "cupy": "cupy",
+    "ray": "ray",
 }
 
 

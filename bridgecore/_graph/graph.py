@@ -6,13 +6,16 @@ import difflib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from bridgecore._errors import BridgeError, NoRouteError, PluginError, type_name
 from bridgecore._graph.model import Container, Edge, Kind
-from bridgecore._graph.references import loaded_type, resolve
+from bridgecore._graph.references import Function, TypeRef, loaded_type, resolve
 from bridgecore._graph.registry import Registry
 from bridgecore._known import EXTRAS, HOST, install_hint
+from bridgecore._types.reader import DataReader
+
+T = TypeVar("T")
 
 
 class Graph:
@@ -31,6 +34,7 @@ class Graph:
         self._claims: dict[str, list[str]] = defaultdict(list)
         self.candidates: Callable[[type], list[Kind]] = lru_cache(1024)(self._find_candidates)
         self.container: Callable[[type], Container | None] = lru_cache(1024)(self._find_container)
+        self.stream: Callable[[type], Function | None] = lru_cache(1024)(self._find_stream)
         for registry in registries:
             for kind in registry.kinds:
                 self.kinds.setdefault(kind.name, kind)
@@ -108,9 +112,12 @@ class Graph:
         return kind.framework if kind and kind.framework in targets else None
 
     def _find_container(self, cls: type) -> Container | None:
-        """Return what a plugin has declared for the closest of the class's bases."""
-        claims = {loaded_type(t): shape for r in self.registries for t, shape in r.containers}
-        return next((claims[base] for base in cls.__mro__ if base in claims), None)
+        return _closest(cls, (claim for r in self.registries for claim in r.containers))
+
+    def _find_stream(self, cls: type) -> Function | None:
+        """Return the function that iterates over an epoch of the class's values, if it has one."""
+        declared = _closest(cls, (claim for r in self.registries for claim in r.streams))
+        return declared or (DataReader.__iter__ if issubclass(cls, DataReader) else None)
 
     def leaf_kind(self, value: object) -> Kind | None:
         """Return the value's kind if it is an array, and None if it is anything else."""
@@ -149,6 +156,10 @@ class Graph:
             self.host()
         return resolve(self._services[name])
 
+    def provided(self, name: str) -> Any:
+        """Return a service that plugins may leave out, or None."""
+        return resolve(self._services[name]) if name in self._services else None
+
     def _missing_plugin(self, names: Iterable[str]) -> BridgeError | None:
         for name in names:
             plugin = EXTRAS.get(name, name)
@@ -175,6 +186,12 @@ def _claim(item: Kind | Edge) -> str:
     if isinstance(item, Kind):
         return f"the kind {item.name!r}"
     return f"the edge from {item.source!r} to {item.target!r}"
+
+
+def _closest(cls: type, declared: Iterable[tuple[TypeRef, T]]) -> T | None:
+    """Return what is declared for the closest of the class's bases."""
+    claims = {loaded_type(reference): item for reference, item in declared}
+    return next((claims[base] for base in cls.__mro__ if base in claims), None)
 
 
 def _packages(cls: type) -> list[str]:

@@ -23,6 +23,7 @@ class Registry:
         self.kinds: list[Kind] = []
         self.edges: list[Edge] = []
         self.containers: list[tuple[TypeRef, Container]] = []
+        self.streams: list[tuple[TypeRef, Function]] = []
         self.batches: dict[str, Mapping[str, Function]] = {}
         self.aliases: dict[str, str] = {}
         self.spellings: list[tuple[TypeRef, Function]] = []
@@ -280,6 +281,22 @@ class Registry:
             raise self._mistake(f"{min(unknown)!r} is no batch operation. See Registry.batch.")
         self._check_functions(f"the batch operations of {kind!r}", *operations.values())
         self.batches[kind] = operations
+
+    def stream(self, cls: TypeRef, batches: Function = iter) -> None:
+        """Declare a class whose values give batches. `batches(value)` iterates over one epoch."""
+        self._check_functions(f"the stream {cls}", batches)
+        self.streams.append((cls, batches))
+
+    def dataset(self, framework: str, function: Function) -> None:
+        """Declare the framework's own kind of stream, for `convert(stream, to=framework)`.
+
+        `function(source, **options)` gets a reader or any other stream, and `convert`'s options.
+        """
+        self.service(f"dataset.{framework}", function)
+
+    def gradients(self, framework: str, engine: str) -> None:
+        """Let `bridge` carry the framework's gradients. `engine` refers to an `Engine`."""
+        self.service(f"gradients.{framework}", engine)
 
     def alias(self, alias: str, name: str) -> None:
         """Let `to=alias` mean `to=name`."""

@@ -28,6 +28,8 @@ _stages: dict[Hashable, Stage] = {}
 def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     """Convert the value, and leave its route where the next such call finds it."""
     graph = current_graph()
+    if graph.stream(type(value)):
+        return graph.service("stream.convert")(value, to, options)
     if container := builder(graph, to, options.get("like")):
         cls, build = container
         if type(value) is cls:
@@ -50,6 +52,8 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
 def explain_call(value: object, to: object, options: dict[str, Any]) -> Plan:
     """Return the plan for the call."""
     graph = current_graph()
+    if graph.stream(type(value)):
+        return graph.service("stream.explain")(value, to, options)  # type: ignore[no-any-return]
     if container := builder(graph, to, options.get("like")):
         cls, _ = container
         if type(value) is cls:

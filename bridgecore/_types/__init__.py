@@ -4,6 +4,7 @@ from bridgecore._types.dense import DenseTensor
 from bridgecore._types.example import Attribute, Example, Schema
 from bridgecore._types.plan import Plan, Step
 from bridgecore._types.protocols import SparseTensor, StridedTensor, Tensor
+from bridgecore._types.reader import DataReader
 from bridgecore._types.sparse import CooTensor, CscTensor, CsrTensor
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "CooTensor",
     "CscTensor",
     "CsrTensor",
+    "DataReader",
     "DenseTensor",
     "Example",
     "Plan",

@@ -41,6 +41,9 @@ def bridgecore_register(registry: Registry) -> None:
     # Its columns may come from anywhere, so the worst is assumed of all of them.
     guarded = Traits(protected=True)
     registry.kind("mapping", ColumnMap, role="source", family="table", traits=lambda _: guarded)
+    for name in ("convert", "explain"):
+        registry.service(f"stream.{name}", f"bridgecore.streams._datasets:{name}_stream")
+    registry.stream("bridgecore.streams:Stream")
     for cls in (CooTensor, CsrTensor, CscTensor):
         registry.kind(
             f"tensor.{cls.layout}",

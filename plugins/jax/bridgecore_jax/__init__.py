@@ -56,6 +56,7 @@ _single_entries = Requirement(
 def bridgecore_register(registry: Registry) -> None:
     """Declare JAX's kinds and edges."""
     _declare_dense(registry)
+    registry.gradients("jax", "bridgecore_jax._gradients:ENGINE")
     for layout in ("coo", "csr"):
         sparse.declare(
             registry,

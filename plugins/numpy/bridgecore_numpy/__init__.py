@@ -20,7 +20,7 @@ from bridgecore.plugin import (
     no_nulls,
     whole_elements,
 )
-from bridgecore_numpy import _protocols, sparse
+from bridgecore_numpy import _protocols, readers, sparse
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -88,6 +88,7 @@ def bridgecore_register(registry: Registry) -> None:
     _declare_sources(registry)
     _declare_tables(registry)
     sparse.declare_hub(registry)
+    readers.declare(registry)
     rows = {name: getattr(batches, name) for name in ("row", "rows", "take", "put")}
     registry.batch("numpy", **rows)
     for kind in ("numpy.masked", "numpy.nonnumeric"):

@@ -14,18 +14,22 @@ from bridgecore.plugin import (
     deferred,
     field_type,
     hookimpl,
+    resolve,
 )
 from bridgecore_numpy import all_text, sparse, valid_bools
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     TensorFlowTensor: TypeAlias = Any
 else:
     TensorFlowTensor = field_type("TensorFlowTensor", "tensorflow:Tensor")
 
-__all__ = ["TensorFlowTensor", "as_tf", "to_tf"]
+__all__ = ["TensorFlowTensor", "as_tf", "make_tf_dataset", "to_tf"]
 
 ops = deferred("bridgecore_tensorflow._ops")
 batches = deferred("bridgecore_tensorflow._batches")
+datasets = deferred("bridgecore_tensorflow._datasets")
 sparse_ops = deferred("bridgecore_tensorflow._sparse")
 
 _BY_DLPACK = STANDARD | {"bfloat16"}
@@ -40,6 +44,9 @@ DTYPES = _BY_DLPACK | BY_COPY | {"string"}
 def bridgecore_register(registry: Registry) -> None:
     """Declare TensorFlow's kinds and edges."""
     _declare_dense(registry)
+    registry.gradients("tensorflow", "bridgecore_tensorflow._gradients:ENGINE")
+    registry.dataset("tensorflow", datasets.from_stream)
+    registry.stream("tensorflow:data.Dataset", datasets.batches)
     sparse.declare(
         registry,
         "tensorflow.coo",
@@ -138,3 +145,16 @@ def as_tf(x: object) -> Any:
 def to_tf(x: object) -> Any:
     """Return a TensorFlow tensor (dense or sparse) that is an independent copy of `x`."""
     return convert(x, "tensorflow", copy=True)
+
+
+def make_tf_dataset(
+    data_reader: object, features: Iterable[str] | None = None, dtypes: object = None
+) -> Any:
+    """Return a `tf.data.Dataset` of the reader's batches, as dicts of tensors with static shapes.
+
+    Args:
+        data_reader: A `DataReader`, or any other stream of batches.
+        features: The columns to keep, in this order. Default: all.
+        dtypes: One dtype for the float columns, a mapping by name, or one for each feature.
+    """
+    return resolve(datasets.make)(data_reader, features, dtypes)

@@ -18,20 +18,24 @@ from bridgecore.plugin import (
     forward_strides,
     has_rank,
     hookimpl,
+    resolve,
 )
 from bridgecore_numpy import sparse, writable
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     import torch
 
     TorchTensor: TypeAlias = torch.Tensor
 else:
     TorchTensor = field_type("TorchTensor", "torch:Tensor")
 
-__all__ = ["TorchTensor", "as_torch", "to_torch"]
+__all__ = ["TorchTensor", "as_torch", "make_torch_dataset", "to_torch"]
 
 ops = deferred("bridgecore_torch._ops")
 batches = deferred("bridgecore_torch._batches")
+datasets = deferred("bridgecore_torch._datasets")
 sparse_ops = deferred("bridgecore_torch._sparse")
 
 FLOAT8 = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
@@ -56,6 +60,10 @@ def bridgecore_register(registry: Registry) -> None:
     """Declare torch's kinds and edges."""
     _declare_dense(registry)
     _declare_sparse(registry)
+    registry.gradients("torch", "bridgecore_torch._gradients:ENGINE")
+    registry.dataset("torch", datasets.from_stream)
+    for cls in ("DataLoader", "IterableDataset"):
+        registry.stream(f"torch.utils.data:{cls}")
     # They become a plain dict and list: a module would wrap tensors anew, and cut their graph.
     registry.container("torch.nn:ParameterDict")
     registry.container("torch.nn:ParameterList", items=ops.numbered, rebuild=ops.parameter_list)
@@ -151,3 +159,18 @@ def as_torch(x: object) -> torch.Tensor:
 def to_torch(x: object) -> torch.Tensor:
     """Return a torch tensor that is an independent copy of `x`."""
     return convert(x, "torch", copy=True)  # type: ignore[no-any-return]
+
+
+def make_torch_dataset(
+    data_reader: object, features: Iterable[str] | None = None, dtypes: object = None
+) -> torch.utils.data.IterableDataset[Any]:
+    """Return an `IterableDataset` of the reader's batches, as dicts of tensors.
+
+    `DataLoader` workers and `torch.distributed` ranks each get rows of their own.
+
+    Args:
+        data_reader: A `DataReader`, or any other stream of batches.
+        features: The columns to keep, in this order. Default: all.
+        dtypes: One dtype for the float columns, a mapping by name, or one for each feature.
+    """
+    return resolve(datasets.make)(data_reader, features, dtypes)  # type: ignore[no-any-return]

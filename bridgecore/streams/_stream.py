@@ -1,0 +1,5 @@
+"""A lazy, re-iterable pipeline of batches."""
+
+
+class Stream:
+    """A lazy, re-iterable pipeline of batches."""

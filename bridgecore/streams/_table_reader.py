@@ -1,0 +1,5 @@
+"""Reads any table as batches of one schema."""
+
+
+class TableReader:
+    """Reads any table as batches of one schema."""

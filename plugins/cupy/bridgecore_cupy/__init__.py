@@ -1,0 +1,8 @@
+"""CuPy for bridgecore."""
+
+from bridgecore.plugin import Registry, hookimpl
+
+
+@hookimpl
+def bridgecore_register(registry: Registry) -> None:
+    """Declare CuPy's kinds and edges."""
