@@ -1,8 +1,13 @@
 """Device names: "cpu", "cpu:1", "cuda:0". "cpu:*" is a value spread over several."""
 
 import re
+from collections.abc import Callable
+from contextvars import ContextVar
 
 from bridgecore._errors import DeviceError
+
+CURRENT = "cuda"
+"""As `device=`, the GPU that the calling thread uses."""
 
 _SPELLING = re.compile(r"(?:.*/)?(?:device:)?([a-z_]+)(?::(\d+|\*)|\((\d+)\))?")
 
@@ -25,3 +30,18 @@ def is_spread(device: str) -> bool:
 def is_host(device: str) -> bool:
     """Return whether the device's memory is one block that the CPU can address."""
     return device.partition(":")[0] == "cpu" and not is_spread(device)
+
+
+Arrival = Callable[[], None]
+
+arrivals: ContextVar[list[Arrival] | None] = ContextVar("arrivals", default=None)
+"""Where a stream collects the waits of the transfers that it starts."""
+
+
+def pending_arrivals() -> list[Arrival] | None:
+    """Return the list that a transfer may leave its wait in, or None if it must finish now.
+
+    A stream calls what is added in the thread that takes the batch, before it hands that over.
+    The transfer must still have read all of its source when it returns.
+    """
+    return arrivals.get()

@@ -1,7 +1,7 @@
 """Everything that a plugin imports. See docs/plugins.md."""
 
 from bridgecore._containers.numbers import is_numbers
-from bridgecore._devices import device_name
+from bridgecore._devices import device_name, pending_arrivals
 from bridgecore._dtypes import NUMERIC, STANDARD, DType, holds
 from bridgecore._graph.discovery import is_sparse, traits_of
 from bridgecore._graph.hooks import hookimpl
@@ -24,7 +24,7 @@ from bridgecore._planning.sharing import Sharing
 from bridgecore._types.example import count_rows
 from bridgecore._types.shape import field_type
 from bridgecore._types.sparse import PRIVATE as SPARSE_IS_PRIVATE
-from bridgecore._types.sparse import canonical
+from bridgecore._types.sparse import CooTensor, CscTensor, CsrTensor, canonical
 
 __all__ = [
     "NUMERIC",
@@ -33,6 +33,9 @@ __all__ = [
     "STANDARD",
     "Cast",
     "Choice",
+    "CooTensor",
+    "CscTensor",
+    "CsrTensor",
     "DType",
     "Function",
     "Preview",
@@ -55,6 +58,7 @@ __all__ = [
     "is_sparse",
     "native_order",
     "no_nulls",
+    "pending_arrivals",
     "resolve",
     "traits_of",
     "whole_elements",

@@ -30,6 +30,7 @@ class Graph:
         self.aliases = {a: n for r in registries[::-1] for a, n in r.aliases.items()}
         self.batches = {kind: ops for r in registries[::-1] for kind, ops in r.batches.items()}
         self._frameworks = {kind.framework for r in registries for kind in r.kinds}
+        self._installed = self._frameworks | {registry.plugin for registry in registries}
         self._services = {n: f for r in registries for n, f in r.services.items()}
         self._claims: dict[str, list[str]] = defaultdict(list)
         self.candidates: Callable[[type], list[Kind]] = lru_cache(1024)(self._find_candidates)
@@ -117,7 +118,13 @@ class Graph:
     def _find_stream(self, cls: type) -> Function | None:
         """Return the function that iterates over an epoch of the class's values, if it has one."""
         declared = _closest(cls, (claim for r in self.registries for claim in r.streams))
-        return declared or (DataReader.__iter__ if issubclass(cls, DataReader) else None)
+        if declared or not issubclass(cls, DataReader):
+            return declared
+        return iter if issubclass(cls, Iterable) else DataReader.__iter__
+
+    def is_shard(self, cls: type) -> bool:
+        """Return whether the class's values are streams of one process's part of the rows."""
+        return bool(_closest(cls, ((t, True) for r in self.registries for t in r.shards)))
 
     def leaf_kind(self, value: object) -> Kind | None:
         """Return the value's kind if it is an array, and None if it is anything else."""
@@ -171,7 +178,7 @@ class Graph:
                 )
                 error.__cause__ = cause
                 return error
-            if name in EXTRAS and plugin not in self._frameworks:
+            if name in EXTRAS and plugin not in self._installed:
                 return NoRouteError(f"This needs the {plugin} plugin. {install_hint(plugin)}")
         return None
 

@@ -70,6 +70,7 @@ class Kind:
     prefers: Mapping[str, str]
     dtype_fix: str | None
     devices: Function | None
+    host: bool
     alignment: int
     exports_require: tuple[Requirement, ...]
     traits: Function | None
@@ -152,6 +153,7 @@ class Edge:
     peek: Function | None = None
     preview: Function | None = None
     strict: Function | None = None
+    fits: Function | None = None
 
     def takes(self, dtype: str | None) -> bool:
         """Return whether it serves the dtype. An unknown one is given the benefit of the doubt."""

@@ -24,6 +24,7 @@ class Registry:
         self.edges: list[Edge] = []
         self.containers: list[tuple[TypeRef, Container]] = []
         self.streams: list[tuple[TypeRef, Function]] = []
+        self.shards: list[TypeRef] = []
         self.batches: dict[str, Mapping[str, Function]] = {}
         self.aliases: dict[str, str] = {}
         self.spellings: list[tuple[TypeRef, Function]] = []
@@ -45,6 +46,7 @@ class Registry:
         prefers: Mapping[str, str] | None = None,
         dtype_fix: str | None = None,
         devices: Function | None = None,
+        host: bool = True,
         alignment: int = MAX_ALIGNMENT,
         exports_require: Iterable[Requirement] = (),
         traits: Function | None = None,
@@ -78,6 +80,8 @@ class Registry:
             prefers: Dtypes that it holds, but as a final target takes in a wider one.
             dtype_fix: A sentence on how to get a dtype that it lacks.
             devices: Returns the names of the devices that it can live on. Default: "cpu".
+            host: Whether it can live in host memory. On another device, only edges to or from a
+                kind that cannot are used.
             alignment: The boundary, in bytes, of copies that are made for it.
             exports_require: Requirements of every edge from it into another framework.
             traits: Returns a value's `Traits`. Without it, values are examined at the hub.
@@ -133,6 +137,7 @@ class Registry:
                 prefers=prefers or {},
                 dtype_fix=dtype_fix,
                 devices=devices,
+                host=host,
                 alignment=alignment,
                 exports_require=tuple(exports_require),
                 traits=traits,
@@ -227,6 +232,7 @@ class Registry:
         cast: Function | None = None,
         cast_requires: Iterable[Requirement] = (),
         values: Function | None = None,
+        fits: Function | None = None,
     ) -> None:
         """Declare the framework's own operations, which keep gradients and tracers.
 
@@ -234,10 +240,29 @@ class Registry:
         one. `cast(value, dtype)` is called once the values are checked; where `cast_requires`
         fails, the hub casts.
         For a kind that is not dense, `values(value)` returns the dense array to check.
+        Off the host, `fits(value, dtype, choice)` may vouch for the values, which saves bringing
+        them to the host; and both copies must meet every mendable requirement.
         """
         self._edge(Action.NATIVE_MOVE, kind, kind, move, (), None)
         if cast is not None:
-            self._edge(Action.NATIVE_CAST, kind, kind, cast, cast_requires, None, peek=values)
+            self._edge(
+                Action.NATIVE_CAST, kind, kind, cast, cast_requires, None, peek=values, fits=fits
+            )
+
+    def transfer(
+        self,
+        source: str,
+        target: str,
+        function: Function,
+        *,
+        requires: Iterable[Requirement] = (),
+        dtypes: Collection[str] | None = None,
+    ) -> None:
+        """Declare a copy between host memory and a device, from one kind to another.
+
+        `function(value, device)` has read all of the value when it returns.
+        """
+        self._edge(Action.NATIVE_MOVE, source, target, function, requires, dtypes)
 
     def container(
         self,
@@ -282,17 +307,24 @@ class Registry:
         self._check_functions(f"the batch operations of {kind!r}", *operations.values())
         self.batches[kind] = operations
 
-    def stream(self, cls: TypeRef, batches: Function = iter) -> None:
-        """Declare a class whose values give batches. `batches(value)` iterates over one epoch."""
+    def stream(self, cls: TypeRef, batches: Function = iter, *, shard: bool = False) -> None:
+        """Declare a class whose values give batches. `batches(value)` iterates over one epoch.
+
+        With `shard`, each value is one process's part of the rows, and is not split again.
+        """
         self._check_functions(f"the stream {cls}", batches)
         self.streams.append((cls, batches))
+        if shard:
+            self.shards.append(cls)
 
-    def dataset(self, framework: str, function: Function) -> None:
+    def dataset(self, framework: str, function: Function, cls: str) -> None:
         """Declare the framework's own kind of stream, for `convert(stream, to=framework)`.
 
         `function(source, **options)` gets a reader or any other stream, and `convert`'s options.
+        `cls` refers to the class that it makes.
         """
         self.service(f"dataset.{framework}", function)
+        self.service(f"dataset.{framework}.class", cls)
 
     def gradients(self, framework: str, engine: str) -> None:
         """Let `bridge` carry the framework's gradients. `engine` refers to an `Engine`."""

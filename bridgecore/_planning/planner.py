@@ -68,7 +68,8 @@ def plan(question: Question) -> Route | Fork:
     """Return the route, or the next thing to find out. Refusals are raised."""
     source = question.earlier.kind if question.earlier else question.kind
     tiers = question.request.goals(source)
-    return _plan(question, tiers, tiers[0][0].current_dtypes())
+    current = question.request.current_device
+    return _plan(question, tiers, (tiers[0][0].current_dtypes(), current and current()))
 
 
 @lru_cache(maxsize=4096)

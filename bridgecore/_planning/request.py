@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from bridgecore._devices import device_name, is_spread
+from bridgecore._devices import CURRENT, device_name, is_spread
 from bridgecore._dtypes import NUMERIC
 from bridgecore._errors import DeviceError, NoRouteError, type_name
 from bridgecore._graph.graph import Graph
@@ -47,6 +47,30 @@ class Request:
     def by_name(self) -> bool:
         """Whether an option names columns."""
         return bool(self.dtypes or self.fills)
+
+    @property
+    def current_device(self) -> Callable[[], str] | None:
+        """Names the calling thread's GPU, if the result depends on that."""
+        if self.device == CURRENT or not all(kind.host for kind in self.kinds or ()):
+            return self.graph.provided("device.current") or (lambda: device_name(CURRENT))
+        return None
+
+    def find_device(self, goal: Kind) -> str:
+        """Return the device that is asked for, or else the current one. Raise if it is missing."""
+        name = self.device
+        if name is None or name == CURRENT:
+            assert self.current_device is not None
+            name = self.current_device()
+        if (name == "cpu" and goal.host) or name in (devices := goal.current_devices()):
+            return name
+        listing = ", ".join(devices[:8]) + (", ..." if len(devices) > 8 else "")
+        if not devices:
+            fix = "It has none at all. Check the GPU and its driver, or choose another target."
+        elif goal.devices is None:
+            fix = "It lives on 'cpu' alone. Convert to a framework that has the device."
+        else:
+            fix = f"Use one that it has: {listing}."
+        raise DeviceError(f"{goal.framework} has no device {name!r} here. {fix}")
 
     def goals(self, source: Kind) -> tuple[tuple[Kind, ...], ...]:
         """Return the kinds to aim for, in tiers. A later tier serves if no route reaches one.
@@ -175,7 +199,7 @@ def _device_name(graph: Graph, device: object) -> str:
         raise DeviceError(
             f"device={device!r} is not a device. Pass 'cpu', 'cuda:0' or a device object."
         )
-    return device_name(text)
+    return CURRENT if text.lower() == CURRENT else device_name(text)
 
 
 def _fill(value: Any) -> Fill:

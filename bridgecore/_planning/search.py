@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bridgecore._devices import is_host
-from bridgecore._errors import DeviceError, NoRouteError
+from bridgecore._errors import NoRouteError
 from bridgecore._graph.model import SPARSE, Action, Edge, Kind
 from bridgecore._graph.requirements import Requirement, no_nulls
 from bridgecore._known import HOST
@@ -59,7 +59,7 @@ class Cost(NamedTuple):
     """An order, not a number: each field counts only when those before it are equal."""
 
     # A third plugin's edges, so that installing it changes no existing route; and a framework's
-    # own cast on a route that keeps no gradient, as the hub's is exact where some are not.
+    # own host cast on a route that keeps no gradient, as the hub's is exact where some are not.
     last_resorts: int = 0
     transfers: int = 0
     copies: int = 0
@@ -126,17 +126,14 @@ class Search:
 
     def _choose_device(self) -> str:
         asked, origin, goal = self.request.device, self.start.origin, self.goal
-        stays = origin.kind.framework == goal.framework and asked in (None, origin.device)
-        wanted = asked or origin.device
-        if stays or wanted == "cpu" or wanted in goal.current_devices():
-            return wanted
+        if origin.kind.framework == goal.framework and asked in (None, origin.device):
+            return origin.device
         if asked is None:
-            return "cpu"
-        devices = goal.current_devices()
-        listing = ", ".join(devices[:8]) + (", ..." if len(devices) > 8 else "")
-        raise DeviceError(
-            f"{goal.framework} has no device {asked!r} here. Use one that it has: {listing}."
-        )
+            if origin.device != "cpu" and origin.device in goal.current_devices():
+                return origin.device
+            if goal.host:
+                return "cpu"
+        return self.request.find_device(goal)
 
     def _arrived(self, state: State) -> bool:
         return (
@@ -177,17 +174,42 @@ class Search:
                 continue
             failed = [need.failure for need in state.needs(edge) if state.meets(need) is False]
             self._obstacles.update(dict.fromkeys(failed))
-            if not failed and (after := self._follow(state, edge, target)):
-                yield Move(state, edge, after)
+            for device in () if failed else self._landings(state, edge, target):
+                if after := self._follow(state, edge, target, device):
+                    yield Move(state, edge, after)
 
-    def _follow(self, state: State, edge: Edge, target: Kind) -> State | None:
+    def _landings(self, state: State, edge: Edge, target: Kind) -> list[str]:
+        """Return the devices on which the edge can leave the value."""
+        here, source = state.device, state.kind
+        if edge.action is Action.NATIVE_MOVE:
+            places = [self.device] if target.framework == self.goal.framework else ["cpu"]
+            if target is not source:
+                places = [place for place in places if is_host(place) != is_host(here)]
+            elif not is_host(here):
+                places.append(here)  # To mend it for a framework on the same device.
+            return [
+                place
+                for place in places
+                if (target.host or not is_host(place))
+                and (place != here or not state.origin.copied)
+            ]
+        if not (source.host and target.host):
+            shared = not is_host(here) and all(
+                here in k.current_devices() for k in (source, target)
+            )
+            return [here] if shared else []
+        if target.framework == source.framework:
+            return [here]
+        if not is_host(here):
+            self._obstacles[f"it is on {here}, not in host memory"] = None
+            return []
+        return ["cpu"]
+
+    def _follow(self, state: State, edge: Edge, target: Kind, device: str) -> State | None:
         """Return the state after the edge, or None if the edge does not apply."""
-        dtype, device, origin = state.dtype, state.device, state.origin
+        dtype, origin = state.dtype, state.origin
         if target.framework != state.kind.framework:
-            if not is_host(device):
-                self._obstacles[f"it is on {device}, not in host memory"] = None
-                return None
-            device, origin = "cpu", origin._replace(crossed=True)
+            origin = origin._replace(crossed=True)
         if edge.action is Action.BUILD:
             origin = origin._replace(copied=True, mended=True)
             return State(target, None, device, False, frozenset(), origin)
@@ -196,14 +218,13 @@ class Search:
         elif edge.action is Action.CAST:
             dtype = self.dtype
         elif edge.action is Action.NATIVE_CAST:
-            if dtype is None or self.dtype in (None, dtype):
+            # A stream does not wait for an upload, so that must be the last step.
+            uploaded = is_host(origin.device) and not is_host(device)
+            if dtype is None or self.dtype in (None, dtype) or uploaded:
                 return None
             dtype = self.dtype
-        elif edge.action is Action.NATIVE_MOVE:
-            device = self.device if target.framework == self.goal.framework else "cpu"
-            if device == state.device and origin.copied:
-                return None
-        held = None if edge.action is Action.NATIVE_MOVE else target.current_dtypes()
+        stays = edge.action is Action.NATIVE_MOVE and target is state.kind
+        held = None if stays else target.current_dtypes()
         if dtype is not None and held is not None and dtype not in held:
             return None
         if not edge.action.copies:
@@ -213,7 +234,8 @@ class Search:
                 origin = origin._replace(copied=False, protected=True, volatile=False)
             return State(target, dtype, device, False, state.unmet, origin)
         lasting = frozenset(need for need in origin.met if not need.mendable)
-        origin = origin._replace(copied=True, mended=edge.action is Action.CAST, met=lasting)
+        mended = edge.action is Action.CAST or (target.family == "dense" and not is_host(device))
+        origin = origin._replace(copied=True, mended=mended, met=lasting)
         unmet = frozenset(need for need in state.unmet if not need.mendable)
         return State(target, dtype, device, False, unmet, origin)
 
@@ -222,7 +244,9 @@ class Search:
         host = self.request.graph.kinds.get(HOST, after.kind)
         owners = (before.kind.plugin, after.kind.plugin, host.plugin)
         needless = (
-            edge.action is Action.NATIVE_CAST and self._ends[0].framework != self.goal.framework
+            edge.action is Action.NATIVE_CAST
+            and self._ends[0].framework != self.goal.framework
+            and is_host(before.device)
         )
         return Cost(
             cost.last_resorts + (edge.plugin not in owners or needless),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from bridgecore._devices import is_host
 from bridgecore._dtypes import NUMERIC, holds
 from bridgecore._errors import LossError
 from bridgecore._graph.graph import Graph
@@ -70,7 +71,7 @@ class Stage:
             for kind in self.request.kinds or kinds
             if not (kind.dtypes is None or isinstance(kind.dtypes, frozenset))
         }
-        for setting in settings:
+        for setting in filter(None, [*settings, self.request.current_device]):
             of_value = _with_setting(of_value, setting)
         if self.request.fill:
             for scan in {resolve(kind.nulls) for kind in kinds if kind.nulls}:
@@ -196,7 +197,10 @@ def native_cast_check(route: Route, move: Move) -> Run:
     kernel = next(edge for edge in graph.edges[host.name] if edge.target == host.name)
     assert kernel.preview is not None
     preview = resolve(kernel.preview)
-    return lambda value: preview(view(values(value)), route.cast)
+    if is_host(move.before.device) or move.edge.fits is None:
+        return lambda value: preview(view(values(value)), route.cast)
+    fits, choice = resolve(move.edge.fits), route.cast.choose(source)
+    return lambda value: fits(value, source, choice) or preview(view(value), route.cast)
 
 
 def _sealing(route: Route) -> list[Run]:

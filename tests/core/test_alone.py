@@ -28,7 +28,8 @@ def test_the_core_imports_only_pluggy_and_the_standard_library():
     import sys
 
     imported = set()
-    for path in Path(bridgecore.__file__).parent.rglob("*.py"):
+    package = Path(bridgecore.__file__).parent
+    for path in set(package.rglob("*.py")) - set(package.glob("testing/**/*.py")):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 imported.update(alias.name.partition(".")[0] for alias in node.names)

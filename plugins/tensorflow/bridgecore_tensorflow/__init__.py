@@ -45,7 +45,7 @@ def bridgecore_register(registry: Registry) -> None:
     """Declare TensorFlow's kinds and edges."""
     _declare_dense(registry)
     registry.gradients("tensorflow", "bridgecore_tensorflow._gradients:ENGINE")
-    registry.dataset("tensorflow", datasets.from_stream)
+    registry.dataset("tensorflow", datasets.from_stream, "tensorflow:data.Dataset")
     registry.stream("tensorflow:data.Dataset", datasets.batches)
     sparse.declare(
         registry,

@@ -61,7 +61,7 @@ def bridgecore_register(registry: Registry) -> None:
     _declare_dense(registry)
     _declare_sparse(registry)
     registry.gradients("torch", "bridgecore_torch._gradients:ENGINE")
-    registry.dataset("torch", datasets.from_stream)
+    registry.dataset("torch", datasets.from_stream, datasets.Batches)
     for cls in ("DataLoader", "IterableDataset"):
         registry.stream(f"torch.utils.data:{cls}")
     # They become a plain dict and list: a module would wrap tensors anew, and cut their graph.

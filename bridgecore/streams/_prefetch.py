@@ -1,0 +1,116 @@
+"""Runs the earlier steps of a stream in a thread, a bounded number of batches ahead."""
+
+from __future__ import annotations
+
+import atexit
+import contextvars
+import os
+import threading
+from contextlib import closing
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any
+
+from bridgecore._errors import BridgeError
+from bridgecore._graph.discovery import current_graph
+from bridgecore.streams._steps import Epoch, Later
+
+# Python cannot interrupt a thread. One whose source is stuck for longer than this is left to end
+# by itself when the source returns, so that breaking out and exit never hang.
+_PATIENCE_SECONDS = 5.0
+_END = object()
+
+_running: set[_Producer] = set()
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch(Later):
+    """Holds up to `size` batches that the loop has not taken, counting the one being made."""
+
+    size: int
+    lasts = True
+
+    def __str__(self) -> str:
+        return f"{self.before}.prefetch({self.size})"
+
+    def epoch(self, *, lasting: bool) -> Epoch:
+        producer = _Producer(self.before.epoch(lasting=True), self.size)
+        try:
+            producer.start()
+            while (item := producer.take()) is not _END:
+                yield item
+        except KeyboardInterrupt:
+            producer.patience /= 10  # The source may be just what the user is tired of.
+            raise
+        finally:
+            producer.stop()
+
+
+class _Producer(threading.Thread):
+    """The two queues are written in C, so an interrupt cannot leave a lock held."""
+
+    def __init__(self, epoch: Epoch, size: int) -> None:
+        super().__init__(name="bridgecore-prefetch", daemon=True)
+        self.patience = _PATIENCE_SECONDS
+        self._epoch, self._size = epoch, size
+        self._variables = contextvars.copy_context()
+        follow = current_graph().provided("device.follow")
+        self._use_same_device = follow() if follow else None
+        self._process = os.getpid()
+        self._items: SimpleQueue[Any] = SimpleQueue()
+        self._taken: SimpleQueue[None] = SimpleQueue()
+        self._stopping = False
+
+    def run(self) -> None:
+        _running.add(self)
+        try:
+            self._variables.run(self._produce)
+            self._items.put(_stopped() if self._stopping else _END)
+        except BaseException as error:
+            self._items.put(error)
+        finally:
+            _running.discard(self)
+
+    def _produce(self) -> None:
+        if self._use_same_device:
+            self._use_same_device()
+        with closing(self._epoch) as epoch:
+            for made, item in enumerate(epoch, start=1):
+                self._items.put(item)
+                del item
+                if made >= self._size:
+                    self._taken.get()
+                if self._stopping:
+                    return
+
+    def take(self) -> Any:
+        """Return the next item, or raise what the producer raised in its place."""
+        if os.getpid() != self._process:
+            raise BridgeError("This epoch began before a fork. Iterate over the stream anew.")
+        item = self._items.get()
+        if isinstance(item, BaseException):
+            try:
+                raise item
+            finally:
+                del item  # The traceback holds this frame.
+        self._taken.put(None)
+        return item
+
+    def stop(self) -> None:
+        """End the thread once it has finished the batch that it is making."""
+        stopped, self._stopping = self._stopping, True
+        self._taken.put(None)
+        # The collector can close an epoch on any thread, this one included.
+        if not stopped and self.is_alive() and self is not threading.current_thread():
+            self.join(self.patience)
+
+
+def _stopped() -> BridgeError:
+    return BridgeError("This stream was stopped, as Python is exiting. Finish the loop before.")
+
+
+@atexit.register
+def _stop_all() -> None:
+    """A thread that is inside a framework when Python closes can abort the process."""
+    for producer in list(_running):
+        producer.stop()

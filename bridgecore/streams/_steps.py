@@ -1,0 +1,173 @@
+"""The steps of a stream. Each pulls an epoch from the one before it.
+
+A source may write its next batch over its last. So a step that holds batches asks for *lasting*
+ones, and the step before it copies only if it cannot vouch for its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from inspect import isfunction
+from typing import Any, Protocol
+
+from bridgecore._convert import convert
+from bridgecore._devices import Arrival, arrivals
+from bridgecore._errors import DeviceError, NoRouteError, type_name
+from bridgecore._graph.discovery import current_graph
+from bridgecore._graph.references import resolve
+from bridgecore._planning.request import parse
+from bridgecore._planning.tables import builder
+from bridgecore.streams._snapshot import snapshot
+from bridgecore.streams._table_reader import TableReader
+
+Epoch = Generator[tuple[Any, Sequence[Arrival]], None, None]
+"""Batches, each with the waits that must be called before it is used."""
+
+
+class Step(Protocol):
+    """One step of a stream, with those before it."""
+
+    @property
+    def source(self) -> object:
+        """What the first step reads."""
+
+    @property
+    def lasts(self) -> bool:
+        """Whether its batches keep their values even without being asked to."""
+
+    def epoch(self, *, lasting: bool) -> Epoch:
+        """Iterate once. With `lasting`, no later batch changes an earlier one."""
+
+
+def arrived(epoch: Epoch) -> Generator[Any, None, None]:
+    """Yield the epoch's batches, ready for use in this thread."""
+    with closing(epoch):
+        for batch, waits in epoch:
+            for wait in waits:
+                wait()
+            yield batch
+
+
+class Source:
+    """The first step."""
+
+    def __init__(self, source: object) -> None:
+        iterable = isinstance(source, Iterable) or hasattr(source, "__getitem__")
+        one_batch = isinstance(source, (str, bytes, Mapping)) or _is_table(source)
+        if not current_graph().stream(type(source)) and (
+            one_batch or not (iterable or callable(source))
+        ):
+            raise NoRouteError(
+                f"A {type_name(type(source))} is not a stream of batches. Pass an iterable of "
+                "them, or cut a table or file into batches with TableReader."
+            )
+        self.source = source
+        self.lasts = isinstance(source, TableReader)
+        # A class of the user's own may start anew in `__iter__`; a generator cannot.
+        self._once = isinstance(source, Iterator) and not isfunction(type(source).__iter__)
+        self._was_read = False
+
+    def __str__(self) -> str:
+        return f"Stream({type_name(type(self.source))})"
+
+    def epoch(self, *, lasting: bool) -> Epoch:
+        read_before, empty = self._was_read, True
+        if not (read_before and self._once):
+            for batch in self._open():
+                self._was_read, empty = True, False
+                yield snapshot(batch) if lasting and not self.lasts else batch, ()
+        if read_before and empty:
+            raise NoRouteError(
+                f"This stream's {type_name(type(self.source))} can be read only once. "
+                "For more epochs, pass a function that returns a new iterator each time."
+            )
+
+    def _open(self) -> Any:
+        source, find = self.source, current_graph().stream
+        if callable(source) and not (find(type(source)) or isinstance(source, Iterable)):
+            source = source()
+        return resolve(find(type(source)) or iter)(source)
+
+
+def _is_table(value: object) -> bool:
+    """Iterating over one would give its columns or their names."""
+    kinds = current_graph().candidates(type(value))
+    return any(kind.family == "table" and kind.when is None for kind in kinds)
+
+
+@dataclass(frozen=True, eq=False)
+class Later:
+    """A step that has another before it."""
+
+    before: Step
+
+    @property
+    def source(self) -> object:
+        return self.before.source
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Later):
+    """Calls a function, which may reuse a buffer of its own."""
+
+    function: Callable[[Any], Any]
+    lasts = False
+
+    def __str__(self) -> str:
+        return f"{self.before}.map({getattr(self.function, '__name__', '...')})"
+
+    def epoch(self, *, lasting: bool) -> Epoch:
+        with closing(arrived(self.before.epoch(lasting=False))) as batches:
+            for batch in batches:
+                result = self.function(batch)
+                yield snapshot(result) if lasting else result, ()
+
+
+@dataclass(frozen=True, eq=False)
+class Convert(Later):
+    """Converts, and leaves the end of a transfer to whoever takes the batch."""
+
+    to: Any
+    options: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        graph = current_graph()
+        if not builder(graph, self.to, self.options.get("like")):
+            request = parse(graph, self.to, self.options)
+            if request.kinds and request.device:
+                request.find_device(request.kinds[0])
+
+    @classmethod
+    def onto(cls, before: Step, device: object) -> Convert:
+        """Return the step that moves batches. It joins a conversion, which saves a copy."""
+        if device is None:
+            raise DeviceError("None is not a device. Pass 'cpu', 'cuda:0' or a device object.")
+        if isinstance(before, Convert) and before.options.get("copy") is not False:
+            return cls(before.before, before.to, before.options | {"device": device})
+        return cls(before, None, {"device": device})
+
+    @property
+    def lasts(self) -> bool:
+        return self.before.lasts or bool(self.options.get("copy"))
+
+    def __str__(self) -> str:
+        shown = {name: item for name, item in self.options.items() if name != "like"}
+        arguments = [repr(self.to), *(f"{name}={item!r}" for name, item in shown.items())]
+        return f"{self.before}.convert({', '.join(arguments)})"
+
+    def epoch(self, *, lasting: bool) -> Epoch:
+        # One copy serves both to convert a batch and to make it last.
+        copies = lasting and not self.lasts and self.options.get("copy") is None
+        options = self.options | {"copy": True} if copies else self.options
+        epoch = self.before.epoch(lasting=lasting and not (copies or self.lasts))
+        with closing(arrived(epoch)) as batches:
+            for batch in batches:
+                waits: list[Arrival] = []
+                outer = arrivals.set(waits)
+                try:
+                    result = convert(batch, self.to, **options)
+                finally:
+                    arrivals.reset(outer)
+                yield result, waits
