@@ -140,8 +140,18 @@ class DenseTensor:
     def __copy__(self) -> DenseTensor:
         return wrap(self._array, self._protected, self._constant)
 
+    def __deepcopy__(self, _memo: object) -> DenseTensor:
+        return convert(self, DenseTensor, copy=True)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._array,)
+        shape, strides, flat = self.shape, self.strides, self.data
+        if _has_gaps(shape, strides):
+            # What lies in the gaps stays behind. A broadcast axis still takes no room.
+            own = self._array[tuple(slice(None if step else 1) for step in strides)].copy()
+            steps = zip(strides, own.strides, strict=True)
+            strides, flat = tuple(old and new // own.itemsize for old, new in steps), own
+        # Out of band, the loaded tensor can be over the very same memory, so the facts go along.
+        return _unpickle, (shape, Flat(flat), strides, self._protected, self._constant)
 
     def __repr__(self) -> str:
         return f"DenseTensor(shape={self.shape}, dtype={self.dtype.name!r})"
@@ -161,5 +171,33 @@ def wrap(array: object, protected: bool = False, constant: bool = False) -> Dens
     return tensor
 
 
-def _unpickle(array: object) -> DenseTensor:
-    return convert(array, DenseTensor)
+class Flat:
+    """Unpickles as a host array's elements in a row. As bytes, any dtype can go out of band."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (self._array.ravel().view("u1"), self._array.dtype)
+
+
+def _from_bytes(raw: Any, dtype: Any) -> Any:
+    array = raw.view(dtype)
+    return array if array.flags.aligned else array.copy()  # A transport puts buffers anywhere.
+
+
+def _has_gaps(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Return whether a view skips any element between its first and its last."""
+    reach = 1
+    for step, length in sorted(zip(strides, shape, strict=True)):
+        if length > 1 and step > reach:
+            return True
+        reach += (length - 1) * step
+    return False
+
+
+def _unpickle(
+    shape: tuple[int, ...], flat: Any, strides: tuple[int, ...], protected: bool, constant: bool
+) -> DenseTensor:
+    held = wrap(service("seal")(flat, protected, True), protected, constant)
+    return DenseTensor(shape, held, strides, copy=False)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from bridgecore._errors import LossError
 from bridgecore._graph.requirements import Requirement
-from bridgecore._types.dense import lengths, service
+from bridgecore._types.dense import Flat, lengths, service
 
 S = TypeVar("S", bound="_Sparse")
 
@@ -64,6 +64,9 @@ class _Sparse:
         """Always "cpu"."""
         return "cpu"
 
+    def __copy__(self: S) -> S:
+        return self.unchecked(self._shape, self._data, list(self._indices))
+
     def __repr__(self) -> str:
         return (
             f"{type(self).__name__}(shape={self.shape}, nnz={self.nnz}, dtype={self.dtype.name!r})"
@@ -104,7 +107,7 @@ class CooTensor(_Sparse):
         return self._indices[dim]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CooTensor, (self.shape, self.data, self.coords, False)
+        return CooTensor, (self.shape, Flat(self.data), [*map(Flat, self.coords)], False)
 
 
 class _Compressed(_Sparse):
@@ -126,7 +129,7 @@ class _Compressed(_Sparse):
         return self._indices[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.shape, self.data, self.indices, self.indptr, False)
+        return type(self), (self.shape, *map(Flat, (self.data, *self._indices)), False)
 
 
 class CsrTensor(_Compressed):
