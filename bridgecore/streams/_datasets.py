@@ -1,15 +1,102 @@
-"""Streams as the frameworks' own datasets: which columns they give, and `convert` on a stream."""
+"""Streams as the frameworks' own datasets: `convert` on a stream, and a dataset's columns."""
 
 from __future__ import annotations
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from bridgecore._convert import convert
 from bridgecore._errors import NoRouteError, type_name
 from bridgecore._graph.discovery import current_graph
-from bridgecore._planning.request import dtype_name
-from bridgecore._types import DataReader, Example
+from bridgecore._graph.graph import _packages
+from bridgecore._planning.request import OPTIONS, dtype_name
+from bridgecore._types import DataReader, Example, Plan, Step
+from bridgecore.streams._stream import Stream
+
+
+def convert_stream(value: object, to: Any, options: dict[str, Any]) -> Any:
+    """Return the framework's own dataset where it has one, and otherwise a `Stream`."""
+    goal = _goal(value, to, options)
+    if goal is None:
+        return value
+    if goal.framework is None:
+        return goal.stream
+    return current_graph().provided(f"dataset.{goal.framework}")(value, **_given(options))
+
+
+def explain_stream(value: object, to: Any, options: dict[str, Any]) -> Plan:
+    """Return the plan for a stream. Only its batches could tell what they copy."""
+    source, goal = type_name(type(value)), _goal(value, to, options)
+    if goal is None:
+        return Plan(source, ())
+    target = type_name(Stream) if goal.framework is None else f"{goal.framework}.dataset"
+    copy = options.get("copy")
+    reason = "each batch is converted as it is read" if copy is None else f"copy={copy}"
+    size = 0 if copy is False else None
+    return Plan(source, (Step(source, target, copy, reason, size),))
+
+
+class _Goal(NamedTuple):
+    """The converted batches, and the framework whose dataset is to give them, if any."""
+
+    stream: Stream
+    framework: str | None
+
+
+def _goal(value: object, to: Any, options: dict[str, Any]) -> _Goal | None:
+    """Check the call without reading a batch. None means that the value is as asked."""
+    graph, given = current_graph(), _given(options)
+    framework = None
+    if isinstance(to, type) and graph.stream(to):
+        if isinstance(value, to) and not given:
+            return None
+        to = framework = None if to is Stream else _maker_of(to)
+    elif isinstance(to, str):
+        kinds = graph.named(to)
+        if kinds[0].role == "target" and kinds == graph.named(kinds[0].framework):
+            framework = kinds[0].framework if _dataset_class(kinds[0].framework) else None
+    elif to is None and "like" not in given:
+        if not given:
+            return None
+        to = framework = _owner(type(value))
+    stream = Stream(value).convert(to, **given) if to is not None or given else Stream(value)
+    if isinstance(value, DataReader):
+        for option in ("dtype", "fill"):
+            if isinstance(given.get(option), Mapping):
+                _check_known(option, given[option], value.read_schema())
+    if framework and not given and _owner(type(value)) == framework:
+        return None
+    return _Goal(stream, framework)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options without those that are as their defaults."""
+    defaults = dict.fromkeys(OPTIONS) | {"readonly": False}
+    return {n: o for n, o in options.items() if n not in defaults or o is not defaults[n]}
+
+
+def _dataset_class(framework: str) -> type | None:
+    return current_graph().provided(f"dataset.{framework}.class")  # type: ignore[no-any-return]
+
+
+def _owner(cls: type) -> str | None:
+    """Return the framework whose datasets the class's values are. None is imported to find out."""
+    for package in _packages(cls):
+        if (made := _dataset_class(package)) and issubclass(cls, made):
+            return package
+    return None
+
+
+def _maker_of(cls: type) -> str:
+    """Return the framework whose datasets are of this class."""
+    for package in _packages(cls):
+        if (made := _dataset_class(package)) and issubclass(made, cls):
+            return package
+    raise NoRouteError(
+        f"No plugin makes a {type_name(cls)}. "
+        "Convert to a framework's name, and build one from the result."
+    )
 
 
 class Selection:
@@ -45,10 +132,15 @@ class Selection:
 
     def pick(self, batch: Any) -> Any:
         """Return the batch with only the features. A table of any library becomes an Example."""
+        if not isinstance(batch, Mapping) and _is_table(batch):
+            batch = convert(batch, Example)
         if self.features is None:
             return batch
         if not isinstance(batch, Mapping):
-            batch = _as_example(batch)
+            raise NoRouteError(
+                f"features= chooses by name, and a batch that is a {type_name(type(batch))} has "
+                "no names. Drop features=, or map the batches to dicts."
+            )
         _check_known("features", self.features, batch)
         columns = {name: batch[name] for name in self.features}
         if not isinstance(batch, Example):
@@ -90,13 +182,9 @@ def _check_known(option: str, names: Iterable[Any], known: Collection[Any]) -> N
             raise NoRouteError(f"{option}= names {name!r}, which is no feature here. {fix}")
 
 
-def _as_example(batch: object) -> Example:
-    from bridgecore._convert import convert
-
-    kind = current_graph().leaf_kind(batch)
-    if kind is None or kind.family != "table":
-        raise NoRouteError(
-            f"features= chooses by name, and a batch that is a {type_name(type(batch))} has no "
-            "names. Drop features=, or map the batches to dicts."
-        )
-    return convert(batch, Example)
+def _is_table(batch: object) -> bool:
+    graph = current_graph()
+    if container := graph.container(type(batch)):
+        return container.to_columns is not None
+    kind = graph.leaf_kind(batch)
+    return kind is not None and kind.family == "table"

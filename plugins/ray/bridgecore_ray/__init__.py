@@ -1,8 +1,12 @@
-"""Ray Data for bridgecore."""
+"""Ray Data for bridgecore: datasets and their shards are streams of Arrow tables."""
 
-from bridgecore.plugin import Registry, hookimpl
+from bridgecore.plugin import Registry, deferred, hookimpl
+
+ops = deferred("bridgecore_ray._ops")
 
 
 @hookimpl
 def bridgecore_register(registry: Registry) -> None:
-    """Declare Ray Data's kinds and edges."""
+    """Declare Ray Data's streams."""
+    registry.stream("ray.data:Dataset", ops.ordered_tables)
+    registry.stream("ray.data:DataIterator", ops.tables)

@@ -1,0 +1,140 @@
+"""Streams as `tf.data` datasets, and the reverse.
+
+Each call from the graph into Python costs more than a small batch does. So a reader hands over
+large blocks, and the graph cuts them into batches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bridgecore import DataReader, Example, convert
+from bridgecore.streams import Selection, Stream, TableReader
+from bridgecore_tensorflow import _specs
+
+Epoch = Callable[[], Iterable[Any]]
+
+_SAMPLE = 4
+"""How many batches show what a stream without a schema holds."""
+
+
+def make(source: object, features: Iterable[str] | None, dtypes: object) -> Any:
+    selection = Selection(source, features, dtypes)
+    return _dataset(source, selection.pick, {"dtype": selection.dtype})
+
+
+def from_stream(source: object, **options: Any) -> Any:
+    if options.get("device") is None:
+        return _dataset(source, lambda batch: batch, options)
+    # tf.data takes the first CPU in place of a device that is missing. `convert` refuses.
+    device = convert(np.zeros(1), "tensorflow", device=options["device"]).device
+    dataset = _dataset(source, lambda batch: batch, options)
+    if device.endswith("CPU:0"):
+        return dataset
+    return dataset.apply(tf.data.experimental.prefetch_to_device(device, buffer_size=1))
+
+
+def batches(dataset: Any) -> Iterator[Any]:
+    """Iterate over one epoch."""
+    specs = tf.nest.flatten(dataset.element_spec)
+    has_text = any(getattr(spec, "dtype", None) == tf.string for spec in specs)
+    return map(_with_examples, dataset) if has_text else iter(dataset)
+
+
+def _with_examples(batch: Any) -> Any:
+    """Make Examples of feature dicts with text, which targets without strings take as lists."""
+    if type(batch) is tuple:
+        return tuple(map(_with_examples, batch))
+    if not isinstance(batch, Mapping) or not all(map(tf.is_tensor, batch.values())):
+        return batch
+    rows = {tuple(column.shape[:1]) for column in batch.values()}
+    has_text = any(column.dtype == tf.string for column in batch.values())
+    return Example(batch) if has_text and len(rows) == 1 and () not in rows else batch
+
+
+def _dataset(source: Any, pick: Callable[[Any], Any], options: dict[str, Any]) -> Any:
+    options = {name: item for name, item in options.items() if item is not None} | {"device": "cpu"}
+
+    def tensors(batch: object) -> Any:
+        return _specs.element(convert(pick(batch), "tensorflow", **options))
+
+    stream = Stream(source)
+    if not isinstance(source, DataReader):
+        dataset = _sampled(lambda: map(tensors, stream))
+    else:
+        spec = _specs.from_schema(source.read_schema(), tensors)
+        if isinstance(source, TableReader) and options.get("copy") is not False:
+            blocks = _generated(lambda: map(tensors, source.blocks()), spec)
+            dataset = _cut(blocks, source.batch_size, is_even=source.last_batch != "short")
+        else:
+            dataset = _generated(lambda: map(tensors, stream), spec)
+    try:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(stream)))
+    except TypeError:
+        pass
+    return dataset
+
+
+def _sampled(epoch: Epoch) -> Any:
+    """Return the dataset of a stream that has no schema. Its first epoch starts now."""
+    rest = iter(epoch())
+    sample = list(islice(rest, _SAMPLE))
+    begun = [chain(sample, rest)]
+    return _generated(lambda: begun.pop() if begun else epoch(), _specs.from_sample(sample))
+
+
+def _generated(epoch: Epoch, spec: Any) -> Any:
+    check = _specs.checker(spec)
+
+    def generate() -> Iterator[Any]:
+        try:
+            yield from map(check, epoch())
+        except Exception as error:
+            # Only the text leaves the graph, and a ValueError is an InvalidArgumentError there.
+            raise ValueError(f"{type(error).__name__}: {error}") from error
+
+    return tf.data.Dataset.from_generator(generate, output_signature=spec)
+
+
+def _cut(blocks: Any, size: int, *, is_even: bool) -> Any:
+    """Return the blocks' consecutive slices of `size` rows."""
+    if all(isinstance(spec, tf.TensorSpec) for spec in blocks.element_spec.values()):
+        return blocks.rebatch(size, drop_remainder=is_even)
+
+    def slices(block: dict[str, Any]) -> Any:
+        rows = tf.shape(next(iter(block.values())), tf.int64)[0]
+        cutters = {name: _cutter(column, rows, size) for name, column in block.items()}
+
+        def batch(index: Any) -> dict[str, Any]:
+            count = size if is_even else tf.minimum(rows - index * size, size)
+            return {name: cut(index, count) for name, cut in cutters.items()}
+
+        return tf.data.Dataset.range((rows + size - 1) // size).map(batch)
+
+    return blocks.flat_map(slices)
+
+
+def _cutter(column: Any, rows: Any, size: int) -> Callable[[Any, Any], Any]:
+    """Return `cut(index, count)`. `rebatch` takes no sparse tensor, and `sparse.slice` scans it."""
+    rest = column.shape[1:]
+    if not isinstance(column, tf.SparseTensor):
+
+        def dense(index: Any, count: Any) -> Any:
+            part = column[index * size : index * size + count]
+            return tf.ensure_shape(part, [count if isinstance(count, int) else None, *rest])
+
+        return dense
+    starts = tf.searchsorted(column.indices[:, 0], tf.range(0, rows + size, size), out_type="int64")
+    first_axis = tf.constant([1] + [0] * len(rest), tf.int64)
+
+    def sparse(index: Any, count: Any) -> Any:
+        entries = slice(starts[index], starts[index + 1])
+        indices = column.indices[entries] - index * size * first_axis
+        return tf.SparseTensor(indices, column.values[entries], tf.stack([tf.cast(count, tf.int64), *rest]))
+
+    return sparse
