@@ -1,6 +1,7 @@
 """Batches that arrive converted and already on the device. See docs/streams.md."""
 
+from bridgecore.streams._datasets import Selection
 from bridgecore.streams._stream import Stream
 from bridgecore.streams._table_reader import TableReader
 
-__all__ = ["Stream", "TableReader"]
+__all__ = ["Selection", "Stream", "TableReader"]
