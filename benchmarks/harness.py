@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 ROUNDS = 15
 SECONDS_PER_ROUND = 0.02
+MARKER = "<!-- The rest is written by the benchmarks. -->"
 
 
 def race(*statements, rounds=ROUNDS, **names):
@@ -33,6 +34,12 @@ def peak_bytes(call):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def write_page(page, tables):
+    """Replace what follows the page's marker."""
+    method = page.read_text(encoding="utf-8").partition(MARKER)[0]
+    page.write_text(method + "\n\n".join([MARKER, *tables]) + "\n", encoding="utf-8")
 
 
 def duration(seconds):

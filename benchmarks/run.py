@@ -11,9 +11,9 @@ import dense
 import documents
 import sparse
 import tables as table_jobs
+from harness import write_page
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-MARKER = "<!-- The rest is written by benchmarks/run.py. -->"
 
 
 def main():
@@ -30,8 +30,7 @@ def main():
         tables.append(str(known[name]()))
         print(tables[-1], end="\n\n", flush=True)
     if arguments.write:
-        method = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
-        PAGE.write_text(method + "\n\n".join([MARKER, *tables]) + "\n", encoding="utf-8")
+        write_page(PAGE, tables)
 
 
 if __name__ == "__main__":

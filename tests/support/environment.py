@@ -1,6 +1,7 @@
 """A pytest plugin that fits the run to the frameworks which its environment asks for.
 
-`BRIDGECORE_TEST_FRAMEWORKS` lists them. One that is listed and missing fails the run.
+`BRIDGECORE_TEST_FRAMEWORKS` lists them. One that is listed and missing fails the run. With "cuda"
+among them, tests/gpu runs too; without it, any GPU is hidden.
 """
 
 import os
@@ -13,11 +14,15 @@ import pytest
 from hypothesis import settings
 
 ROOT = Path(__file__).parents[2]
-CURRENT = "numpy scipy pandas arrow polars torch tensorflow jax"
+CURRENT = "numpy scipy pandas arrow polars torch tensorflow jax ray"
 ASKED = os.environ.get("BRIDGECORE_TEST_FRAMEWORKS", CURRENT).split()
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+if "cuda" not in ASKED:
+    os.environ |= {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=300)
 settings.load_profile("quick")
 
@@ -30,6 +35,8 @@ def pytest_configure(config):
 def pytest_ignore_collect(collection_path):
     parts = collection_path.relative_to(ROOT).parts
     if parts[0] == "plugins" and len(parts) > 1 and parts[1] not in ASKED:
+        return True
+    if parts[:2] == ("tests", "gpu") and "cuda" not in ASKED:
         return True
     return True if not ASKED and parts[0] == "tests" and parts[1:2] not in [(), ("core",)] else None
 

@@ -17,7 +17,7 @@ from bridgecore.plugin import (
     field_type,
     hookimpl,
 )
-from bridgecore_numpy import sparse, valid_bools
+from bridgecore_numpy import device, sparse, valid_bools
 
 if TYPE_CHECKING:
     import jax
@@ -92,7 +92,7 @@ def _declare_dense(registry: Registry) -> None:
         signature=ops.signature,
         **_FACTS,
     )
-    registry.native("jax", move=ops.move, cast=ops.cast)
+    registry.native("jax", move=ops.move, cast=ops.cast, fits=ops.fits)
     registry.batch(
         "jax",
         stack=batches.stack,
@@ -114,6 +114,16 @@ def _declare_dense(registry: Registry) -> None:
     needs = [c_contiguous, aligned(64), valid_bools]
     registry.as_("numpy", "jax", ops.from_host, dtypes=WHOLE_BYTES, requires=needs)
     registry.to_("numpy", "jax", ops.copy_from_host, dtypes=PACKED, reason=packed)
+
+    registry.transfer("numpy", "jax", ops.upload, requires=[valid_bools])
+    device.declare(
+        registry,
+        "jax",
+        export=ops.export,
+        adopt=ops.adopt,
+        export_ensures=PLAIN_STRIDES,
+        adopt_requires=[c_contiguous, aligned(16)],
+    )
 
 
 def as_jax(x: object) -> jax.Array:

@@ -12,9 +12,11 @@ import numpy as np
 from jax.core import ShapedArray, Tracer
 
 from bridgecore import convert
-from bridgecore.plugin import Traits, device_name
+from bridgecore.plugin import Choice, Traits, device_name
 from bridgecore_jax import PACKED, WHOLE_BYTES
 from bridgecore_numpy import hub
+from bridgecore_numpy.device import arrays, driver
+from bridgecore_numpy.device.checks import Checker
 from bridgecore_numpy.hub import Array
 
 _WITH_X64 = frozenset(name for name in WHOLE_BYTES | PACKED if hasattr(jnp, name))
@@ -86,6 +88,26 @@ def cast(x: Any, dtype: str) -> Any:
     if jnp.iscomplexobj(x) and not dtype.startswith("complex"):
         x = x.real
     return jax.block_until_ready(x.astype(dtype))
+
+
+def fits(x: Any, source: str, choice: Choice) -> bool:
+    # On a CPU, XLA would take a subnormal for zero.
+    return not place_of(x.sharding).startswith("cpu") and Checker(jnp, cast).fits(x, source, choice)
+
+
+def export(x: Any) -> arrays.DeviceArray:
+    return arrays.from_capsule(x.__dlpack__(stream=driver.LEGACY_STREAM))
+
+
+def adopt(array: arrays.DeviceArray) -> Any:
+    with jax.ensure_compile_time_eval():
+        return jax.dlpack.from_dlpack(array)
+
+
+def upload(array: Array, device: str) -> Any:
+    """JAX stages the copy in pinned memory, and runs it on a stream of its own."""
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(np.asarray(array), devices()[device]).block_until_ready()
 
 
 def to_host(x: Any) -> Array:

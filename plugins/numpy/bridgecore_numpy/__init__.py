@@ -20,7 +20,7 @@ from bridgecore.plugin import (
     no_nulls,
     whole_elements,
 )
-from bridgecore_numpy import _protocols, readers, sparse
+from bridgecore_numpy import _protocols, device, readers, sparse
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -85,6 +85,7 @@ def bridgecore_register(registry: Registry) -> None:
     """Declare NumPy's kinds, and the sources that reach the graph through the kernels."""
     _declare_arrays(registry)
     _declare_capsules(registry)
+    device.declare_hub(registry, _DLPACK_DTYPES)
     _declare_sources(registry)
     _declare_tables(registry)
     sparse.declare_hub(registry)
@@ -183,7 +184,11 @@ def _declare_arrays(registry: Registry) -> None:
 
 
 def _declare_capsules(registry: Registry) -> None:
-    facts: dict[str, Any] = {"dtypes": _DLPACK_DTYPES, "traits": sources.capsule_traits}
+    facts: dict[str, Any] = {
+        "dtypes": _DLPACK_DTYPES,
+        "devices": device.PLACES,
+        "traits": sources.capsule_traits,
+    }
     registry.kind("dlpack", _CAPSULE, when=sources.is_unversioned, **facts)
     registry.kind("dlpack.versioned", _CAPSULE, when=sources.is_versioned, role="variant", **facts)
     for kind, export in (

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-_ARRAY_NAMES = ("__array__", "__array_interface__", "__array_struct__", "__cuda_array_interface__")
+_ARRAY_NAMES = ("__array__", "__array_interface__", "__array_struct__")
+_CUDA_MEMORY = (2, 13)  # Plain and managed, as DLPack numbers them.
 
 
 def speaks_dlpack(value: object) -> bool:
     return hasattr(type(value), "__dlpack__")
+
+
+def is_on_gpu(value: Any) -> bool:
+    if hasattr(type(value), "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _CUDA_MEMORY
+    name = "__cuda_array_interface__"
+    return _declares(value, name) and hasattr(value, name)
 
 
 def has_buffer(value: Any) -> bool:
@@ -20,8 +28,12 @@ def has_buffer(value: Any) -> bool:
 
 
 def speaks_array(value: object) -> bool:
-    """Look the names up without calling them: an interface property may decode a whole file."""
-    own = () if isinstance(value, type) else getattr(value, "__dict__", ())
-    if any(hasattr(type(value), name) or name in own for name in _ARRAY_NAMES):
+    if any(_declares(value, name) for name in _ARRAY_NAMES):
         return True
     return hasattr(type(value), "__getattr__") and callable(getattr(value, "__array__", None))
+
+
+def _declares(value: object, name: str) -> bool:
+    """Look the name up without calling it: an interface property may decode a whole file."""
+    own = () if isinstance(value, type) else getattr(value, "__dict__", ())
+    return hasattr(type(value), name) or name in own

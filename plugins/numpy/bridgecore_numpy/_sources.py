@@ -9,7 +9,9 @@ import numpy as np
 from bridgecore import CopyRequiredError, NoRouteError
 from bridgecore.plugin import Traits
 from bridgecore_numpy import _arrays, _protocols, hub
+from bridgecore_numpy.device import arrays as device_arrays
 from bridgecore_numpy.hub import Array, dlpack
+from bridgecore_numpy.hub.layout import CUDA
 
 _ALLOW_A_COPY = "Allow a copy: drop copy=False, or call to_ in place of as_."
 
@@ -23,6 +25,8 @@ def is_versioned(capsule: object) -> bool:
 
 
 def capsule_traits(capsule: object) -> Traits:
+    if dlpack.layout_of(capsule).device_type == CUDA:
+        return device_arrays.traits(device_arrays.peek_capsule(capsule))
     return _arrays.traits(hub.peek_dlpack(capsule))
 
 
@@ -45,11 +49,7 @@ def share_dlpack(value: Any) -> Array:
 
 
 def _import(value: Any, **options: bool) -> Array:
-    try:
-        capsule = value.__dlpack__(max_version=(1, 0), **options)
-    except TypeError:  # A producer from before DLPack 1.0.
-        capsule = value.__dlpack__()
-    return hub.from_dlpack(capsule)
+    return hub.from_dlpack(dlpack.request_capsule(value, **options))
 
 
 def from_buffer(value: Any) -> Array:

@@ -16,7 +16,7 @@ from bridgecore.plugin import (
     hookimpl,
     resolve,
 )
-from bridgecore_numpy import all_text, sparse, valid_bools
+from bridgecore_numpy import all_text, device, sparse, valid_bools
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -87,7 +87,7 @@ def _declare_dense(registry: Registry) -> None:
         "tensorflow.ragged", "tensorflow:RaggedTensor", role="source", traits=ops.ragged_traits
     )
     registry.alias("tf", "tensorflow")
-    registry.native("tensorflow", move=ops.move, cast=ops.cast)
+    registry.native("tensorflow", move=ops.move, cast=ops.cast, fits=ops.fits)
     registry.batch(
         "tensorflow",
         stack=batches.stack,
@@ -98,8 +98,8 @@ def _declare_dense(registry: Registry) -> None:
         put=batches.put,
     )
     registry.spelling("tensorflow:DType", ops.dtype_name)
-    for device in ("DeviceSpec", "config.LogicalDevice", "config.PhysicalDevice"):
-        registry.spelling(f"tensorflow:{device}", ops.device_text)
+    for cls in ("DeviceSpec", "config.LogicalDevice", "config.PhysicalDevice"):
+        registry.spelling(f"tensorflow:{cls}", ops.device_text)
 
     # Once a variable has been read sparsely, as by an embedding look-up, every read copies it.
     registry.load(
@@ -134,6 +134,17 @@ def _declare_dense(registry: Registry) -> None:
         dtypes=["string"],
         requires=[all_text],
         reason=text,
+    )
+
+    device.declare(
+        registry,
+        "tensorflow",
+        export=ops.export,
+        adopt=ops.adopt,
+        # TensorFlow keeps a GPU's int32 tensors in host memory.
+        dtypes=_BY_DLPACK - {"int32"},
+        export_ensures=tidy,
+        adopt_requires=[c_contiguous, aligned(64)],
     )
 
 

@@ -7,18 +7,30 @@ through DLPack, which is the only way in that does not copy.
 from __future__ import annotations
 
 from collections.abc import Hashable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from bridgecore import CopyRequiredError, NoRouteError, convert
-from bridgecore.plugin import Traits, device_name
+from bridgecore.plugin import Choice, Traits, device_name
 from bridgecore_numpy import hub
+from bridgecore_numpy.device import arrays
+from bridgecore_numpy.device.checks import Checker
 from bridgecore_numpy.hub import Array
 from bridgecore_tensorflow import BY_COPY, DTYPES
 
 _from_dlpack = tf.experimental.dlpack.from_dlpack
+_ARITHMETIC = SimpleNamespace(
+    all=tf.reduce_all,
+    imag=tf.math.imag,
+    isfinite=tf.math.is_finite,
+    max=tf.reduce_max,
+    min=tf.reduce_min,
+    real=tf.math.real,
+    where=tf.where,
+)
 
 
 def signature(x: Any) -> Hashable:
@@ -95,6 +107,20 @@ def _cast_natively(x: Any, dtype: str) -> Any:
     if "float8" in dtype + x.dtype.name and "float32" not in (dtype, x.dtype.name):
         x = tf.cast(x, tf.float32)  # The kernels for float8 know few other dtypes.
     return tf.cast(x, tf.as_dtype(dtype))
+
+
+def fits(x: Any, source: str, choice: Choice) -> bool:
+    with tf.device(x.device):
+        return Checker(_ARITHMETIC, _cast_natively, orders_unsigned=False).fits(x, source, choice)
+
+
+def export(x: Any) -> arrays.DeviceArray:
+    """TensorFlow takes no stream, and instead waits for its GPU before it exports."""
+    return arrays.from_capsule(tf.experimental.dlpack.to_dlpack(x), stream=None)
+
+
+def adopt(array: arrays.DeviceArray) -> Any:
+    return _from_dlpack(arrays.capsule(array))
 
 
 def share_variable(variable: Any) -> Any:

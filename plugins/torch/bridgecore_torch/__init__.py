@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bridgecore import convert
@@ -20,7 +21,7 @@ from bridgecore.plugin import (
     hookimpl,
     resolve,
 )
-from bridgecore_numpy import sparse, writable
+from bridgecore_numpy import device, sparse, valid_bools, writable
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -35,6 +36,7 @@ __all__ = ["TorchTensor", "as_torch", "make_torch_dataset", "to_torch"]
 
 ops = deferred("bridgecore_torch._ops")
 batches = deferred("bridgecore_torch._batches")
+cuda = deferred("bridgecore_torch._cuda")
 datasets = deferred("bridgecore_torch._datasets")
 sparse_ops = deferred("bridgecore_torch._sparse")
 
@@ -81,7 +83,7 @@ def _declare_dense(registry: Registry) -> None:
         signature=ops.signature,
         identity=ops.identity,
     )
-    registry.native("torch", move=ops.move, cast=ops.cast)
+    registry.native("torch", move=ops.move, cast=ops.cast, fits=ops.fits)
     registry.batch(
         "torch",
         stack="torch:stack",
@@ -105,6 +107,16 @@ def _declare_dense(registry: Registry) -> None:
     needs = [forward_strides, aligned(16, dtypes=["complex128"])]
     registry.as_("numpy", "torch", ops.from_plain, dtypes=STANDARD, requires=[*needs, writable])
     registry.as_("numpy", "torch", ops.from_host, dtypes=STANDARD | EXTENDED, requires=needs)
+
+    device.declare(
+        registry,
+        "torch",
+        export=cuda.export,
+        adopt=cuda.adopt,
+        export_ensures=PLAIN_STRIDES,
+        export_requires=[replace(valid_bools, test=cuda.has_valid_bools)],
+        adopt_requires=needs,
+    )
 
 
 def _declare_sparse(registry: Registry) -> None:

@@ -15,10 +15,11 @@ import torch
 from torch import Tensor, from_numpy
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from bridgecore.plugin import Traits, c_contiguous, device_name
+from bridgecore.plugin import Choice, Traits, c_contiguous, device_name
 from bridgecore_numpy import hub
+from bridgecore_numpy.device.checks import Checker
 from bridgecore_numpy.hub import Array
-from bridgecore_torch import DTYPES, EXTENDED, detached, stored
+from bridgecore_torch import DTYPES, EXTENDED, _cuda, detached, stored
 
 # A view of freed storage has its offset for an address, and no offset is this large.
 _ANY_OFFSET = 1 << 40
@@ -27,10 +28,12 @@ _BITS = {1: torch.uint8, 2: torch.int16}
 
 def signature(x: Tensor) -> Hashable:
     try:
-        if x.is_cpu and x.is_contiguous() and not x.is_neg():
+        if x.is_contiguous() and not x.is_neg():
             address = x.data_ptr()
             if address > _ANY_OFFSET or (address and not x.storage_offset()):
-                return (x.dtype,) if x.requires_grad else x.dtype
+                if x.is_cpu and not x.requires_grad:
+                    return x.dtype
+                return x.dtype, x.requires_grad, x.is_cpu or x.device
     except RuntimeError:
         pass  # It has no strides or no storage.
     return x.layout, traits(x)
@@ -107,7 +110,15 @@ def move(x: Tensor, device: str) -> Tensor:
         return x.to(device, copy=True)
     if x._is_zerotensor():
         return x.clone().to(device)
+    if x.is_cpu and device.startswith("cuda") and _is_plain(x):
+        return _cuda.upload(x, device)
+    if x.is_cuda and x.dtype is torch.bool:  # A plain copy would keep bytes other than 0 and 1.
+        return x.view(torch.uint8).to(device, torch.bool, memory_format=torch.contiguous_format)
     return x.to(device, copy=True, memory_format=torch.contiguous_format)
+
+
+def _is_plain(x: Tensor) -> bool:
+    return type(x) is Tensor and not (x.requires_grad or _why_opaque(x))
 
 
 def cast(x: Tensor, dtype: str) -> Tensor:
@@ -117,6 +128,10 @@ def cast(x: Tensor, dtype: str) -> Tensor:
     if x.layout is not torch.strided or x.is_nested:
         return x.to(target, copy=True)
     return x.to(target, copy=True, memory_format=torch.contiguous_format)
+
+
+def fits(x: Tensor, source: str, choice: Choice) -> bool:
+    return Checker(torch, cast, orders_unsigned=False).fits(x.detach(), source, choice)
 
 
 def to_host(x: Tensor) -> Array:

@@ -14,7 +14,10 @@ from typing import Any
 import numpy as np
 
 from bridgecore import LossError, NoRouteError
+from bridgecore.plugin import NUMERIC
+from bridgecore_numpy.device import driver
 from bridgecore_numpy.hub.dtypes import DType, bits_of, dtype_of, name_of
+from bridgecore_numpy.hub.layout import CUDA, Layout
 from bridgecore_numpy.hub.memory import Array, alias, view_memory
 
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
@@ -29,6 +32,10 @@ _NAMES = (
     | {(5, bits): f"complex{bits}" for bits in (64, 128)}
     | {(1, 1): "bool"}  # As DLPack had it before it gained a code for bool.
 )
+_CODES = {name: code for code, name in _NAMES.items()} | _PATCHED
+_CUDA_MANAGED = 13
+_BYTE = np.dtype(np.uint8)
+_EXTENTS = ctypes.POINTER(ctypes.c_int64)
 _HOST_DEVICES = (1, 3, 11)  # Plain, and pinned for CUDA or ROCm.
 _READ_ONLY = 1
 _TIDY = 0x401  # Row-major and writable, in `flags.num`.
@@ -45,8 +52,8 @@ class _Tensor(ctypes.Structure):
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
         ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("shape", _EXTENTS),
+        ("strides", _EXTENTS),
         ("byte_offset", ctypes.c_uint64),
     )
 
@@ -129,20 +136,24 @@ class _Owner:
             self.delete(self.address)
 
 
-def from_dlpack(capsule: object) -> Array:
-    """Consume a capsule. The array is read-only unless a versioned capsule says otherwise."""
+def consume(capsule: object) -> object:
+    """Mark a capsule as used, and return what now keeps its memory."""
     struct, owner = _struct(capsule), _Owner()
-    array = _view(struct, owner)
     _rename(capsule, _USED[capsule_name(capsule)])
     _set_destructor(capsule, None)
     if struct.deleter:
         owner.address, owner.delete = ctypes.addressof(struct), _Deleter(struct.deleter)
-    return array
+    return owner
+
+
+def from_dlpack(capsule: object) -> Array:
+    """Consume a capsule. The array is read-only unless a versioned capsule says otherwise."""
+    return _view(_on_host(layout_of(capsule)), consume(capsule))
 
 
 def peek_dlpack(capsule: object) -> Array:
     """Return a view of a capsule's memory that is valid until somebody consumes the capsule."""
-    return _view(_struct(capsule), capsule)
+    return _view(_on_host(layout_of(capsule)), capsule)
 
 
 class _Producer:
@@ -175,25 +186,72 @@ def _struct(capsule: object) -> _Unversioned | _Versioned:
     return struct
 
 
-def _view(struct: _Unversioned | _Versioned, owner: object) -> Array:
+def request_capsule(producer: Any, **options: object) -> object:
+    """Return the newest kind of capsule that the producer has."""
+    try:
+        return producer.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # It is from before DLPack 1.0, when `stream` was the only option.
+        return producer.__dlpack__(**{n: item for n, item in options.items() if n == "stream"})
+
+
+def layout_of(capsule: object) -> Layout:
+    """Return where a capsule's values are, without consuming it."""
+    struct = _struct(capsule)
     tensor = struct.tensor
-    if tensor.device_type not in _HOST_DEVICES:
-        raise NoRouteError(
-            f"This DLPack tensor is on device type {tensor.device_type}, not in host memory. "
-            "Convert the framework's own tensor, or move it to the host first."
-        )
+    place = CUDA if tensor.device_type == _CUDA_MANAGED else tensor.device_type
+    if not (place in _HOST_DEVICES or (place == CUDA and driver.devices())):
+        raise _elsewhere(place)
     name = _NAMES.get((tensor.code, tensor.bits))
     if name is None or tensor.lanes != 1:
         raise LossError(
             f"No host array holds DLPack's dtype {tensor.code} of {tensor.lanes} x {tensor.bits} "
             "bits. Cast it in its own framework first."
         )
-    dtype, shape = dtype_of(name), tensor.shape[: tensor.ndim]
+    shape = tuple(tensor.shape[: tensor.ndim])
     if not tensor.data and 0 not in shape:
         raise NoRouteError("This DLPack tensor has no memory. Export a copy of it instead.")
     strides = None
     if tensor.strides:
-        strides = [step * dtype.itemsize for step in tensor.strides[: tensor.ndim]]
+        strides = [step * NUMERIC[name].itemsize for step in tensor.strides[: tensor.ndim]]
     writable = isinstance(struct, _Versioned) and not struct.flags & _READ_ONLY
     address = tensor.data + tensor.byte_offset
-    return view_memory(address, shape, dtype, owner, strides, writable=writable)
+    return Layout(address, shape, strides, name, place, tensor.device_id, writable)
+
+
+def _on_host(layout: Layout) -> Layout:
+    if layout.device_type == CUDA:
+        raise _elsewhere(CUDA)
+    return layout
+
+
+def _elsewhere(device_type: int) -> NoRouteError:
+    return NoRouteError(
+        f"This DLPack tensor is on device type {device_type}, not in host memory. "
+        "Convert the framework's own tensor, or move it to the host first."
+    )
+
+
+def _view(layout: Layout, owner: object) -> Array:
+    address, shape, strides, name, *_, writable = layout
+    return view_memory(address, shape, dtype_of(name), owner, strides, writable=writable)
+
+
+def export(layout: Layout, owner: object, *, versioned: bool = False) -> Any:
+    """Return a capsule of memory on any device, which keeps `owner` alive.
+
+    It is the capsule of a one-byte array, rewritten, so that NumPy's deleter serves it.
+    """
+    rank = len(layout.shape)
+    extents = (ctypes.c_int64 * (2 * rank + 1))(*layout.shape, *layout.element_strides())
+    carrier = view_memory(
+        ctypes.addressof(extents),
+        (1,),
+        _BYTE,
+        (owner, extents),
+        writable=layout.writable or not versioned,
+    )
+    capsule = to_versioned_dlpack(carrier) if versioned else carrier.__dlpack__()
+    strides = ctypes.cast(ctypes.addressof(extents) + 8 * rank, _EXTENTS)
+    place = layout.address, layout.device_type, layout.device_id
+    _struct(capsule).tensor = _Tensor(*place, rank, *_CODES[layout.dtype], 1, extents, strides, 0)
+    return capsule

@@ -1,0 +1,113 @@
+"""Times transfers and crossings on a CUDA GPU. With --write, updates docs/gpu-benchmarks.md."""
+
+import os
+import sys
+from pathlib import Path
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import cupy
+import jax
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from bridgecore import convert
+from bridgecore.streams import Stream
+from harness import Row, Table, race, write_page
+
+NAMES = {"convert": convert, "cupy": cupy, "jax": jax, "np": np, "torch": torch}
+BATCHES = 12
+IMAGE = (3, 224, 224)
+
+
+def drain(batches):
+    for _ in batches:
+        pass
+    torch.cuda.synchronize()
+
+
+def image_batches():
+    rows, shares = [], []
+    for size, dtype in ((64, torch.float32), (64, torch.uint8), (4096, torch.uint8)):
+        count = BATCHES if size > 1000 else 8 * BATCHES
+        images = torch.randint(0, 255, (size * count, *IMAGE), dtype=torch.uint8).to(dtype)
+        loader = DataLoader(images.split(size), batch_size=None)
+        pinned = images[:size].pin_memory()
+        ours, peer, limit = race(
+            "drain(stream)",
+            "drain(batch.to('cuda') for batch in loader)",
+            "drain(pinned.to('cuda', non_blocking=True) for _ in range(count))",
+            rounds=5,
+            stream=Stream(loader).prefetch_to_device("cuda:0"),
+            drain=drain,
+            loader=loader,
+            pinned=pinned,
+            count=count,
+        )
+        shares.append(limit / ours)
+        job = f"{count} batches of {size} {str(dtype).removeprefix('torch.')} images"
+        rows.append(
+            Row(job, ours, peer, f"{images.nbytes / ours / 1e9:.1f} GB/s, {shares[-1]:.0%}")
+        )
+    table = Table("Image batches to the GPU", '`DataLoader`, `.to("cuda")`', rows)
+    table.note = "rate, and share of a bare pinned copy's"
+    table.target = "at least 2x, and 90% of pinned-copy bandwidth"
+    table.met = table.worst >= 2 and min(shares) >= 0.9
+    return table
+
+
+def finished(x):
+    jax.block_until_ready(x)
+    torch.cuda.synchronize()
+
+
+def timed(title, jobs):
+    rows = []
+    for label, count in (("1 KiB", 256), ("256 MiB", 1 << 26)):
+        a = np.random.default_rng(0).random(count, "float32")
+        names = {
+            "a": a,
+            "t": torch.from_numpy(a).cuda(),
+            "c": cupy.asarray(a),
+            "j": jax.device_put(a),
+        }
+        for job, statements in jobs.items():
+            calls = [f"finished({statement})" for statement in statements]
+            times = race(*calls, rounds=5, finished=finished, **NAMES, **names)
+            rows.append(Row(f"{job}, {label}", *times, f"`{statements[1]}`"))
+    return Table(title, "native", rows, note="native call")
+
+
+def transfers():
+    jobs = {
+        "NumPy to torch": ("convert(a, 'torch', device='cuda:0')", "torch.from_numpy(a).cuda()"),
+        "NumPy to CuPy": ("convert(a, 'cupy')", "cupy.asarray(a)"),
+        "NumPy to JAX": ("convert(a, 'jax', device='cuda:0')", "jax.device_put(a)"),
+        "torch to NumPy": ("convert(t, 'numpy')", "t.cpu().numpy()"),
+        "CuPy to NumPy": ("convert(c, 'numpy')", "c.get()"),
+        "JAX to NumPy": ("convert(j + 0, 'numpy')", "np.array(j + 0)"),
+    }
+    return timed("Between the host and the GPU", jobs)
+
+
+def crossings():
+    jobs = {
+        "torch to CuPy": ("convert(t, 'cupy')", "cupy.from_dlpack(t)"),
+        "CuPy to torch": ("convert(c, 'torch')", "torch.from_dlpack(c)"),
+        "torch to JAX, shared": ("convert(t, 'jax', readonly=True)", "jax.dlpack.from_dlpack(t)"),
+        "JAX to torch, shared": ("convert(j, 'torch', readonly=True)", "torch.from_dlpack(j)"),
+        "torch to JAX, copied": ("convert(t, 'jax')", "jax.dlpack.from_dlpack(t.clone())"),
+        "JAX to torch, copied": ("convert(j, 'torch')", "torch.from_dlpack(j).clone()"),
+        "torch to float16, checked": ("convert(t, dtype='float16')", "t.half()"),
+    }
+    return timed("On the GPU", jobs)
+
+
+if __name__ == "__main__":
+    tables = []
+    for benchmark in (image_batches, transfers, crossings):
+        tables.append(str(benchmark()))
+        print(tables[-1], end="\n\n", flush=True)
+    if "--write" in sys.argv:
+        write_page(Path(__file__).parents[1] / "docs" / "gpu-benchmarks.md", tables)

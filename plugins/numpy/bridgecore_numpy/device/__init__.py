@@ -1,0 +1,90 @@
+"""The hub for CUDA memory, and the one declaration that joins a framework to it.
+
+Importing this imports neither NumPy nor the driver.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from bridgecore.plugin import (
+    Function,
+    Registry,
+    Requirement,
+    c_contiguous,
+    deferred,
+    forward_strides,
+    whole_elements,
+)
+from bridgecore_numpy import _protocols
+
+__all__ = ["HUB", "PLACES", "declare", "declare_hub"]
+
+_arrays = deferred("bridgecore_numpy.device.arrays")
+_driver = deferred("bridgecore_numpy.device.driver")
+_sources = deferred("bridgecore_numpy.device.sources")
+
+HUB = "dlpack.device"
+PLACES = _driver.places
+
+
+def declare(
+    registry: Registry,
+    kind: str,
+    *,
+    export: Function,
+    adopt: Function,
+    dtypes: Collection[str] | None = None,
+    export_ensures: Iterable[Requirement] = (),
+    export_requires: Iterable[Requirement] = (),
+    adopt_requires: Iterable[Requirement] = (),
+) -> None:
+    """Let a dense kind share memory with every other kind on the same GPU.
+
+    Args:
+        registry: The plugin's registry.
+        kind: The kind's name.
+        export: Returns a value's `DeviceArray`.
+        adopt: Returns a value over a `DeviceArray`, which speaks `__dlpack__`.
+        dtypes: The only dtypes that can cross. Default: all.
+        export_ensures: What the results of `export` always meet. Default: nothing.
+        export_requires: What `export` needs.
+        adopt_requires: What `adopt` needs.
+    """
+    registry.as_(kind, HUB, export, dtypes=dtypes, requires=export_requires, ensures=export_ensures)
+    # DLPack counts strides in elements, and some consumers abort on a negative one.
+    needs = [forward_strides, whole_elements, *adopt_requires]
+    registry.as_(HUB, kind, adopt, dtypes=dtypes, requires=needs)
+
+
+def declare_hub(registry: Registry, dtypes: Collection[str]) -> None:
+    """Declare the hub, and how capsules and sources without a plugin reach it."""
+    facts: dict[str, Any] = {
+        "role": "source",
+        "host": False,
+        "devices": _driver.devices,
+        "dtypes": dtypes,
+    }
+    registry.kind(
+        HUB, _arrays.DeviceArray, hub=True, traits=_arrays.traits, address=_arrays.address, **facts
+    )
+    registry.transfer(HUB, "numpy", _arrays.download, requires=[c_contiguous])
+
+    registry.kind(
+        "foreign.device", object, when=_protocols.is_on_gpu, traits=_sources.traits, **facts
+    )
+    registry.as_("foreign.device", HUB, _sources.describe)
+    registry.transfer("foreign.device", "numpy", _sources.download)
+
+    needs = [forward_strides, whole_elements]
+    for kind, export in (
+        ("dlpack", _arrays.capsule),
+        ("dlpack.versioned", _arrays.versioned_capsule),
+    ):
+        registry.as_(kind, HUB, _arrays.from_capsule, peek=_arrays.peek_capsule)
+        registry.as_(HUB, kind, export, requires=needs)
+        registry.transfer(kind, "numpy", _sources.download_capsule)
+
+    registry.service("device.current", _driver.current_name)
+    registry.service("device.follow", _driver.follow)

@@ -1,0 +1,93 @@
+"""The calls into torch for CUDA: sharing on the device, and uploads through pinned memory."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bridgecore.plugin import pending_arrivals
+from bridgecore_numpy.device.arrays import DeviceArray
+from bridgecore_numpy.hub.layout import CUDA, Layout
+
+# One piece is staged while those before it cross the bus.
+_PIECE_BYTES = 16 << 20
+_PIECES_IN_FLIGHT = 4
+# Below this, the driver's own staging is as fast.
+_STAGED_BYTES = 1 << 20
+
+
+def export(x: Tensor) -> DeviceArray:
+    index, size, dtype = x.get_device(), x.itemsize, str(x.dtype).removeprefix("torch.")
+    strides = [step * size for step in x.stride()]
+    layout = Layout(x.data_ptr(), tuple(x.shape), strides, dtype, CUDA, index, True)
+    stream = torch.cuda.current_stream(index).cuda_stream
+    # The storage outlives `x.data = ...`, which the tensor's own reference to it does not.
+    return DeviceArray(layout, x.untyped_storage(), stream, in_order=True)
+
+
+def adopt(array: DeviceArray) -> Tensor:
+    stream = torch.cuda.current_stream(array.layout.device_id).cuda_stream
+    return torch.from_dlpack(array.__dlpack__(stream=stream))
+
+
+def has_valid_bools(x: Tensor) -> bool:
+    return not x.numel() or bool(x.view(torch.uint8).max() <= 1)
+
+
+def upload(x: Tensor, device: str) -> Tensor:
+    """Copy a host tensor. In a stream, that is on a side stream, which the taker waits for."""
+    arrivals = pending_arrivals()
+    if arrivals is None and x.nbytes < _STAGED_BYTES:
+        return x.to(device, memory_format=torch.contiguous_format)
+    stream, in_flight = (
+        (torch.cuda.current_stream(device), _in_flight()) if arrivals is None else _lane(device)
+    )
+    with torch.cuda.stream(stream):
+        out = torch.empty(x.shape, dtype=x.dtype, device=device)
+        if direct := x.is_contiguous() and x.is_pinned():
+            out.copy_(x, non_blocking=True)
+        else:
+            _stage(x, out, stream, in_flight)
+    done = stream.record_event()
+    if direct or arrivals is None:
+        done.synchronize()
+
+    def arrive() -> None:
+        taker = torch.cuda.current_stream(device)
+        taker.wait_event(done)
+        out.record_stream(taker)
+
+    if arrivals is not None:
+        arrivals.append(arrive)
+    return out
+
+
+def _stage(x: Tensor, out: Tensor, stream: Any, in_flight: deque[Any]) -> None:
+    if x.is_contiguous():
+        x, out = x.view(-1), out.view(-1)
+    for source, target in zip(_pieces(x), _pieces(out), strict=True):
+        if len(in_flight) == _PIECES_IN_FLIGHT:
+            in_flight[0].synchronize()
+        # torch reuses a pinned block once the copy that reads it is done.
+        staged = torch.empty(source.shape, dtype=x.dtype, device="cpu", pin_memory=True)
+        target.copy_(staged.copy_(source), non_blocking=True)
+        in_flight.append(stream.record_event())
+
+
+def _pieces(x: Tensor) -> Sequence[Tensor]:
+    count = -(-x.nbytes // _PIECE_BYTES)
+    return x.chunk(count) if count > 1 else (x,)
+
+
+def _in_flight() -> deque[Any]:
+    return deque(maxlen=_PIECES_IN_FLIGHT)
+
+
+@cache
+def _lane(device: str) -> tuple[Any, deque[Any]]:
+    return torch.cuda.Stream(device), _in_flight()
