@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from bridgecore._planning.stage import Table
+    from bridgecore._trace import Trace
     from bridgecore._types import Plan
 
     T = TypeVar("T")
@@ -31,6 +32,11 @@ if TYPE_CHECKING:
 
 TABLES: dict[object, Table] = {}
 """Compiled routes by the call's arguments, as they were typed. `_planning.calls` fills it."""
+
+TRACES: list[Trace] = []
+"""The traces that are recording. Only the cold path looks at it."""
+
+_warm = TABLES
 
 if TYPE_CHECKING:
 
@@ -63,7 +69,7 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
         BridgeError: With the cause and the fix, when there is no safe way.
     """
     try:
-        signature, routes = TABLES[(to, *options.items()) if options else to][type(x)]
+        signature, routes = _warm[(to, *options.items()) if options else to][type(x)]
         route = routes[signature(x)]
     except Exception:
         route = None
@@ -187,3 +193,11 @@ def register(plugin: object) -> None:
 
     add_plugin(plugin)
     TABLES.clear()
+
+
+def set_traces(traces: list[Trace]) -> None:
+    """Choose who records. While anyone does, every call misses and takes the cold path."""
+    global _warm
+    TRACES[:] = traces
+    # Emptying TABLES would race with a thread that is about to fill it.
+    _warm = {} if traces else TABLES

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from bridgecore._containers.shapes import is_container
-from bridgecore._convert import TABLES
+from bridgecore._convert import TABLES, TRACES
 from bridgecore._dtypes import NUMERIC
 from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.graph import Graph
@@ -37,7 +37,8 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
         return resolve(build)(cls, convert_cold(value, Example, options | {"like": None}))
     value, walks = _subject(graph, value, to, options)
     if walks:
-        return Conversion(graph, partial(_leaf_stage, graph, to), options).run(value)
+        walk = _watch().WatchedConversion if TRACES else Conversion
+        return walk(graph, partial(_leaf_stage, graph, to), options).run(value)
     stage = _stage(graph, to, options)
     # like= would be kept alive by that cache, and fill= compares too loosely to be its key.
     if options.get("like") is None and options.get("fill") is None:
@@ -45,6 +46,8 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
             remember(TABLES, (to, *options.items()) if options else to, stage.table)
         if graph is not current_graph():
             TABLES.clear()
+    if TRACES:
+        stage = _watch().WatchedStage(stage.request)
     label = labeller(stage.request, options.get("like"))
     return label(value, stage.run(value)) if label else stage.run(value)
 
@@ -65,6 +68,12 @@ def explain_call(value: object, to: object, options: dict[str, Any]) -> Plan:
     if walks:
         return Explanation(graph, partial(_leaf_stage, graph, to), options).plan(value)
     return dry_run(value, _stage(graph, to, options).request)
+
+
+def _watch() -> Any:
+    from bridgecore._trace import watch
+
+    return watch
 
 
 def _subject(graph: Graph, value: object, to: object, options: dict[str, Any]) -> tuple[Any, bool]:

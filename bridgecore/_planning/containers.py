@@ -13,6 +13,7 @@ from bridgecore._graph.graph import Graph
 from bridgecore._graph.references import resolve
 from bridgecore._planning.dry_run import dry_run
 from bridgecore._planning.failures import diagnose
+from bridgecore._planning.request import Request
 from bridgecore._planning.stage import Stage
 from bridgecore._planning.tables import as_columns, example_shape, is_one_table, labeller
 from bridgecore._types import Plan, Step
@@ -99,9 +100,7 @@ class Conversion:
         request, is_example = stage.request, issubclass(cls, Example)
         shape = shape_of(self._graph, cls)
         if is_example:
-            fills = self._named.get("fill", {})
-            fill = request.fill.value if request.fill else None
-            shape = example_shape(request, lambda name: fills.get(name, fill))
+            shape = self._example_shape(request)
         if shape is None:
             return self._leaf_visit(cls, stage)
         if not (is_example or is_one_table(request, {})):
@@ -121,6 +120,11 @@ class Conversion:
             return result
 
         return visit
+
+    def _example_shape(self, request: Request) -> Shape:
+        fills = self._named.get("fill", {})
+        fill = request.fill.value if request.fill else None
+        return example_shape(request, lambda name: fills.get(name, fill))
 
     def _container(self, value: object, shape: Shape, choices: Choices) -> Any:
         results, visits = self._results[choices], self._visits[choices]

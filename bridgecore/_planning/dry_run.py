@@ -11,6 +11,7 @@ from bridgecore._graph.model import Action, Preview
 from bridgecore._graph.references import resolve
 from bridgecore._planning.planner import Fork, Question, Route, plan
 from bridgecore._planning.request import Request
+from bridgecore._planning.search import Move
 from bridgecore._planning.sharing import sharing_for
 from bridgecore._planning.stage import fork_test, look, native_cast_check, stage_for
 from bridgecore._types import Plan, Step
@@ -22,7 +23,7 @@ def dry_run(value: object, request: Request) -> Plan:
     source = question.kind.name
     steps: list[Step] = []
     while True:
-        route = _decide(question, value)
+        route = decide(question, value)
         shared = 0
         while shared < route.certain and route.moves[shared].edge.action is Action.SHARE:
             shared += 1
@@ -37,7 +38,8 @@ def dry_run(value: object, request: Request) -> Plan:
             steps[-1] = Step(steps[-1].source, question.kind.name)
 
 
-def _decide(question: Question, value: object) -> Route:
+def decide(question: Question, value: object) -> Route:
+    """Return the value's route, once every fork has tested it."""
     while isinstance(route := plan(question), Fork):
         question = question.answered(route.need, bool(fork_test(route)(value)))
     return route
@@ -46,17 +48,14 @@ def _decide(question: Question, value: object) -> Route:
 def _forecast(route: Route, start: int, value: Any) -> list[Step]:
     """Return the steps from the first copy or load on. Only that one can see the value."""
     steps = []
-    count, loaded = _element_count(value), False
+    loaded = False
     for index in range(start, len(route.moves)):
         move = route.moves[index]
         before, edge, after = move
-        copies, reason, dtype = edge.action.copies, route.reasons[index], after.dtype
-        nbytes = None
-        if count is not None and dtype in NUMERIC and after.kind.family == "dense":
-            nbytes = count * NUMERIC[dtype].itemsize
-        if index == start and edge.preview is not None and edge.action is Action.BUILD:
-            sharing = sharing_for(route.question.request, before.origin, after.kind)
-            _, nbytes, reason = resolve(edge.preview)(value, route.cast, sharing)
+        copies, reason = edge.action.copies, route.reasons[index]
+        nbytes = dense_size(value, after.dtype) if after.kind.family == "dense" else None
+        if index == start and edge.action is Action.BUILD:
+            _, nbytes, reason = preview_build(route, move, value)
             copies = reason is not None
         elif index == start and edge.preview is not None:
             preview: Preview = resolve(edge.preview)(value, route.cast)
@@ -77,8 +76,18 @@ def _forecast(route: Route, start: int, value: Any) -> list[Step]:
     return steps
 
 
-def _element_count(value: Any) -> int | None:
+def preview_build(route: Route, move: Move, table: object) -> Preview:
+    """Return what the last step to a table copies. Its reason is None if that is nothing."""
+    assert move.edge.preview is not None
+    sharing = sharing_for(route.question.request, move.before.origin, move.after.kind)
+    return resolve(move.edge.preview)(table, route.cast, sharing)  # type: ignore[no-any-return]
+
+
+def dense_size(value: Any, dtype: str | None) -> int | None:
+    """Return the bytes of a dense array of the value's shape and that dtype, if they are known."""
+    if dtype not in NUMERIC:
+        return None
     try:
-        return int(math.prod(value.shape))
+        return int(math.prod(value.shape)) * NUMERIC[dtype].itemsize
     except (AttributeError, TypeError, ValueError, RuntimeError):
         return None  # No shape, or one with unknown dimensions.

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from bridgecore._display import MAX_ROWS, and_more, hop, html_table, verdict
 
 
 @dataclass(frozen=True)
@@ -26,14 +29,15 @@ class Step:
     path: str = ""
 
     def __str__(self) -> str:
-        hop = self.source if self.source == self.target else f"{self.source} -> {self.target}"
         because = f": {self.reason}" if self.reason else ""
-        return f"{self.path} {hop} {_verdict(self.copies, self.bytes_copied)}{because}".lstrip()
+        return f"{self.path} {hop(self.source, self.target)} {verdict(self.copies, self.bytes_copied)}{because}".lstrip()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Plan:
     """What a conversion does. `str(plan)` gives each copy's reason.
+
+    A long plan is shown with like steps added up, the largest copy first.
 
     Attributes:
         source: The kind of the value, or a container's type.
@@ -57,18 +61,47 @@ class Plan:
     @property
     def bytes_copied(self) -> int | None:
         """The size of all copies together. None if only converting can tell."""
-        sizes = [step.bytes_copied for step in self.steps]
-        return None if None in sizes else sum(filter(None, sizes))
+        return _total(self.steps)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        steps, rest = self._shown()
+        return "\n  ".join([self._title(), *map(str, steps), *filter(None, [rest])])
+
+    def _repr_html_(self) -> str:
+        steps, rest = self._shown()
+        rows = [
+            (s.path, hop(s.source, s.target), verdict(s.copies, s.bytes_copied), s.reason or "")
+            for s in steps
+        ]
+        return html_table(self._title(), ("leaf", "step", "memory", "reason"), rows, rest)
+
+    def _title(self) -> str:
         if not self.steps:
             return f"{self.source}: already as asked"
         copies = None if self.zero_copy is None else not self.zero_copy
-        title = f"{self.source} to {self.target}: {_verdict(copies, self.bytes_copied)}"
-        return "\n  ".join([title, *map(str, self.steps)])
+        return f"{self.source} to {self.target}: {verdict(copies, self.bytes_copied)}"
+
+    def _shown(self) -> tuple[Iterable[Step], str]:
+        """Return the steps that fit a screen, and a line about the others."""
+        if len(self.steps) <= MAX_ROWS:
+            return self.steps, ""
+        groups: dict[object, list[Step]] = {}
+        for step in self.steps:
+            groups.setdefault((step.source, step.target, step.copies, step.reason), []).append(step)
+        sums = sorted(map(_added_up, groups.values()), key=_weight, reverse=True)
+        left = len(sums) - MAX_ROWS
+        return sums[:MAX_ROWS], f"and {left:,} more; .steps has them all" if left > 0 else ""
 
 
-def _verdict(copies: bool | None, nbytes: int | None) -> str:
-    if not copies:
-        return "may copy" if copies is None else "shares"
-    return "copies" if nbytes is None else f"copies {nbytes:,} bytes"
+def _total(steps: Iterable[Step]) -> int | None:
+    sizes = [step.bytes_copied for step in steps]
+    return None if None in sizes else sum(filter(None, sizes))
+
+
+def _weight(step: Step) -> tuple[int, bool]:
+    return step.bytes_copied or 0, step.copies is not False
+
+
+def _added_up(steps: list[Step]) -> Step:
+    largest = max(steps, key=_weight)
+    return replace(largest, path=and_more(largest.path, len(steps) - 1), bytes_copied=_total(steps))
