@@ -129,10 +129,8 @@ def trace() -> Trace:
 
 def record(plan: Plan, path: str = "") -> None:
     """Add a finished conversion to every trace that is recording."""
-    copies = None if plan.zero_copy is None else not plan.zero_copy
-    reasons = dict.fromkeys(step.reason for step in plan.steps if step.reason)
-    reason = "; ".join(reasons)[:_MAX_TEXT] or None
-    key = Record(*call_site(), path[:_MAX_TEXT], plan.source, plan.target, copies, reason)
+    reason = (plan.reason or "")[:_MAX_TEXT] or None
+    key = Record(*call_site(), path[:_MAX_TEXT], plan.source, plan.target, plan.copies, reason)
     nbytes = sum(step.bytes_copied or 0 for step in plan.steps)
     with _lock:
         for active in tuple(TRACES):

@@ -30,7 +30,8 @@ class Step:
 
     def __str__(self) -> str:
         because = f": {self.reason}" if self.reason else ""
-        return f"{self.path} {hop(self.source, self.target)} {verdict(self.copies, self.bytes_copied)}{because}".lstrip()
+        outcome = verdict(self.copies, self.bytes_copied)
+        return f"{self.path} {hop(self.source, self.target)} {outcome}{because}".lstrip()
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,8 +56,18 @@ class Plan:
     @property
     def zero_copy(self) -> bool | None:
         """Whether the result shares the source's memory. None if only converting can tell."""
+        return None if self.copies is None else not self.copies
+
+    @property
+    def copies(self) -> bool | None:
+        """Whether any step copies. None if only converting can tell."""
         verdicts = {step.copies for step in self.steps}
-        return False if True in verdicts else None if None in verdicts else True
+        return True if True in verdicts else None if None in verdicts else False
+
+    @property
+    def reason(self) -> str | None:
+        """Why its steps copy, or may."""
+        return "; ".join(dict.fromkeys(step.reason for step in self.steps if step.reason)) or None
 
     @property
     def bytes_copied(self) -> int | None:
@@ -78,8 +89,7 @@ class Plan:
     def _title(self) -> str:
         if not self.steps:
             return f"{self.source}: already as asked"
-        copies = None if self.zero_copy is None else not self.zero_copy
-        return f"{self.source} to {self.target}: {verdict(copies, self.bytes_copied)}"
+        return f"{self.source} to {self.target}: {verdict(self.copies, self.bytes_copied)}"
 
     def _shown(self) -> tuple[Iterable[Step], str]:
         """Return the steps that fit a screen, and a line about the others."""
