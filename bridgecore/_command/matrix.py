@@ -57,7 +57,7 @@ def _frameworks(graph: Graph) -> list[str]:
 
 def _pair(
     graph: Graph, source: str, target: str, dtype: str | None, options: dict[str, Any]
-) -> dict[str, str | None]:
+) -> dict[str, Any]:
     try:
         plan, value = plan_for(graph, source, target, SHAPES, dtype, options)
         word, reason = verdict(plan.copies), plan.reason

@@ -60,10 +60,12 @@ def _draw(
     with_hubs = {kind.framework for kind in graph.kinds.values() if kind.hub}
 
     def label(kind: Kind) -> str:
-        if every_kind or kind.framework not in with_hubs:
-            return kind.name if every_kind else kind.framework
+        if every_kind:
+            return kind.name
+        if kind.framework not in with_hubs:
+            return kind.framework
         family = "tables" if kind.is_tabular else "sparse" if kind.family in SPARSE else "dense"
-        return f"{kind.framework}: {family}"
+        return f"{kind.framework}: {family if kind.host else 'device memory'}"
 
     labels = {kind.name: label(kind) for kind in graph.kinds.values() if shown(kind)}
     hubs = {label(kind) for kind in graph.kinds.values() if kind.hub}
@@ -74,7 +76,9 @@ def _draw(
             arrows[ends] = arrows.get(ends, False) or edge.action.copies is not True
     arrows = {ends: shares for ends, shares in arrows.items() if ends[0] != ends[1]}
     if not every_kind:
-        arrows = _without_shortcuts(arrows)
+        off_host = {label(kind) for kind in graph.kinds.values() if not kind.host}
+        transfers = {ends: shares for ends, shares in arrows.items() if off_host.intersection(ends)}
+        arrows = _without_shortcuts(arrows) | transfers
         for plugin in streaming.intersection(chosen or streaming):
             arrows[plugin, _STREAMS] = True
             hubs.add(_STREAMS)

@@ -36,8 +36,8 @@ class Attributed:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.site = function, call_site()
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.function(*arguments, **options)
 
 
 @lru_cache(maxsize=4096)

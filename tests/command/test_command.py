@@ -7,8 +7,10 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
+import pluggy
 import pytest
 
+import bridgecore
 from bridgecore import convert, explain, register
 from bridgecore.plugin import c_contiguous, hookimpl
 from support.environment import ASKED
@@ -78,7 +80,7 @@ def test_explain_prints_the_plan(command):
         ("pandas arrow", "pandas.series to arrow.array: shares"),
         ("numpy torch --shape=", "numpy to torch: shares"),
         ("numpy torch --shape 0,3", "numpy to torch: shares"),
-        ("dlpack torch", "dlpack to torch: shares"),
+        ("dlpack torch --readonly", "dlpack to torch: shares"),
     ],
 )
 def test_explain_takes_any_kind(command, line, title):
@@ -167,3 +169,18 @@ def test_names_stay_text_in_pictures(site):
     dot = site.run("graph", "--format", "dot").out
     assert r'[label="a\"] --> <b>&amp;lt;`x` \\", shape=box]' in dot
     assert '[label="end", shape=box]' in dot
+
+
+def test_the_core_alone(tmp_path):
+    for package in (bridgecore, pluggy):
+        (tmp_path / package.__name__).symlink_to(package.__path__[0])
+
+    def run(*arguments):
+        line = [sys.executable, "-E", "-S", "-m", "bridgecore", *arguments]
+        done = subprocess.run(line, capture_output=True, text=True, cwd=tmp_path, timeout=600)
+        return done.returncode, 'pip install "bridgecore[numpy]"' in done.stdout + done.stderr
+
+    assert run("doctor") == run("matrix") == (0, True)
+    assert run("graph") == (0, False)
+    assert run("explain", "numpy", "tensor") == (2, True)
+    assert run("explain", "tensor", "tensor") == (1, True)

@@ -34,7 +34,7 @@ def test_what_is_only_missing_is_not_broken(site):
     site.add("acme", framework="print('hello')", plugin="print('{')")
     site.add("absent", framework=None)
     site.add("gpu", facts="devices=tuple")
-    install(site.folder, "feed", STREAMS.format("acme:Array"))
+    install(site.folder, "feed", STREAMS.format("queue:Queue"))
     install(site.folder, "nofeed", STREAMS.format("nowhere.data:Dataset"))
     result = site.run("doctor", "acme", "absent", "gpu", "feed", "nofeed", "--json")
     found = findings(result)
@@ -49,6 +49,24 @@ def test_what_is_only_missing_is_not_broken(site):
     assert (found["acme"]["version"], found["acme"]["framework_version"]) == ("1.2", "7.0")
     assert found["acme"]["round_trip"] == "float32 on cpu"
     assert "'nowhere'" in found["nofeed"]["fix"]
+
+
+def test_a_framework_that_lives_only_on_a_device(site):
+    source = """
+        from bridgecore.plugin import Traits, hookimpl
+        class Array(list):
+            pass
+        @hookimpl
+        def bridgecore_register(registry):
+            facts = {"host": False, "traits": lambda x: Traits("float32", x[1])}
+            registry.kind("chip", Array, devices=lambda: ["cuda:0", "cuda:1"], **facts)
+            registry.transfer("numpy", "chip", lambda x, device: Array([x.copy(), device]))
+            registry.transfer("chip", "numpy", lambda x, device: x[0].copy())
+    """
+    install(site.folder, "chip", source)
+    found = findings(site.run("doctor", "chip", "--json"))
+    assert found["chip"]["round_trip"] == "float32 on cuda:0, cuda:1", found
+    assert "moves from cuda:0 to cpu" in site.run("explain", "chip", "numpy").out
 
 
 def test_each_fault_is_pinned_on_its_plugin(site):
