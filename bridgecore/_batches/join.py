@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from bridgecore._batches.rows import shape_of
 from bridgecore._batches.views import borrower, check_exact, dense_kind, target_name
-from bridgecore._convert import convert
+from bridgecore._convert import TRACES, convert
 from bridgecore._dtypes import NUMERIC, STANDARD, holds
 from bridgecore._errors import BridgeError, LossError, NoRouteError
 from bridgecore._graph.graph import Graph
@@ -80,6 +80,8 @@ def _natively(how: How, values: Sequence[Any], request: Request, goal: Kind) -> 
 
         values = _each(how, values, cast)
     result = resolve(graph.batches[goal.name][how])(values)
+    if result is not NotImplemented:
+        _note(how, request, goal, goal, result)
     if result is NotImplemented or not (request.dtype or request.device):
         return result
     wanted = Cast(request, goal, goal).requested_for(goal.describe(result).dtype)
@@ -95,12 +97,21 @@ def _by_hub(how: How, values: Sequence[Any], request: Request, source: Kind, goa
     _check_shapes(how, views)
     common = _promote(_dtype_names(views, host), host.current_dtypes())
     fresh = graph.service("batch.join")(how, views, common, Cast(request, source, goal), _MIXED)
+    _note(how, request, source, goal, fresh)
     device = request.device
     if device is None and source.framework == goal.framework:
         device = source.describe(values[0]).device.replace("*", "0")
     return convert(
         fresh, target_name(goal), readonly=True, dtype=fresh.dtype, device=device, layout="dense"
     )
+
+
+def _note(how: How, request: Request, source: Kind, goal: Kind, result: object) -> None:
+    """Tell the traces of the join's own copy, which is on no route."""
+    if TRACES:
+        from bridgecore._trace.watch import joined
+
+        joined(how, request, source, goal, result)
 
 
 def _dtype_names(values: Sequence[Any], kind: Kind) -> set[str | None]:

@@ -111,10 +111,10 @@ def _compile(question: Question) -> Run:
     route = plan(question)
     if isinstance(route, Fork):
         return _compile_fork(question, route)
-    steps = [_compile_move(route, index) for index in range(route.certain)]
+    steps = [compile_move(route, index) for index in range(route.certain)]
     if route.resume is not None:
         return _chain([*steps, stage_for(question.request, route.resume).run])
-    return _chain(steps + _sealing(route))
+    return _chain(steps + sealing(route))
 
 
 def _compile_fork(question: Question, fork: Fork) -> Run:
@@ -145,7 +145,7 @@ def look(move: Move) -> Run:
     return resolve(move.edge.peek or move.edge.function)
 
 
-def _compile_move(route: Route, index: int) -> Run:
+def compile_move(route: Route, index: int) -> Run:
     move, request, cast = route.moves[index], route.question.request, route.cast
     edge, after = move.edge, move.after
     function = resolve(edge.function)
@@ -203,7 +203,7 @@ def native_cast_check(route: Route, move: Move) -> Run:
     return lambda value: fits(value, source, choice) or preview(view(value), route.cast)
 
 
-def _sealing(route: Route) -> list[Run]:
+def sealing(route: Route) -> list[Run]:
     if not route.moves and route.question.earlier is None:
         return []
     end = route.moves[-1].after if route.moves else None

@@ -47,7 +47,7 @@ def _holds_table(graph: Graph, value: object) -> bool:
     return kind is not None and kind.family == "table"
 
 
-class _Final:
+class Finished:
     """Hides a finished column, such as a list of text, from the walk."""
 
     def __init__(self, value: object) -> None:
@@ -66,11 +66,11 @@ def example_shape(request: Request, fill_for: Callable[[str], object]) -> Shape:
         children = []
         for name in example:
             child, final = prepare(example, name, fill_for(name), target, as_lists, request.copy)
-            children.append(_Final(child) if final else child)
+            children.append(Finished(child) if final else child)
         return list(example), children
 
     def join(example: Example, names: Sequence[Any], children: list[Any]) -> Any:
-        values = [child.value if isinstance(child, _Final) else child for child in children]
+        values = [child.value if isinstance(child, Finished) else child for child in children]
         columns = dict(zip(names, values, strict=True))
         if not stays:
             return columns

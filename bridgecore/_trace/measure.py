@@ -15,7 +15,7 @@ from bridgecore._planning.dry_run import dense_size, dry_run, preview_build
 from bridgecore._planning.planner import Route
 from bridgecore._planning.request import Request
 from bridgecore._planning.search import Move
-from bridgecore._planning.tables import _Final
+from bridgecore._planning.tables import Finished
 from bridgecore._types import Step
 
 _POINTER = 8
@@ -41,7 +41,7 @@ def measured(route: Route, index: int, source: object, box: list[Any]) -> Step:
 
 def prepared(request: Request, column: Any, ready: Any) -> Step | None:
     """Return the step by which an Example's column was made ready, if that copied it."""
-    ready = ready.value if isinstance(ready, _Final) else ready
+    ready = ready.value if isinstance(ready, Finished) else ready
     with suppress(Exception):
         if ready is not column and _owner(ready) is not _owner(column):
             reason = "text, categories, nulls or Python objects are rewritten"

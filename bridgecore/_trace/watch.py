@@ -13,7 +13,7 @@ from bridgecore._planning.containers import Conversion, Visit
 from bridgecore._planning.dry_run import decide
 from bridgecore._planning.planner import Route
 from bridgecore._planning.request import Request
-from bridgecore._planning.stage import Stage, _compile_move, _sealing, stage_for
+from bridgecore._planning.stage import Stage, compile_move, sealing, stage_for
 from bridgecore._trace.measure import measured, prepared, size_of
 from bridgecore._trace.records import record
 from bridgecore._types import Example, Plan, Step
@@ -48,7 +48,7 @@ class WatchedStage(Stage):
             if route.resume is None:
                 break
             question = stage_for(self.request, route.resume).question(value)
-        for seal in _sealing(route):
+        for seal in sealing(route):
             value = seal(value)
         record(Plan(source, tuple(steps)), _safely(self._path))
         return value
@@ -84,7 +84,7 @@ def joined(how: str, request: Request, source: Kind, goal: Kind, result: object)
 
 
 def _move(route: Route, index: int, value: object, steps: list[Step]) -> Any:
-    edge, run = route.moves[index].edge, _compile_move(route, index)
+    edge, run = route.moves[index].edge, compile_move(route, index)
     if edge.action is Action.SHARE:
         steps.append(Step(edge.source, edge.target))
         return run(value)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import isfunction
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.references import resolve
 from bridgecore._planning.request import parse
 from bridgecore._planning.tables import builder
+from bridgecore._trace.sites import Attributed
 from bridgecore.streams._snapshot import snapshot
 from bridgecore.streams._table_reader import TableReader
 
@@ -131,6 +132,8 @@ class Convert(Later):
 
     to: Any
     options: dict[str, Any]
+    # A prefetching thread runs none of the user's code, so a trace needs this step's own line.
+    _convert: Attributed = field(default_factory=lambda: Attributed(convert))
 
     def __post_init__(self) -> None:
         graph = current_graph()
@@ -167,7 +170,7 @@ class Convert(Later):
                 waits: list[Arrival] = []
                 outer = arrivals.set(waits)
                 try:
-                    result = convert(batch, self.to, **options)
+                    result = self._convert(batch, self.to, **options)
                 finally:
                     arrivals.reset(outer)
                 yield result, waits

@@ -14,6 +14,7 @@ import bridgecore
 from bridgecore import BridgeError, Example, convert, explain, trace
 from bridgecore._trace import records
 from bridgecore._trace.sites import Attributed
+from bridgecore.streams import Stream
 from bridgecore_numpy import as_numpy, to_numpy
 
 X = np.arange(6, dtype="f4")
@@ -341,3 +342,22 @@ def test_memory_is_bounded_and_totals_stay_exact(monkeypatch):
 
 def test_an_empty_trace():
     assert repr(trace()) == "0 conversions, of which 0 copied 0 bytes"
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("how", ["stack", "concat"])
+def test_a_join_s_copy_counts_once(how):
+    for rows in ([X, X], convert([X, X[:]], "torch")):
+        with trace() as t:
+            getattr(bridgecore, how)(rows, "torch")
+        worst = t.records[0]
+        assert ((worst.file, worst.line), worst.reason) == (here(-2), f"{how} copies")
+        assert t.bytes_copied == 2 * X.nbytes
+
+
+def test_a_prefetching_stream_counts_for_the_line_that_built_it():
+    stream = Stream([{"x": X[::-1]}] * 3).convert("tensor").prefetch()
+    with trace() as t:
+        list(stream)
+    [record] = t.records
+    assert ((record.file, record.line), record.path, record.calls) == (here(-4), "['x']", 3)
