@@ -18,7 +18,8 @@ class Attribute:
         name: The column's name.
         dtype: A dtype's name, such as "float32" or "datetime64[us]", or "string", "bytes" or
             "object".
-        shape: The shape of one row. A column of scalars has `()`.
+        shape: The shape of one row. A column of scalars has `()`. An axis whose length
+            differs from batch to batch is None.
         sparse: Whether the column is a sparse tensor.
         categories: For a column of codes, the value that each code stands for.
         ordered: Whether the categories' order is the values' order.
@@ -29,7 +30,7 @@ class Attribute:
 
     name: str
     dtype: str
-    shape: tuple[int, ...] = ()
+    shape: tuple[int | None, ...] = ()
     sparse: bool = False
     categories: tuple[Any, ...] | None = None
     ordered: bool = False
@@ -126,6 +127,14 @@ class Example(_ByName):
         rows = count_rows(self._items)
         if not 0 <= padding <= rows:
             raise LossError(f"padding={padding} does not fit {rows} rows. Pass 0 to {rows}.")
+
+    @classmethod
+    def unchecked(cls, columns: dict[str, Any], schema: Schema, padding: int = 0) -> Example:
+        """Wrap columns that are known to have one length, and a schema that describes them all."""
+        example = object.__new__(cls)
+        example._items, example.padding = columns, padding
+        example._declared = example._schema = schema
+        return example
 
     @property
     def num_rows(self) -> int:

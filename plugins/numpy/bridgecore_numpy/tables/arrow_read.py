@@ -254,13 +254,30 @@ def _category(name: object, data: Any) -> Column:
     )
 
 
+def _list_sizes(data: Any) -> Array:
+    """Return each row's length, and -1 for a null."""
+    lengths = [chunk.value_lengths().fill_null(-1).to_numpy() for chunk in data.chunks]
+    return np.concatenate([np.empty(0, np.int64), *lengths])
+
+
+def _flattened(data: Any) -> Any:
+    # flatten() honours a slice and leaves out null rows, which `values` does not.
+    return pa.chunked_array([chunk.flatten() for chunk in data.chunks], data.type.value_type)
+
+
+def list_items(name: object, data: Any) -> tuple[Array, Column] | None:
+    """Return the rows' lengths and the column of all their items, if the rows are lists."""
+    if not isinstance(data.type, _LISTS) or types.is_map(data.type):
+        return None
+    return _list_sizes(data).clip(0), from_arrow(name, _flattened(data))
+
+
 def _lists(column: Column, data: Any) -> Column:
     """Return lists of numbers of one length as a column of that shape. Others stay objects."""
     kind = data.type
     size = getattr(kind, "list_size", None)
     if size is None:
-        lengths = [chunk.value_lengths().fill_null(-1).to_numpy() for chunk in data.chunks]
-        sizes = np.concatenate([np.empty(0, np.int64), *lengths])
+        sizes = _list_sizes(data)
         present = np.flatnonzero(sizes >= 0)
         if len(sizes) and not len(present):
             column.flaw = "has only nulls from row 0, so its rows have no length. Leave it out."
@@ -269,8 +286,7 @@ def _lists(column: Column, data: Any) -> Column:
         if len(odd := present[sizes[present] != size]):
             column.flaw = ragged(int(odd[0]), int(sizes[odd[0]]), size)
             return column
-    # flatten() honours a slice and leaves out null rows, which `values` does not.
-    inner = _describe(None, pa.chunked_array([c.flatten() for c in data.chunks], kind.value_type))
+    inner = _describe(None, _flattened(data))
     if inner.storage().kind not in "biuf" or inner.vocabulary:
         if inner.flaw and inner.flaw.startswith("is ragged"):
             column.flaw = "is ragged within its rows, from row 0. Pad the inner lists."

@@ -17,7 +17,8 @@ from bridgecore_numpy.hub import Array, allocate, dtype_of, name_of
 from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_numpy.tables.column import Chunk, Column, from_array, stored
 
-_OBJECTS = "it holds Python objects"
+OBJECTS = "it holds Python objects"
+ROWS_APART = "its rows are separate objects"
 _LISTS = (list, tuple, range)
 _ELEMENTS_PER_CHUNK = 1 << 18
 _BYTES_PER_JOIN = 1 << 19
@@ -38,19 +39,19 @@ def from_objects(name: object, values: Array, nulls: Array | None = None) -> Col
         nones = np.array([item is None for item in values.flat]).reshape(values.shape)
         nulls = nones if nulls is None else nulls | nones
         items = values[~nulls].tolist()
-    column = stored(name, "object", values, nulls, obstacle=_OBJECTS)
+    column = stored(name, "object", values, nulls, obstacle=OBJECTS)
     for dtype, cls in (("string", str), ("bytes", bytes)):
         if types and all(issubclass(found, cls) for found in types):
             column.dtype = dtype
             return column
     if all(map(_objects.is_number, types)):
         return _numbers(column, values, nulls)
-    if values.ndim == 1 and all(map(_is_row, types)):
+    if values.ndim == 1 and all(map(is_row, types)):
         return _embeddings(column, items, types, nulls)
     if types in ({np.datetime64}, {np.timedelta64}) and len({i.dtype for i in items}) == 1:
         times = np.full(values.shape, "NaT", items[0].dtype)
         times[np.ones(values.shape, bool) if nulls is None else ~nulls] = items
-        return from_array(name, times, obstacle=_OBJECTS)
+        return from_array(name, times, obstacle=OBJECTS)
     odd = next((i for i, item in enumerate(items) if not _objects.is_number(type(item))), 0)
     column.flaw = (
         f"holds a {type(items[odd]).__name__} in row {_row(odd, nulls, values.shape)}, which is "
@@ -59,7 +60,8 @@ def from_objects(name: object, values: Array, nulls: Array | None = None) -> Col
     return column
 
 
-def _is_row(cls: type) -> bool:
+def is_row(cls: type) -> bool:
+    """Return whether the class's values are lists or arrays."""
     if issubclass(cls, (np.generic, numbers.Number)):
         return False
     return issubclass(cls, _LISTS) or hasattr(cls, "__array__") or hasattr(cls, "__dlpack__")
@@ -82,7 +84,7 @@ def _numbers(column: Column, values: Array, nulls: Array | None) -> Column:
         parsed, gaps = _objects.parse(present, None)
     except LossError:
         return column
-    return from_array(column.name, parsed, gaps, obstacle=_OBJECTS)
+    return from_array(column.name, parsed, gaps, obstacle=OBJECTS)
 
 
 def _embeddings(column: Column, rows: list[Any], types: set[type], nulls: Array | None) -> Column:
@@ -95,7 +97,7 @@ def _embeddings(column: Column, rows: list[Any], types: set[type], nulls: Array 
             block, gaps = _objects.parse(rows, None)
             return _spread(column, block, gaps, nulls)
         if types != {np.ndarray}:
-            rows = [_row_array(row) for row in rows]
+            rows = [row_array(row) for row in rows]
         flat = set(map(attrgetter("ndim"), rows)) == {1}
         if odd := _first_odd([len(row) if flat else row.shape for row in rows], column, nulls):
             return odd
@@ -120,10 +122,11 @@ def _holds_numbers(row: Any) -> bool:
         if not (isinstance(row, _LISTS) and row):
             break
         row = row[0]
-    return not _is_row(type(row)) or isinstance(row, _LISTS)
+    return not is_row(type(row)) or isinstance(row, _LISTS)
 
 
-def _row_array(row: object) -> Any:
+def row_array(row: object) -> Any:
+    """Return a list or any framework's array as a NumPy array."""
     if isinstance(row, np.ndarray):
         return row
     if isinstance(row, _LISTS):
@@ -132,7 +135,7 @@ def _row_array(row: object) -> Any:
 
 
 def _tolist(item: object) -> object:
-    return _row_array(item).tolist() if _is_row(type(item)) else item
+    return row_array(item).tolist() if is_row(type(item)) else item
 
 
 def _first_odd(sizes: list[Any], column: Column, nulls: Array | None) -> Column | None:
@@ -156,7 +159,7 @@ def _spread(column: Column, block: Array, gaps: Array | None, nulls: Array | Non
         mask = np.ones(full.shape, bool)
         full[~nulls], mask[~nulls] = block, False if gaps is None else gaps
         block, gaps = full, mask
-    return from_array(column.name, block, gaps, obstacle="its rows are separate objects")
+    return from_array(column.name, block, gaps, obstacle=ROWS_APART)
 
 
 def _joined(column: Column, rows: list[Array]) -> Column:
@@ -168,7 +171,7 @@ def _joined(column: Column, rows: list[Array]) -> Column:
             run = rows[start : start + step]
             yield Chunk(np.concatenate(run, dtype=dtype_of(dtype)).reshape(len(run), *shape))
 
-    return column.derive(read, "its rows are separate objects", dtype=dtype, shape=shape)
+    return column.derive(read, ROWS_APART, dtype=dtype, shape=shape)
 
 
 def join_rows(values: Array, cast: Cast) -> Array | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from bridgecore import Attribute, BridgeError, Example, LossError, NoRouteError, convert
 from bridgecore.plugin import NUMERIC, count_rows, is_sparse, traits_of
+from bridgecore_numpy import WIDER
 from bridgecore_numpy.hub import Array, name_of
 from bridgecore_numpy.tables.column import SPARSE, Chunk, Column, from_array
 from bridgecore_numpy.tables.objects import from_objects, objects_of
@@ -103,7 +104,9 @@ def any_column(name: object, value: Any) -> Column:
         return _sparse_column(name, value)
     try:
         if len(getattr(value, "shape", (0,))) > 1:
-            return array_column(name, convert(value, "numpy", readonly=True))
+            dtype = numeric_dtype(value)  # As a final target, NumPy would widen bfloat16.
+            own = dtype if dtype in WIDER else None
+            return array_column(name, convert(value, "numpy", readonly=True, dtype=own))
         table: Table = convert(value, "numpy.column", readonly=True)
     except BridgeError as error:
         raise type(error)(f"Column {name!r}: {error}") from error

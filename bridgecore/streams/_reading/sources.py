@@ -1,0 +1,105 @@
+"""Tells what kind of source a value is.
+
+A plugin's `reader.adapt.<plugin>` service, `adapt(value, columns)`, returns None or a stand-in for
+the value: a stream of tables, something indexed, or pieces as `InPieces` describes them.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from bridgecore._errors import NoRouteError, type_name
+from bridgecore._graph.discovery import current_graph
+from bridgecore._graph.references import resolve
+from bridgecore.streams._reading.feeds import PROBE_ROWS, Feed, Indexed, InMemory, InPieces, fetch
+from bridgecore.streams._reading.streamed import Streamed
+
+Names = tuple[str, ...] | None
+
+
+def feed_for(source: Any, conformer: Any, columns: Names) -> Feed:
+    """Return the feed that reads the source."""
+    adapted = _adapted(source, columns)
+    kind = _kind(adapted)
+    if kind in ("stream", "function"):
+        tables, is_once = partial(_tables, columns=columns), partial(_is_once, columns=columns)
+        feed = Streamed(conformer, source, tables, is_once, opens=kind == "function")
+        feed.is_shard = current_graph().is_shard(type(source))
+        return feed
+    return {"table": InMemory, "indexed": Indexed, "pieces": InPieces}[kind](conformer, adapted)
+
+
+def _adapted(source: object, columns: Names) -> Any:
+    graph = current_graph()
+    if graph.stream(type(source)):
+        return source
+    for registry in graph.registries:
+        adapt = graph.provided(f"reader.adapt.{registry.plugin}")
+        if adapt and (adapted := adapt(source, columns)) is not None:
+            return adapted
+    return source
+
+
+def _kind(source: Any) -> str:
+    graph, cls = current_graph(), type(source)
+    is_list = isinstance(source, (list, tuple))
+    if graph.stream(cls):
+        return "stream"
+    if isinstance(source[0] if is_list and source else source, (str, os.PathLike)):
+        graph.named("arrow")
+        raise NoRouteError("Some of these sources are paths, and some are not. Pass only paths.")
+    if all(hasattr(cls, name) for name in ("read", "label")) and hasattr(source, "sizes"):
+        return "pieces"
+    if _is_table(source) or graph.leaf_kind(source):
+        return "table"
+    if is_list:
+        is_batch = source and (
+            _is_table(source[0]) or isinstance(source[0], tuple) and _has_arrays(source[0])
+        )
+        return "stream" if is_batch else "table"
+    if hasattr(cls, "__len__") and hasattr(cls, "__getitem__"):
+        return "indexed"
+    if isinstance(source, Iterable):
+        return "stream"
+    if callable(source):
+        return "function"
+    raise NoRouteError(
+        f"A {type_name(cls)} is no source of rows. Pass a table, a mapping of columns, Parquet "
+        "paths, a stream of tables, or a function that opens one."
+    )
+
+
+def _is_table(value: object) -> bool:
+    graph = current_graph()
+    container, kind = graph.container(type(value)), graph.leaf_kind(value)
+    has_columns = container is not None and container.to_columns is not None
+    return isinstance(value, Mapping) or has_columns or (kind is not None and kind.is_tabular)
+
+
+def _has_arrays(items: Iterable[object]) -> bool:
+    return any(map(current_graph().leaf_kind, items))
+
+
+def _is_once(source: object, columns: Names) -> bool:
+    if current_graph().stream(type(source)):
+        return False
+    return isinstance(source, Iterator) or isinstance(_adapted(source, columns), Iterator)
+
+
+def _tables(source: Any, columns: Names) -> Iterable[Any]:
+    """Return one pass over any source, in order."""
+    source = _adapted(source, columns)
+    kind = _kind(source)
+    if kind == "table":
+        return [source]
+    if kind == "pieces":
+        return (table for piece in range(len(source.sizes)) for table in source.read(piece))
+    if kind == "indexed":
+        rows = range(len(source))
+        return (fetch(source, [*rows[at : at + PROBE_ROWS]]) for at in rows[::PROBE_ROWS])
+    if kind == "function":
+        raise NoRouteError("The function returned a function. Return a stream of tables.")
+    return resolve(current_graph().stream(type(source)) or iter)(source)  # type: ignore[no-any-return]

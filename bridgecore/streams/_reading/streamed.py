@@ -1,0 +1,110 @@
+"""Sources that can only be read from start to end."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from bridgecore._errors import BridgeError, type_name
+from bridgecore._types.example import Example, Schema
+from bridgecore.streams._reading.feeds import Feed, counted
+from bridgecore.streams._reading.flow import Rows, dealt
+from bridgecore.streams._reading.shares import Pass, Quota
+
+_REOPEN = "Pass a function that opens a new one."
+
+
+class Streamed(Feed):
+    """A stream of tables, or a function that opens one.
+
+    Args:
+        tables: Returns the tables of one pass over the source, or over what the function gave.
+        is_once: Returns whether that is used up by one pass.
+    """
+
+    def __init__(
+        self,
+        conformer: Any,
+        source: Any,
+        tables: Callable[[Any], Iterable[Any]],
+        is_once: Callable[[Any], bool],
+        *,
+        opens: bool,
+    ) -> None:
+        super().__init__(conformer)
+        self._source, self._tables, self._is_once, self._opens = source, tables, is_once, opens
+        self._once = not opens and is_once(source)
+        self._process = os.getpid()
+        self._used: object = None
+        self._had_rows = False
+        # The pass that showed the schema goes on as the next epoch: process, epoch and rows.
+        self._begun: tuple[int, int, Iterator[Rows]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._once:
+            raise self._cannot_travel()
+        return self.__dict__ | {"_begun": None, "_used": None}
+
+    def schema(self, epoch: int) -> Schema:
+        """Return what batches hold, which the first table with rows shows."""
+        if self.conformer.schema is None and self._begun is None:
+            self._begun = os.getpid(), epoch, self._begin(epoch)
+        return super().schema(epoch)
+
+    def blocks(self, plan: Pass) -> Generator[Example, None, None]:
+        """Yield the rank's batches. Every worker would have to read all, so the first alone does."""
+        if plan.worker.position == 0:
+            self.schema(plan.epoch)
+            yield from super().blocks(plan)
+
+    def chunks(self, plan: Pass, quota: Quota) -> Iterator[Rows]:
+        """Return the rank's rows."""
+        process, epoch, rows = self._begun or (None, None, None)
+        if process == os.getpid():
+            self._begun = None  # A fork leaves it alone: closing it would disturb the parent.
+        ignores_epoch = not hasattr(type(self._source), "set_epoch")
+        if rows is None or process != os.getpid() or not (ignores_epoch or epoch == plan.epoch):
+            rows = self._begin(plan.epoch)
+        return self.mixed(dealt(rows, plan, quota), plan)
+
+    def _begin(self, epoch: int) -> Iterator[Rows]:
+        """Open the source, and read as far as its first rows."""
+        if self._once and self._process != os.getpid():
+            raise self._cannot_travel()
+        source = self._source() if self._opens else self._source
+        name = type_name(type(source))
+        if source is self._used:
+            raise BridgeError(f"This {name} can be read only once, and has been. {_REOPEN}")
+        self._used = source if self._is_once(source) else None
+        if hasattr(type(source), "set_epoch"):
+            source.set_epoch(epoch)
+        rows = self._rows(iter(self._tables(source)), f"this {name}")
+        if (first := next(rows, None)) is None and self._had_rows:
+            raise BridgeError(f"This {name} had rows before, and now has none. {_REOPEN}")
+        self._had_rows = first is not None
+        return rows if first is None else chain([first], rows)
+
+    def _rows(self, tables: Iterator[Any], label: str) -> Iterator[Rows]:
+        start, empty = 0, None
+        try:
+            for table in tables:
+                # A table with no rows has no lists to measure, and may have lost its types.
+                if not self.conformer.count(table):
+                    empty = table
+                    continue
+                rows = self.conformed(table, counted(label, start))
+                start += len(rows)
+                yield rows.take(range(len(rows)))  # The source may reuse its buffer.
+        finally:
+            if isinstance(tables, Generator):
+                tables.close()
+        if self.conformer.schema is None and empty is not None:
+            self.conformed(empty, label)
+
+    def _cannot_travel(self) -> BridgeError:
+        return BridgeError(
+            f"This {type_name(type(self._source))} can be read only once, so it cannot go to "
+            f"another process. {_REOPEN}"
+        )

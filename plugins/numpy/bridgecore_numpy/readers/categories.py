@@ -1,0 +1,54 @@
+"""Codes that mean the same in every batch, on every worker."""
+
+from __future__ import annotations
+
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from bridgecore import LossError
+from bridgecore_numpy.hub import Array
+from bridgecore_numpy.tables import Column, stored
+
+_UNSEEN, _NULL = -1, -2
+
+
+def encoded(column: Column, codes: dict[Any, int]) -> Column:
+    """Return the column's int64 codes in the vocabulary. A null stays null."""
+    if column.arrow is not None and column.dtype in ("string", "bytes"):
+        from bridgecore_numpy.tables.arrow_read import from_arrow
+
+        column = from_arrow(column.name, column.arrow.dictionary_encode())
+    if column.shape:
+        raise LossError(f"{column.title} has several values in a row, so it has no categories.")
+    values, nulls = column.whole()
+    if column.vocabulary is not None:
+        words = column.vocabulary.whole().with_nones()
+        places = values if nulls is None else np.where(nulls, -1, values.astype(np.intp))
+    elif values.dtype.hasobject:
+        words, places = values, np.arange(len(values))
+    else:
+        words, places = np.unique(values, return_inverse=True)
+    result = np.append(_looked_up(column, words, codes), _NULL)[places]
+    if nulls is not None:
+        result[nulls] = _NULL
+    if (unseen := result == _UNSEEN).any():
+        row = int(unseen.argmax())
+        raise LossError(
+            f"{column.title} has {words[[places[row]]].tolist()[0]!r} in row {row}, which is not "
+            f"among its {len(codes)} categories. List them all in categories=."
+        )
+    nulls = result == _NULL
+    result[nulls] = 0
+    return stored(column.name, "int64", result, nulls if nulls.any() else None)
+
+
+def _looked_up(column: Column, words: Array, codes: dict[Any, int]) -> Array:
+    try:
+        return np.fromiter(map(codes.get, words.tolist(), repeat(_UNSEEN)), np.int64, len(words))
+    except TypeError:
+        raise LossError(
+            f"{column.title} holds lists or dicts, which cannot be categories. "
+            "Remove it from categories=."
+        ) from None
