@@ -42,6 +42,7 @@ class TableReader(DataReader):
             64 MiB, and 131,072 rows at most.
 
     Attributes:
+        shard: `(index, count)`, or None if no shard was chosen.
         epochs: What counts the epochs. A dataset replaces it with one that its workers share.
     """
 
@@ -85,7 +86,7 @@ class TableReader(DataReader):
             last_batch == "pad",
         )
         self._feed = feed_for(source, conformer, names)
-        self._is_shard = shard is not None or self._feed.is_shard
+        self.shard = None if shard is None else tuple(self._plan.rank)
         self._cursor: Cursor | None = None
         self.epochs: EpochCounter = LocalEpochs()
 
@@ -98,6 +99,11 @@ class TableReader(DataReader):
     def last_batch(self) -> str:
         """What becomes of the rows that do not fill a batch."""
         return self._plan.last_batch
+
+    @property
+    def stream(self) -> Any:
+        """The source, if it is a stream or a function that opens one."""
+        return self._feed.stream
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of that epoch. Later ones count on from it."""
@@ -154,17 +160,23 @@ class TableReader(DataReader):
             )
         return converted(blocks, self.batch_size, to, options)
 
-    def split(self, rank: tuple[int, int], worker: tuple[int, int] = (0, 1)) -> TableReader:
+    def split(
+        self, rank: tuple[int, int], worker: tuple[int, int] = ALONE, epoch: int | None = None
+    ) -> TableReader:
         """Return the reader for one loader worker of one rank. Each is `(index, count)`.
 
-        `rank` is ignored if this reader has a `shard`, or its source is one.
+        This reader's own `shard` takes the place of `rank`. The two count epochs together, unless
+        `epoch` says where the new one starts.
         """
-        own = self._plan.rank if self._is_shard else options.share("rank", rank)
+        own = options.share("rank", self.shard or rank)
         plan = replace(self._plan, rank=own, worker=options.share("worker", worker))
-        if plan == self._plan:
+        if plan == self._plan and epoch is None:
             return self
         reader = copy.copy(self)
-        reader._plan, reader._is_shard = plan, True
+        reader._plan, reader.shard = plan, tuple(own)
+        if epoch is not None:
+            reader.epochs = LocalEpochs()
+            reader.set_epoch(epoch)
         return reader
 
     def __len__(self) -> int:

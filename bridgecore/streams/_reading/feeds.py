@@ -22,11 +22,11 @@ class Feed:
 
     Attributes:
         total: The number of rows, if it is known.
-        is_shard: The source holds one rank's rows already.
+        stream: The source, if it is read from start to end.
     """
 
     total: int | None = None
-    is_shard = False
+    stream: Any = None
 
     def __init__(self, conformer: Any) -> None:
         self.conformer = conformer

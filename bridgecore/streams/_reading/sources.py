@@ -26,9 +26,7 @@ def feed_for(source: Any, conformer: Any, columns: Names) -> Feed:
     kind = _kind(adapted)
     if kind in ("stream", "function"):
         tables, is_once = partial(_tables, columns=columns), partial(_is_once, columns=columns)
-        feed = Streamed(conformer, source, tables, is_once, opens=kind == "function")
-        feed.is_shard = current_graph().is_shard(type(source))
-        return feed
+        return Streamed(conformer, source, tables, is_once, opens=kind == "function")
     return {"table": InMemory, "indexed": Indexed, "pieces": InPieces}[kind](conformer, adapted)
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
 from bridgecore._errors import BridgeError, type_name
+from bridgecore._graph.discovery import current_graph
 from bridgecore._types.example import Example, Schema
 from bridgecore.streams._reading.feeds import Feed, counted
 from bridgecore.streams._reading.flow import Rows, dealt
@@ -34,10 +36,10 @@ class Streamed(Feed):
         opens: bool,
     ) -> None:
         super().__init__(conformer)
-        self._source, self._tables, self._is_once, self._opens = source, tables, is_once, opens
+        self.stream, self._tables, self._is_once, self._opens = source, tables, is_once, opens
         self._once = not opens and is_once(source)
         self._process = os.getpid()
-        self._used: object = None
+        self._used: Callable[[], object] | None = None
         self._had_rows = False
         # The pass that showed the schema goes on as the next epoch: process, epoch and rows.
         self._begun: tuple[int, int, Iterator[Rows]] | None = None
@@ -50,13 +52,15 @@ class Streamed(Feed):
     def schema(self, epoch: int) -> Schema:
         """Return what batches hold, which the first table with rows shows."""
         if self.conformer.schema is None and self._begun is None:
-            self._begun = os.getpid(), epoch, self._begin(epoch)
+            rows = self._begin(epoch)
+            # Opening an engine's stream starts its epoch. Any other may hold a connection.
+            if self._once or current_graph().stream(type(self.stream)):
+                self._begun = os.getpid(), epoch, rows
         return super().schema(epoch)
 
     def blocks(self, plan: Pass) -> Generator[Example, None, None]:
         """Yield the rank's batches. Every worker would have to read all, so the first alone does."""
         if plan.worker.position == 0:
-            self.schema(plan.epoch)
             yield from super().blocks(plan)
 
     def chunks(self, plan: Pass, quota: Quota) -> Iterator[Rows]:
@@ -64,7 +68,7 @@ class Streamed(Feed):
         process, epoch, rows = self._begun or (None, None, None)
         if process == os.getpid():
             self._begun = None  # A fork leaves it alone: closing it would disturb the parent.
-        ignores_epoch = not hasattr(type(self._source), "set_epoch")
+        ignores_epoch = not hasattr(type(self.stream), "set_epoch")
         if rows is None or process != os.getpid() or not (ignores_epoch or epoch == plan.epoch):
             rows = self._begin(plan.epoch)
         return self.mixed(dealt(rows, plan, quota), plan)
@@ -73,11 +77,11 @@ class Streamed(Feed):
         """Open the source, and read as far as its first rows."""
         if self._once and self._process != os.getpid():
             raise self._cannot_travel()
-        source = self._source() if self._opens else self._source
+        source = self.stream() if self._opens else self.stream
         name = type_name(type(source))
-        if source is self._used:
+        if self._used is not None and source is self._used():
             raise BridgeError(f"This {name} can be read only once, and has been. {_REOPEN}")
-        self._used = source if self._is_once(source) else None
+        self._used = _reference(source) if self._is_once(source) else None
         if hasattr(type(source), "set_epoch"):
             source.set_epoch(epoch)
         rows = self._rows(iter(self._tables(source)), f"this {name}")
@@ -105,6 +109,13 @@ class Streamed(Feed):
 
     def _cannot_travel(self) -> BridgeError:
         return BridgeError(
-            f"This {type_name(type(self._source))} can be read only once, so it cannot go to "
+            f"This {type_name(type(self.stream))} can be read only once, so it cannot go to "
             f"another process. {_REOPEN}"
         )
+
+
+def _reference(value: object) -> Callable[[], object]:
+    try:
+        return weakref.ref(value)
+    except TypeError:
+        return lambda: value

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from typing import Any
 
-from bridgecore import convert
-from bridgecore.plugin import STANDARD, Registry, deferred, hookimpl
+from bridgecore import convert, framework_of
+from bridgecore.plugin import STANDARD, Registry, deferred, hookimpl, resolve
 
 __all__ = ["as_arrow", "to_arrow"]
 
 ops = deferred("bridgecore_arrow._ops")
+parquet = deferred("bridgecore_arrow._parquet")
+streams = deferred("bridgecore_arrow._streams")
 
 
 def speaks_arrow(value: object) -> bool:
@@ -19,6 +23,27 @@ def speaks_arrow(value: object) -> bool:
     if hasattr(cls, "__array_interface__") or hasattr(cls, "dims"):
         return False
     return hasattr(cls, "__arrow_c_stream__") or hasattr(cls, "__arrow_c_array__")
+
+
+def _is_a(value: object, module: str, *classes: str) -> bool:
+    return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
+
+
+def adapt(value: Any, columns: tuple[str, ...] | None) -> Any:
+    """Return what a TableReader reads in place of Parquet paths, a dataset or an Arrow stream."""
+    paths = value if isinstance(value, (list, tuple)) and value else [value]
+    if all(isinstance(path, (str, os.PathLike)) for path in paths):
+        return resolve(parquet.of_paths)(paths, columns)
+    if _is_a(value, "pyarrow.dataset", "Dataset") and resolve(parquet.is_plain)(value):
+        return resolve(parquet.RowGroups)([value], columns)
+    if _is_a(value, "pyarrow.dataset", "Dataset", "Scanner"):
+        return resolve(streams.Scan)(value, columns)
+    if _is_a(value, "datasets", "Dataset"):
+        return resolve(streams.in_arrow_format)(value, columns)
+    in_memory = _is_a(value, "pyarrow", "Table", "RecordBatch", "ChunkedArray")
+    if hasattr(type(value), "__arrow_c_stream__") and not in_memory:
+        return resolve(streams.of_producer)(value) if framework_of(value) == "arrow" else None
+    return None
 
 
 @hookimpl
@@ -45,6 +70,7 @@ def bridgecore_register(registry: Registry) -> None:
         "arrow.stream", object, when=speaks_arrow, role="source", family="table", writable=False
     )
     registry.load("arrow.stream", "arrow.table", ops.load, strict=ops.load)
+    registry.service("reader.adapt.arrow", adapt)
 
 
 def as_arrow(x: object) -> Any:

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from bridgecore import convert
-from bridgecore.plugin import STANDARD, Registry, Traits, deferred, hookimpl
+from bridgecore.plugin import STANDARD, Registry, Traits, deferred, hookimpl, resolve
 
 __all__ = ["as_polars", "to_polars"]
 
 ops = deferred("bridgecore_polars._ops")
 
 _LAZY = Traits(opaque="A LazyFrame is a query, and holds no data yet. Call its collect() first.")
+
+
+def adapt(value: object, columns: tuple[str, ...] | None) -> Any:
+    """Return what a TableReader reads in place of a LazyFrame."""
+    is_lazy = isinstance(value, getattr(sys.modules.get("polars"), "LazyFrame", ()))
+    return resolve(ops.Query)(value, columns) if is_lazy else None
 
 
 @hookimpl
@@ -30,6 +37,7 @@ def bridgecore_register(registry: Registry) -> None:
     registry.as_("polars.series", "numpy.column", ops.describe_series)
     registry.build("numpy.table", "polars.frame", ops.FRAME)
     registry.build("numpy.column", "polars.series", ops.SERIES)
+    registry.service("reader.adapt.polars", adapt)
 
 
 def as_polars(x: object) -> Any:

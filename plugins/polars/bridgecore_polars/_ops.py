@@ -6,7 +6,7 @@ which is no `Exception`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import types
 
-from bridgecore import LossError
+from bridgecore import BridgeError, LossError
 from bridgecore_numpy import tables
 from bridgecore_numpy.tables import Blocks, Column, Table, arrow_write
 from bridgecore_numpy.tables.arrow_read import first_failing, from_arrow, recast, retyped
@@ -51,6 +51,25 @@ class Frame(Table):
         if "" in dtypes or not dtypes or (len(dtypes) > 1 and "uint64" in dtypes):
             return None
         return tables.one_block(self.source.to_numpy(), dtypes, rounds=rounds)
+
+
+class Query:
+    """A LazyFrame's result, which each iteration computes anew, a frame at a time."""
+
+    def __init__(self, query: pl.LazyFrame, columns: tuple[str, ...] | None) -> None:
+        self._query, self._columns = query, columns or ()
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        query = self._query
+        try:
+            if self._columns and set(self._columns) <= set(query.collect_schema().names()):
+                query = query.select(pl.selectors.by_name(self._columns))
+            yield pl.DataFrame(schema=query.collect_schema())  # There may be no rows.
+            yield from query.collect_batches()
+        except (pl.exceptions.PolarsError, OSError) as error:
+            raise BridgeError(
+                f"This LazyFrame failed ({error}). Check its query and input."
+            ) from error
 
 
 def describe_series(series: pl.Series) -> Table:

@@ -81,15 +81,18 @@ def _describe(name: object, data: Any) -> Column:
     if types.is_null(kind):
         nothing = np.broadcast_to(np.nan, len(data))
         return stored(name, "float64", nothing, nothing != nothing, obstacle="it has no values")
-    if isinstance(kind, pa.FixedShapeTensorType) and _in_order(kind.permutation):
+    if _is_tensor(kind):
         storage = pa.chunked_array([chunk.storage for chunk in data.chunks], kind.storage_type)
         return _reshaped(_describe(name, storage), tuple(kind.shape))
     column = _objects(name, data)
     return _lists(column, data) if isinstance(kind, _LISTS) and not types.is_map(kind) else column
 
 
-def _in_order(permutation: list[int] | None) -> bool:
-    return not permutation or permutation == sorted(permutation)
+def _is_tensor(kind: Any) -> bool:
+    """Return whether it is an extension type that keeps rows of one shape in row-major lists."""
+    order = list(getattr(kind, "permutation", None) or ())
+    is_lists = isinstance(getattr(kind, "storage_type", None), _LISTS)
+    return is_lists and hasattr(kind, "shape") and order == sorted(order)
 
 
 def _bits(buffer: Any, chunk: Any) -> Array:
@@ -318,6 +321,6 @@ def _reshaped(column: Column, shape: tuple[int, ...]) -> Column:
             full = (len(values), *shape)
             yield Chunk(values.reshape(full), None if nulls is None else nulls.reshape(full))
 
-    if column.shape:
+    if len(column.shape) == 1:  # Nested lists have their shape already.
         column.read, column.shape = read, shape
     return column
