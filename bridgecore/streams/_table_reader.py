@@ -85,7 +85,7 @@ class TableReader(DataReader):
             options.by_name("pad_values", pad_values, "{'input_ids': 0}"),
             last_batch == "pad",
         )
-        self._feed = feed_for(source, conformer, names)
+        self._feed = feed_for(source, conformer, names, shuffles=shuffle)
         self.shard = None if shard is None else tuple(self._plan.rank)
         self._cursor: Cursor | None = None
         self.epochs: EpochCounter = LocalEpochs()

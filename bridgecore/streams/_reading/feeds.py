@@ -92,10 +92,11 @@ class _RandomAccess(Feed):
 class InMemory(_RandomAccess):
     """A table, which is checked and cast once."""
 
-    def __init__(self, conformer: Any, table: object) -> None:
+    def __init__(self, conformer: Any, table: object, *, shuffles: bool) -> None:
         super().__init__(conformer)
-        self._rows = self.conformed(table)
-        self.total = len(self._rows)
+        rows = self.conformed(table)
+        self.total = len(rows)
+        self._rows = service("reader.for_shuffling")(rows) if shuffles else rows
 
     def take(self, positions: Any) -> Rows:
         """Return the rows in new memory."""

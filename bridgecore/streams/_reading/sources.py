@@ -20,14 +20,16 @@ from bridgecore.streams._reading.streamed import Streamed
 Names = tuple[str, ...] | None
 
 
-def feed_for(source: Any, conformer: Any, columns: Names) -> Feed:
+def feed_for(source: Any, conformer: Any, columns: Names, *, shuffles: bool) -> Feed:
     """Return the feed that reads the source."""
     adapted = _adapted(source, columns)
     kind = _kind(adapted)
     if kind in ("stream", "function"):
         tables, is_once = partial(_tables, columns=columns), partial(_is_once, columns=columns)
         return Streamed(conformer, source, tables, is_once, opens=kind == "function")
-    return {"table": InMemory, "indexed": Indexed, "pieces": InPieces}[kind](conformer, adapted)
+    if kind == "table":
+        return InMemory(conformer, adapted, shuffles=shuffles)
+    return (Indexed if kind == "indexed" else InPieces)(conformer, adapted)
 
 
 def _adapted(source: object, columns: Names) -> Any:

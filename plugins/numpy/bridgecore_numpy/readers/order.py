@@ -6,12 +6,39 @@ import numpy as np
 
 from bridgecore_numpy.hub import Array
 
+_LARGEST_SWAPPED = _RUN = 1 << 16
+_ROUNDS = 5
+
 
 def permutation(count: int, *key: int) -> Array:
     """Return the numbers below `count`, in an order that depends on the key alone."""
     # Seeding ignores trailing zeros and splits long integers, so a list would let keys collide.
     seed = int.from_bytes(repr(key).encode(), "big")
-    return np.random.default_rng(seed).permutation(count)
+    random = np.random.default_rng(seed)
+    return random.permutation(count) if count <= _LARGEST_SWAPPED else _scrambled(count, random)
+
+
+def _scrambled(count: int, random: np.random.Generator) -> Array:
+    """Encipher all numbers of that many bits with random keys, and keep those below `count`.
+
+    Each step can be undone, so none is lost. Swapping would miss the cache for every number.
+    """
+    bits = (count - 1).bit_length()
+    word = np.uint32 if bits < 32 else np.uint64
+    keys = random.integers(2**bits, size=(_ROUNDS, 2), dtype=word)
+    mask, half, odd = word(2**bits - 1), word(bits // 2), word(1)
+    out, done = np.empty(count, np.intp), 0
+    for start in range(0, 2**bits, _RUN):
+        numbers = np.arange(start, start + _RUN, dtype=word)
+        for factor, offset in keys:
+            numbers *= factor | odd
+            numbers += offset
+            numbers &= mask
+            numbers ^= numbers >> half
+        kept = numbers.compress(numbers < count)
+        out[done : done + len(kept)] = kept
+        done += len(kept)
+    return out
 
 
 def deal(positions: range | Array, batch_size: int, index: int, count: int) -> Array:
