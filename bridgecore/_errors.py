@@ -43,6 +43,18 @@ class SizeError(BridgeError, MemoryError):
     __module__ = "bridgecore"
 
 
+class GradientError(BridgeError):
+    """A gradient is being recorded, and `bridge` cannot carry it."""
+
+    __module__ = "bridgecore"
+
+
+class ShapeError(BridgeError, ValueError):
+    """A traced `bridge` call's result shapes are unknown, or not as declared."""
+
+    __module__ = "bridgecore"
+
+
 def type_name(cls: type) -> str:
     """Return a class's name as a user would look for it."""
     package = str(cls.__module__).partition(".")[0]

@@ -1,7 +1,8 @@
 """Batches that arrive converted and already on the device. See docs/streams.md."""
 
 from bridgecore.streams._datasets import Selection
+from bridgecore.streams._reading.divided import Divided
 from bridgecore.streams._stream import Stream
 from bridgecore.streams._table_reader import TableReader
 
-__all__ = ["Selection", "Stream", "TableReader"]
+__all__ = ["Divided", "Selection", "Stream", "TableReader"]

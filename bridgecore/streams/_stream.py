@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from bridgecore._errors import NoRouteError, type_name
@@ -36,10 +36,12 @@ class Stream:
         return arrived(self._last.epoch(lasting=False))
 
     def __len__(self) -> int:
-        source = self._last.source
-        if not isinstance(source, Sized):
-            raise TypeError(f"This stream has no len, as a {type_name(type(source))} has none.")
-        return len(source)
+        source: Any = self._last.source
+        try:
+            return len(source)
+        except (TypeError, AttributeError, NotImplementedError) as error:  # Lazy ones differ.
+            what = type_name(type(source))
+            raise TypeError(f"This stream has no len, as its {what} has none.") from error
 
     def __bool__(self) -> bool:
         return True  # Otherwise Python would ask for the length.

@@ -40,6 +40,7 @@ def bridgecore_register(registry: Registry) -> None:
     """Declare MXNet's kinds and edges."""
     _declare_dense(registry)
     _declare_sparse(registry)
+    registry.gradients("mxnet", "bridgecore_mxnet._gradients:ENGINE")
     registry.kind(
         "mxnet.parameter", "mxnet.gluon:Parameter", role="source", private=_LATER, dtypes=_DTYPES
     )
