@@ -1,5 +1,6 @@
 """Times transfers and crossings on a CUDA GPU. With --write, updates docs/gpu-benchmarks.md."""
 
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -17,7 +18,6 @@ from bridgecore.streams import Stream
 from harness import Row, Table, race, write_page
 
 NAMES = {"convert": convert, "cupy": cupy, "jax": jax, "np": np, "torch": torch}
-BATCHES = 12
 IMAGE = (3, 224, 224)
 
 
@@ -29,16 +29,16 @@ def drain(batches):
 
 def image_batches():
     rows, shares = [], []
-    for size, dtype in ((64, torch.float32), (64, torch.uint8), (4096, torch.uint8)):
-        count = BATCHES if size > 1000 else 8 * BATCHES
-        images = torch.randint(0, 255, (size * count, *IMAGE), dtype=torch.uint8).to(dtype)
+    for size, dtype in itertools.product((64, 4096), (torch.uint8, torch.float32)):
+        count = 8 if size > 1000 else 192
+        images = torch.randint(255, (size * count, *IMAGE), dtype=dtype, device="cuda").cpu()
         loader = DataLoader(images.split(size), batch_size=None)
         pinned = images[:size].pin_memory()
         ours, peer, limit = race(
             "drain(stream)",
             "drain(batch.to('cuda') for batch in loader)",
             "drain(pinned.to('cuda', non_blocking=True) for _ in range(count))",
-            rounds=5,
+            rounds=3,
             stream=Stream(loader).prefetch_to_device("cuda:0"),
             drain=drain,
             loader=loader,

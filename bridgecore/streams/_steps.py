@@ -133,7 +133,7 @@ class Convert(Later):
     to: Any
     options: dict[str, Any]
     # A prefetching thread runs none of the user's code, so a trace needs this step's own line.
-    _convert: Attributed = field(default_factory=lambda: Attributed(convert))
+    _deferring: Attributed = field(default_factory=lambda: Attributed(_deferring))
 
     def __post_init__(self) -> None:
         graph = current_graph()
@@ -161,16 +161,26 @@ class Convert(Later):
         return f"{self.before}.convert({', '.join(arguments)})"
 
     def epoch(self, *, lasting: bool) -> Epoch:
+        if isinstance(self.before, Source) and isinstance(self.source, TableReader):
+            # The reader converts many batches at once, and is faster for it.
+            converted = self.source.converted(self.to, **self.options)
+            while (item := self._deferring(next, converted, None))[0] is not None:
+                yield item
+            return
         # One copy serves both to convert a batch and to make it last.
         copies = lasting and not self.lasts and self.options.get("copy") is None
         options = self.options | {"copy": True} if copies else self.options
         epoch = self.before.epoch(lasting=lasting and not (copies or self.lasts))
         with closing(arrived(epoch)) as batches:
             for batch in batches:
-                waits: list[Arrival] = []
-                outer = arrivals.set(waits)
-                try:
-                    result = self._convert(batch, self.to, **options)
-                finally:
-                    arrivals.reset(outer)
-                yield result, waits
+                yield self._deferring(convert, batch, self.to, **options)
+
+
+def _deferring(call: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """Return the call's result, and the waits that its transfers leave."""
+    waits: list[Arrival] = []
+    outer = arrivals.set(waits)
+    try:
+        return call(*arguments, **options), waits
+    finally:
+        arrivals.reset(outer)

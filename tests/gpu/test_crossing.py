@@ -106,9 +106,25 @@ def test_memory_is_not_reused_while_the_consumer_reads_it(source, target, option
         assert (source.read(others[0]) == -10).all()
 
 
-EXTREMES = [0, 1, -1, 0.5, 255, 256, 65504, 65520, 1e-45, 2**24 + 1, 2**31, 2**53 + 1, 2**63]
+EXTREMES = [
+    0,
+    1,
+    -1,
+    0.5,
+    255,
+    256,
+    65504,
+    65520,
+    1e-45,
+    2.0**-133,
+    2**24 + 1,
+    2**31,
+    2**53 + 1,
+    2**63,
+]
 EXTREMES += [3e38, 1e300, float("inf"), float("nan"), 1j]
 CAST_TARGETS = {"bool", "uint8", "int32", "int64", "bfloat16", "float16", "float32", "complex64"}
+CAST_TARGETS |= {"float64", "complex128"}
 
 
 def outcome(x, read, name):
@@ -259,6 +275,7 @@ def test_torch_keeps_gradients_and_lazy_bits():
 
 
 @pytest.mark.needs("scipy", "jax")
+@pytest.mark.filterwarnings("ignore:Sparse")
 def test_sparse_tensors_and_tables_reach_the_gpu():
     from scipy import sparse
 

@@ -37,7 +37,7 @@ class Torch:
 
 
 class CuPy:
-    name, writable, dtypes = "cupy", True, PLAIN
+    name, writable, dtypes = "cupy", True, (*PLAIN, "bfloat16")
 
     def __init__(self):
         import cupy

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bridgecore import convert
-from bridgecore.plugin import Registry, c_contiguous, deferred, field_type, hookimpl
+from bridgecore.plugin import STANDARD, Registry, c_contiguous, deferred, field_type, hookimpl
 from bridgecore_numpy import device, valid_bools
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ def bridgecore_register(registry: Registry) -> None:
         "cupy",
         "cupy:ndarray",
         host=False,
+        dtypes=STANDARD | {"bfloat16"},
         devices=ops.devices,
         traits=ops.traits,
         signature=ops.signature,

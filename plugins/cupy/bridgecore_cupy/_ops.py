@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import cache
+from itertools import permutations
 from typing import Any
 
 import cupy
@@ -20,6 +21,18 @@ from bridgecore_numpy.hub.layout import CUDA, Layout
 from bridgecore_numpy.hub.tiling import in_parallel
 
 _PIECE_BYTES = 4 << 20
+
+# CuPy compiles its kernels to take single-precision subnormals for zero. These two keep them.
+_SINGLE, _DOUBLE = ("bfloat16", "float32", "complex64"), ("float64", "complex128")
+_widen = cupy.ElementwiseKernel(
+    "T x", "float64 y", 'asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(float(x)))', "widen_exactly"
+)
+_narrow = cupy.ElementwiseKernel(
+    "float64 x",
+    "T y",
+    'float f; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(f) : "d"(x)); y = T(f)',
+    "narrow_exactly",
+)
 
 _takers: dict[int, Any] = {}
 """For each GPU, the stream that was current where a stream's batch was last taken."""
@@ -52,7 +65,15 @@ def has_valid_bools(x: Any) -> bool:
 
 def export(x: Any) -> DeviceArray:
     index = x.data.device_id
-    layout = Layout(x.data.ptr, x.shape, x.strides, hub.name_of(x.dtype), CUDA, index, True)
+    layout = Layout(
+        x.data.ptr,
+        x.shape,
+        None if x.flags.c_contiguous else x.strides,
+        hub.name_of(x.dtype),
+        CUDA,
+        index,
+        True,
+    )
     return DeviceArray(layout, x.data, cupy.cuda.get_current_stream(index).ptr, in_order=True)
 
 
@@ -74,12 +95,29 @@ def move(x: Any, device: str) -> Any:
 
 
 def cast(x: Any, dtype: str) -> Any:
-    drops_imaginary = x.dtype.kind == "c" and not dtype.startswith("complex")
+    if x.dtype.kind == "c" and not dtype.startswith("complex"):
+        x = x.real
+    source = hub.name_of(x.dtype)
     with x.device:
-        return (x.real if drops_imaginary else x).astype(hub.dtype_of(dtype), "C")
+        if not any(
+            one in _SINGLE and other in _DOUBLE for one, other in permutations((source, dtype))
+        ):
+            return x.astype(hub.dtype_of(dtype), "C")
+        kernel, out = (
+            _widen if source in _SINGLE else _narrow,
+            cupy.zeros(x.shape, hub.dtype_of(dtype)),
+        )
+        kernel(x.real, out.real)
+        if x.dtype.kind == "c":
+            kernel(x.imag, out.imag)
+        return out
 
 
 def fits(x: Any, source: str, choice: Choice) -> bool:
+    compares = not choice.rounds or (x.dtype.kind == "c" and "complex" not in choice.dtype)
+    if compares and source in _SINGLE:  # In single precision, a subnormal would equal zero.
+        source = "complex128" if x.dtype.kind == "c" else "float64"
+        x = cast(x, source)
     with x.device:
         return Checker(cupy, cast).fits(x, source, choice)
 

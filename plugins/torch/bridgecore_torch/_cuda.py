@@ -15,7 +15,7 @@ from bridgecore_numpy.device.arrays import DeviceArray
 from bridgecore_numpy.hub.layout import CUDA, Layout
 
 # One piece is staged while those before it cross the bus.
-_PIECE_BYTES = 16 << 20
+_PIECE_BYTES = 64 << 20
 _PIECES_IN_FLIGHT = 4
 # Below this, the driver's own staging is as fast.
 _STAGED_BYTES = 1 << 20
@@ -23,7 +23,7 @@ _STAGED_BYTES = 1 << 20
 
 def export(x: Tensor) -> DeviceArray:
     index, size, dtype = x.get_device(), x.itemsize, str(x.dtype).removeprefix("torch.")
-    strides = [step * size for step in x.stride()]
+    strides = None if x.is_contiguous() else tuple(step * size for step in x.stride())
     layout = Layout(x.data_ptr(), tuple(x.shape), strides, dtype, CUDA, index, True)
     stream = torch.cuda.current_stream(index).cuda_stream
     # The storage outlives `x.data = ...`, which the tensor's own reference to it does not.
@@ -44,11 +44,12 @@ def upload(x: Tensor, device: str) -> Tensor:
     arrivals = pending_arrivals()
     if arrivals is None and x.nbytes < _STAGED_BYTES:
         return x.to(device, memory_format=torch.contiguous_format)
+    index = int(device.partition(":")[2])
     stream, in_flight = (
-        (torch.cuda.current_stream(device), _in_flight()) if arrivals is None else _lane(device)
+        (torch.cuda.current_stream(index), _in_flight()) if arrivals is None else _lane(index)
     )
-    with torch.cuda.stream(stream):
-        out = torch.empty(x.shape, dtype=x.dtype, device=device)
+    with stream:
+        out = torch.empty(x.shape, dtype=x.dtype, device=stream.device)
         if direct := x.is_contiguous() and x.is_pinned():
             out.copy_(x, non_blocking=True)
         else:
@@ -58,7 +59,7 @@ def upload(x: Tensor, device: str) -> Tensor:
         done.synchronize()
 
     def arrive() -> None:
-        taker = torch.cuda.current_stream(device)
+        taker = torch.cuda.current_stream(index)
         taker.wait_event(done)
         out.record_stream(taker)
 
@@ -89,5 +90,5 @@ def _in_flight() -> deque[Any]:
 
 
 @cache
-def _lane(device: str) -> tuple[Any, deque[Any]]:
-    return torch.cuda.Stream(device), _in_flight()
+def _lane(index: int) -> tuple[Any, deque[Any]]:
+    return torch.cuda.Stream(index), _in_flight()

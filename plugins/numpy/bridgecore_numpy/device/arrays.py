@@ -17,6 +17,7 @@ from bridgecore_numpy.hub.tiling import in_parallel
 
 _NO_HANDSHAKE = -1
 _PIECE_BYTES = 4 << 20
+_PAGE_BYTES = 4096
 
 
 class DeviceArray:
@@ -109,6 +110,8 @@ def download(array: DeviceArray, _device: str = "cpu") -> Array:
 
     def work(starts: Sequence[int]) -> None:
         size = min(starts[-1] + _PIECE_BYTES, nbytes) - starts[0]
+        # The driver copies for one thread at a time, but threads can fault pages in together.
+        block[starts[0] : starts[0] + size : _PAGE_BYTES] = 0
         driver.download(layout.device_id, target + starts[0], source + starts[0], size)
 
     array._wait()

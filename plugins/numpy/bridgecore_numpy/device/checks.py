@@ -50,13 +50,10 @@ class Checker(NamedTuple):
         return self._floats_fit(x, source, new, choice)
 
     def _floats_fit(self, x: Any, source: str, new: DType, choice: Choice) -> bool:
-        finite = self.xp.isfinite(x)
-        if not self.xp.all(finite):
-            if not new.has_inf:
-                return False
-            x = self.xp.where(finite, x, 1.0)
         if not self._within(x, float, new.low, new.high):
-            return False
+            x = self.xp.where(self.xp.isfinite(x), x, 1.0)
+            if not (new.has_inf and self._within(x, float, new.low, new.high)):
+                return False
         target = f"float{4 * new.itemsize}" if new.category == "complex" else choice.dtype
         return choice.rounds or bool(self.xp.all(self.cast(self.cast(x, target), source) == x))
 

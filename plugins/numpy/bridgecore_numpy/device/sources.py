@@ -38,7 +38,7 @@ def describe(value: Any) -> DeviceArray:
         raise NoRouteError(
             f"This {type(value).__name__} points at no CUDA memory. It may have been freed."
         )
-    strides = interface.get("strides")
+    strides = tuple(interface.get("strides") or ()) or None
     layout = Layout(address, shape, strides, hub.name_of(dtype), CUDA, index, not readonly)
     # Before version 3 the interface named no stream, and its producers used the default one.
     return DeviceArray(layout, value, interface.get("stream", driver.LEGACY_STREAM))

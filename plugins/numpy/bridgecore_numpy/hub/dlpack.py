@@ -8,7 +8,7 @@ calls the producer's deleter when the last view is gone.
 from __future__ import annotations
 
 import ctypes
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -212,7 +212,8 @@ def layout_of(capsule: object) -> Layout:
         raise NoRouteError("This DLPack tensor has no memory. Export a copy of it instead.")
     strides = None
     if tensor.strides:
-        strides = [step * NUMERIC[name].itemsize for step in tensor.strides[: tensor.ndim]]
+        size = NUMERIC[name].itemsize
+        strides = tuple([step * size for step in tensor.strides[: tensor.ndim]])
     writable = isinstance(struct, _Versioned) and not struct.flags & _READ_ONLY
     address = tensor.data + tensor.byte_offset
     return Layout(address, shape, strides, name, place, tensor.device_id, writable)
@@ -241,17 +242,27 @@ def export(layout: Layout, owner: object, *, versioned: bool = False) -> Any:
 
     It is the capsule of a one-byte array, rewritten, so that NumPy's deleter serves it.
     """
-    rank = len(layout.shape)
-    extents = (ctypes.c_int64 * (2 * rank + 1))(*layout.shape, *layout.element_strides())
+    tensor = _tensor_at_zero(*layout[1:])
     carrier = view_memory(
-        ctypes.addressof(extents),
+        ctypes.addressof(tensor),
         (1,),
         _BYTE,
-        (owner, extents),
+        (owner, tensor),
         writable=layout.writable or not versioned,
     )
     capsule = to_versioned_dlpack(carrier) if versioned else carrier.__dlpack__()
-    strides = ctypes.cast(ctypes.addressof(extents) + 8 * rank, _EXTENTS)
-    place = layout.address, layout.device_type, layout.device_id
-    _struct(capsule).tensor = _Tensor(*place, rank, *_CODES[layout.dtype], 1, extents, strides, 0)
+    struct = _struct(capsule)
+    struct.tensor = tensor
+    struct.tensor.data = layout.address
     return capsule
+
+
+@lru_cache(maxsize=256)
+def _tensor_at_zero(*facts: Any) -> _Tensor:
+    """Return the struct for a layout without its address. It keeps its shape and strides alive."""
+    layout = Layout(0, *facts)
+    rank = len(layout.shape)
+    extents = ctypes.c_int64 * (rank + 1)
+    place, code = (layout.device_type, layout.device_id), _CODES[layout.dtype]
+    shape, strides = extents(*layout.shape), extents(*layout.element_strides())
+    return _Tensor(0, *place, rank, *code, 1, shape, strides, 0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from bridgecore.plugin import NUMERIC
@@ -17,7 +16,7 @@ class Layout(NamedTuple):
 
     address: int
     shape: tuple[int, ...]
-    strides: Sequence[int] | None
+    strides: tuple[int, ...] | None
     dtype: str
     device_type: int
     device_id: int
