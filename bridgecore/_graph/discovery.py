@@ -49,7 +49,7 @@ def add_plugin(plugin: object) -> None:
         old = current_graph()
         if any(plugin is known for known in _plugins):
             return
-        registry = _declarations(getattr(plugin, "__name__", type(plugin).__name__), plugin)
+        registry = declarations_of(getattr(plugin, "__name__", type(plugin).__name__), plugin)
         graph = Graph([*old.registries, registry], old.broken)
         graph.check_unique([*registry.kinds, *registry.edges])
         _check_edges(registry, graph)
@@ -60,14 +60,14 @@ def add_plugin(plugin: object) -> None:
 def _discover() -> Graph:
     global _graph, _ready
     broken: dict[str, Exception] = {}
-    _graph = Graph([_declarations("bridgecore", declarations)], broken)
+    _graph = Graph([declarations_of("bridgecore", declarations)], broken)
     try:
         # pluggy's own loader would stop at the first plugin that fails.
         for point in sorted(entry_points(group=hooks.PROJECT), key=lambda point: point.name):
             try:
                 plugin = point.load()
                 if not any(plugin is known for known in _plugins):
-                    registry = _declarations(point.name, plugin)
+                    registry = declarations_of(point.name, plugin)
                     _graph = Graph([*_graph.registries, registry], broken)
                     _plugins.append(plugin)
             except Exception as error:
@@ -88,7 +88,7 @@ def _discover() -> Graph:
     return _graph
 
 
-def _declarations(name: str, plugin: object) -> Registry:
+def declarations_of(name: str, plugin: object) -> Registry:
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
     registry = Registry(name)

@@ -1,0 +1,18 @@
+import jax
+
+from bridgecore.testing import Conformance
+from support.frameworks import aligned
+from support.natives import dense, sparse
+
+
+def column_major(x):
+    return jax.dlpack.from_dlpack(aligned(jax.device_get(x).T).T) if x.dtype == "float32" else None
+
+
+class TestJax(Conformance):
+    plugin = "jax"
+    natives = {
+        "jax": dense("jax", views={"transposed in memory": column_major}),
+        "jax.coo": sparse("jax", "coo"),
+        "jax.csr": sparse("jax", "csr"),
+    }

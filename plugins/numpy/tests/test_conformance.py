@@ -1,0 +1,66 @@
+from types import SimpleNamespace
+
+import numpy as np
+
+from bridgecore._types.example import ColumnMap
+from bridgecore.plugin import STANDARD
+from bridgecore.testing import Conformance, Native
+
+
+class Exporter:
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return (1, 0)
+
+
+class Loader(SimpleNamespace):
+    def __array__(self, dtype=None, copy=None):
+        return self.array
+
+
+def records(array):
+    names = [(str(index), array.dtype) for index in range(array.shape[1])]
+    return array.view(names).reshape(len(array))
+
+
+def set_first(items):
+    while isinstance(items[0], list):
+        items = items[0]
+    items[0] = 0
+
+
+HOLDER = {"read": lambda x: x.array, "overwrite": lambda x: x.array.fill(0), "dtypes": STANDARD}
+
+
+class TestNumPy(Conformance):
+    plugin = "numpy"
+    natives = {
+        "numpy.records": Native(make=records),
+        "numpy.nonnumeric": Native(
+            make=lambda a: a,
+            read=lambda x: np.array(x.tolist()).reshape(x.shape) if x.size else x,
+            views={"numbers as objects": lambda x: np.ones(x.shape).astype(object)},
+            dtypes=["string"],
+        ),
+        "numpy.matrix": Native(make=lambda a: a.view(np.matrix) if a.ndim == 2 else None),
+        "numpy.masked": Native(make=np.ma.MaskedArray, read=np.ma.getdata),
+        "numpy.scalar": Native(make=lambda a: None if a.ndim else a[()], read=np.array, dtypes=STANDARD | {"string"}),
+        "python": Native(
+            make=lambda a: a.tolist() if a.size and a.ndim else None,
+            read=np.array,
+            overwrite=set_first,
+            dtypes=["bool", "int64", "float64", "complex128"],
+        ),
+        "python.bytes": Native(
+            make=lambda a: bytearray(a) if a.ndim == 1 else None, read=np.array, dtypes=["uint8"]
+        ),
+        "foreign.dlpack": Native(make=Exporter, **HOLDER),
+        "foreign.array": Native(make=lambda a: Loader(array=a), **HOLDER),
+        "foreign.buffer": Native(make=memoryview, read=np.array),
+        "mapping": Native(make=lambda a: ColumnMap({str(i): c for i, c in enumerate(a.T)})),
+    }
