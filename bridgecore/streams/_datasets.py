@@ -1,0 +1,190 @@
+"""Streams as the frameworks' own datasets: `convert` on a stream, and a dataset's columns."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from bridgecore._convert import convert
+from bridgecore._errors import NoRouteError, type_name
+from bridgecore._graph.discovery import current_graph
+from bridgecore._graph.graph import _packages
+from bridgecore._planning.request import OPTIONS, dtype_name
+from bridgecore._types import DataReader, Example, Plan, Step
+from bridgecore.streams._stream import Stream
+
+
+def convert_stream(value: object, to: Any, options: dict[str, Any]) -> Any:
+    """Return the framework's own dataset where it has one, and otherwise a `Stream`."""
+    goal = _goal(value, to, options)
+    if goal is None:
+        return value
+    if goal.framework is None:
+        return goal.stream
+    return current_graph().provided(f"dataset.{goal.framework}")(value, **_given(options))
+
+
+def explain_stream(value: object, to: Any, options: dict[str, Any]) -> Plan:
+    """Return the plan for a stream. Only its batches could tell what they copy."""
+    source, goal = type_name(type(value)), _goal(value, to, options)
+    if goal is None:
+        return Plan(source, ())
+    target = type_name(Stream) if goal.framework is None else f"{goal.framework}.dataset"
+    copy = options.get("copy")
+    reason = "each batch is converted as it is read" if copy is None else f"copy={copy}"
+    size = 0 if copy is False else None
+    return Plan(source, (Step(source, target, copy, reason, size),))
+
+
+class _Goal(NamedTuple):
+    """The converted batches, and the framework whose dataset is to give them, if any."""
+
+    stream: Stream
+    framework: str | None
+
+
+def _goal(value: object, to: Any, options: dict[str, Any]) -> _Goal | None:
+    """Check the call without reading a batch. None means that the value is as asked."""
+    graph, given = current_graph(), _given(options)
+    framework = None
+    if isinstance(to, type) and graph.stream(to):
+        if isinstance(value, to) and not given:
+            return None
+        to = framework = None if to is Stream else _maker_of(to)
+    elif isinstance(to, str):
+        kinds = graph.named(to)
+        if kinds[0].role == "target" and kinds == graph.named(kinds[0].framework):
+            framework = kinds[0].framework if _dataset_class(kinds[0].framework) else None
+    elif to is None and "like" not in given:
+        if not given:
+            return None
+        to = framework = _owner(type(value))
+    stream = Stream(value).convert(to, **given) if to is not None or given else Stream(value)
+    if isinstance(value, DataReader):
+        for option in ("dtype", "fill"):
+            if isinstance(given.get(option), Mapping):
+                _check_known(option, given[option], value.read_schema())
+    if framework and not given and _owner(type(value)) == framework:
+        return None
+    return _Goal(stream, framework)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options without those that are as their defaults."""
+    defaults = dict.fromkeys(OPTIONS) | {"readonly": False}
+    return {n: o for n, o in options.items() if n not in defaults or o is not defaults[n]}
+
+
+def _dataset_class(framework: str) -> type | None:
+    return current_graph().provided(f"dataset.{framework}.class")  # type: ignore[no-any-return]
+
+
+def _owner(cls: type) -> str | None:
+    """Return the framework whose datasets the class's values are. None is imported to find out."""
+    for package in _packages(cls):
+        if (made := _dataset_class(package)) and issubclass(cls, made):
+            return package
+    return None
+
+
+def _maker_of(cls: type) -> str:
+    """Return the framework whose datasets are of this class."""
+    for package in _packages(cls):
+        if (made := _dataset_class(package)) and issubclass(made, cls):
+            return package
+    raise NoRouteError(
+        f"No plugin makes a {type_name(cls)}. "
+        "Convert to a framework's name, and build one from the result."
+    )
+
+
+class Selection:
+    """The `features` and `dtypes` of a dataset, checked at once as far as its source allows.
+
+    Each batch is then `convert(selection.pick(batch), to, dtype=selection.dtype)`.
+
+    Args:
+        source: A `DataReader`, or any other stream. No batch is read.
+        features: The columns to keep, in this order. None keeps all.
+        dtypes: One dtype for the float columns, a mapping by name, or one for each feature.
+
+    Attributes:
+        features: The names, or None for all.
+        dtype: What `convert` takes as `dtype=`.
+    """
+
+    def __init__(self, source: object, features: Iterable[str] | None, dtypes: object) -> None:
+        self.features = None if features is None else _names(features)
+        columns = tuple(source.read_schema()) if isinstance(source, DataReader) else None
+        if isinstance(dtypes, (list, tuple)):
+            dtypes = _by_name(self.features or columns, dtypes)
+        if columns is not None:
+            _check_known("features", self.features or (), columns)
+            _check_known("dtypes", dtypes if isinstance(dtypes, Mapping) else (), columns)
+        self.dtype: str | dict[Any, str] | None = None
+        if isinstance(dtypes, Mapping):
+            _check_known("dtypes", dtypes, self.features or dtypes)
+            named = {name: item for name, item in dtypes.items() if item is not None}
+            self.dtype = {name: dtype_name(current_graph(), item) for name, item in named.items()}
+        elif dtypes is not None:
+            self.dtype = dtype_name(current_graph(), dtypes)
+
+    def pick(self, batch: Any) -> Any:
+        """Return the batch with only the features. A table of any library becomes an Example."""
+        if not isinstance(batch, Mapping) and _is_table(batch):
+            batch = convert(batch, Example)
+        if self.features is None:
+            return batch
+        if not isinstance(batch, Mapping):
+            raise NoRouteError(
+                f"features= chooses by name, and a batch that is a {type_name(type(batch))} has "
+                "no names. Drop features=, or map the batches to dicts."
+            )
+        _check_known("features", self.features, batch)
+        columns = {name: batch[name] for name in self.features}
+        if not isinstance(batch, Example):
+            return columns
+        return Example(columns, filter(None, map(batch.declared, columns)), batch.padding)
+
+
+def _names(features: Iterable[str]) -> tuple[str, ...]:
+    names = (features,) if isinstance(features, str) else features
+    names = tuple(names) if isinstance(names, Iterable) else ()
+    if not names or not all(isinstance(name, str) for name in names):
+        raise NoRouteError(f"features={features!r} is no list of names. Pass one or more, or None.")
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise NoRouteError(f"features= names {twice!r} twice. List each one once.")
+    return names
+
+
+def _by_name(names: tuple[str, ...] | None, dtypes: Collection[object]) -> dict[str, object]:
+    if names is None:
+        raise NoRouteError(
+            "dtypes= is a list, and this stream does not say what its columns are. "
+            "Pass features= too, or a mapping by name."
+        )
+    if len(names) != len(dtypes):
+        raise NoRouteError(
+            f"dtypes= has {len(dtypes)} entries for {len(names)} features. "
+            "Give one for each, with None to keep a dtype."
+        )
+    return dict(zip(names, dtypes, strict=True))
+
+
+def _check_known(option: str, names: Iterable[Any], known: Collection[Any]) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), list(map(str, known)), n=1)
+            listed = ", ".join(map(repr, list(known)[:20])) + ", ..." * (len(known) > 20)
+            fix = f"Did you mean {close[0]!r}?" if close else f"Choose from {listed}."
+            raise NoRouteError(f"{option}= names {name!r}, which is no feature here. {fix}")
+
+
+def _is_table(batch: object) -> bool:
+    graph = current_graph()
+    if container := graph.container(type(batch)):
+        return container.to_columns is not None
+    kind = graph.leaf_kind(batch)
+    return kind is not None and kind.family == "table"
