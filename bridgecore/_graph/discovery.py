@@ -11,24 +11,26 @@ import pluggy
 from bridgecore._errors import PluginError
 from bridgecore._graph import hooks
 from bridgecore._graph.graph import Graph
-from bridgecore._graph.model import SPARSE, Traits
+from bridgecore._graph.model import SPARSE, Edge, Traits
 from bridgecore._graph.registry import Registry
+from bridgecore._graph.sites import blame, package_of, raising_site
 from bridgecore._known import EXTRAS
 from bridgecore._types import declarations
 
 # Reentrant, because a plugin's module may call register() while it is being discovered.
 _lock = threading.RLock()
 _graph: Graph | None = None
-_ready = False
+_found: list[Registry] = []
+"""The declarations so far, while discovery is under way."""
 _plugins: list[object] = []
 
 
 def current_graph() -> Graph:
     """Return the graph of all plugins."""
-    if _ready and _graph is not None:
+    if _graph is not None:
         return _graph
     with _lock:
-        return _graph or _discover()
+        return _graph or (Graph(_found, {}) if _found else _discover())
 
 
 def traits_of(value: object) -> Traits:
@@ -54,59 +56,67 @@ def add_plugin(plugin: object) -> None:
         graph.check_unique([*registry.kinds, *registry.edges])
         _check_edges(registry, graph)
         _plugins.append(plugin)
-        _graph = graph
+        if _found:
+            _found.append(registry)
+        else:
+            _graph = graph
 
 
 def _discover() -> Graph:
-    global _graph, _ready
+    global _graph
     broken: dict[str, Exception] = {}
-    _graph = Graph([declarations_of("bridgecore", declarations)], broken)
+    _found.append(declarations_of("bridgecore", declarations))
     try:
         # pluggy's own loader would stop at the first plugin that fails.
         for point in sorted(entry_points(group=hooks.PROJECT), key=lambda point: point.name):
             try:
                 plugin = point.load()
                 if not any(plugin is known for known in _plugins):
-                    registry = declarations_of(point.name, plugin)
-                    _graph = Graph([*_graph.registries, registry], broken)
+                    _found.append(declarations_of(point.name, plugin))
                     _plugins.append(plugin)
             except Exception as error:
                 broken[point.name] = error
+        graph = Graph(_found, broken)
     except BaseException:
         # An interrupt must not leave half a graph for the next call.
-        _graph = None
         _plugins.clear()
         raise
+    finally:
+        _found.clear()
     sound = []
-    for registry in _graph.registries:
+    for registry in graph.registries:
         try:
-            _check_edges(registry, _graph)
+            _check_edges(registry, graph)
             sound.append(registry)
         except PluginError as error:
             broken[registry.plugin] = error
-    _graph, _ready = Graph(sound, broken), True
+    _graph = graph if len(sound) == len(graph.registries) else Graph(sound, broken)
     return _graph
 
 
 def declarations_of(name: str, plugin: object) -> Registry:
+    """Run the plugin's hook. Whatever goes wrong is raised with its name and its line."""
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
-    registry = Registry(name)
+    hook = getattr(plugin, "bridgecore_register", None)
+    code = getattr(hook, "__code__", None)
+    home = f"{code.co_filename}:{code.co_firstlineno}" if code else getattr(plugin, "__file__", None)
     try:
         manager.register(plugin, name)
         manager.check_pending()
-        if not manager.hook.bridgecore_register.get_hookimpls():
+        implementations = manager.hook.bridgecore_register.get_hookimpls()
+        if not implementations:
             raise PluginError(
-                f"Plugin {name!r} has no hook. Give it a function "
-                "bridgecore_register(registry), decorated with @bridgecore.plugin.hookimpl."
+                "it has no hook. Give it a function bridgecore_register(registry), decorated "
+                "with @bridgecore.plugin.hookimpl."
             )
+        registry = Registry(name, package_of(implementations[0].function.__module__))
         manager.hook.bridgecore_register(registry=registry)
-    except PluginError:
-        raise
     except Exception as error:
+        what = f"it failed while registering ({type(error).__name__}: {error}). Mend that line."
         raise PluginError(
-            f"Plugin {name!r} failed while registering ({type(error).__name__}: {error}). "
-            "Fix its bridgecore_register hook."
+            f"{blame(name, raising_site(error) or home)}: "
+            f"{error if isinstance(error, PluginError) else what}"
         ) from error
     return registry
 
@@ -114,17 +124,32 @@ def declarations_of(name: str, plugin: object) -> Registry:
 def _check_edges(registry: Registry, graph: Graph) -> None:
     """Refuse edges with a misspelt end, or with a requirement that nothing can decide."""
     for edge in registry.edges:
-        where = f"Plugin {registry.plugin!r}: the edge from {edge.source!r} to {edge.target!r}"
         for end in (edge.source, edge.target):
-            # An edge to a framework that is merely absent is optional, not wrong.
-            close = difflib.get_close_matches(end, graph.kinds, n=1, cutoff=0.8)
-            if end not in graph.kinds and end.partition(".")[0] not in EXTRAS and close:
-                raise PluginError(f"{where} names no kind. Did you mean {close[0]!r}?")
+            if end not in graph.kinds and (fix := _misspelling(end, registry, graph)):
+                raise _mistake(edge, f"names no kind {end!r}. {fix}")
         source = graph.kinds.get(edge.source)
         for need in edge.requires:
             if source and not (need.test or (source.address if need.boundary else source.traits)):
-                raise PluginError(
-                    f"{where} has a requirement that {edge.source!r} cannot answer "
-                    f"({need.failure}). Give the requirement a test, or the kind "
-                    f"{'an address' if need.boundary else 'a traits'} function."
+                raise _mistake(
+                    edge,
+                    f"has a requirement that {edge.source!r} cannot answer ({need.failure}). "
+                    "Give the requirement a test, or the kind "
+                    f"{'an address' if need.boundary else 'a traits'} function.",
                 )
+
+
+def _misspelling(name: str, registry: Registry, graph: Graph) -> str | None:
+    """Return the fix for an unknown kind, unless its plugin may merely be absent."""
+    framework = package_of(name)
+    if framework in EXTRAS and all(kind.framework != framework for kind in graph.kinds.values()):
+        return None
+    if close := difflib.get_close_matches(name, graph.kinds, n=1, cutoff=0.8):
+        return f"Did you mean {close[0]!r}?"
+    is_own = any(kind.framework == framework for kind in registry.kinds)
+    return "Declare it, or correct the name." if is_own else None
+
+
+def _mistake(edge: Edge, text: str) -> PluginError:
+    return PluginError(
+        f"{blame(edge.plugin, edge.site)}: the edge from {edge.source!r} to {edge.target!r} {text}"
+    )

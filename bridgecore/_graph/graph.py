@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -12,6 +13,7 @@ from bridgecore._errors import BridgeError, NoRouteError, PluginError, type_name
 from bridgecore._graph.model import Container, Edge, Kind
 from bridgecore._graph.references import Function, TypeRef, loaded_type, resolve
 from bridgecore._graph.registry import Registry
+from bridgecore._graph.sites import blame, package_of, raising_site
 from bridgecore._known import EXTRAS, HOST, install_hint
 from bridgecore._types.reader import DataReader
 
@@ -32,7 +34,7 @@ class Graph:
         self._frameworks = {kind.framework for r in registries for kind in r.kinds}
         self._installed = self._frameworks | {registry.plugin for registry in registries}
         self._services = {n: f for r in registries for n, f in r.services.items()}
-        self._claims: dict[str, list[str]] = defaultdict(list)
+        self._claims: dict[str, list[Kind | Edge]] = defaultdict(list)
         self.candidates: Callable[[type], list[Kind]] = lru_cache(1024)(self._find_candidates)
         self.container: Callable[[type], Container | None] = lru_cache(1024)(self._find_container)
         self.stream: Callable[[type], Function | None] = lru_cache(1024)(self._find_stream)
@@ -41,15 +43,21 @@ class Graph:
                 self.kinds.setdefault(kind.name, kind)
             for edge in registry.edges:
                 self.edges[edge.source].append(edge)
-            for claim in {*map(_claim, registry.kinds), *map(_claim, registry.edges)}:
-                self._claims[claim].append(registry.plugin)
+            # One plugin may have several edges between two kinds.
+            declared: list[Kind | Edge] = [*registry.kinds, *registry.edges[::-1]]
+            for claim, item in {_claim(item): item for item in declared}.items():
+                self._claims[claim].append(item)
 
     def check_unique(self, items: Iterable[Kind | Edge]) -> None:
         """Raise if another plugin also claims one of these."""
         for claim in map(_claim, items):
             if len(self._claims[claim]) > 1:
-                plugins = " and ".join(map(repr, self._claims[claim]))
-                raise PluginError(f"Plugins {plugins} both declare {claim}. Remove one of them.")
+                rivals = self._claims[claim]
+                plugins = " and ".join(repr(item.plugin) for item in rivals)
+                sites = " and ".join(item.site for item in rivals)
+                raise PluginError(
+                    f"Plugins {plugins} both declare {claim}, at {sites}. Remove one of them."
+                )
 
     def named(self, name: str) -> tuple[Kind, ...]:
         """Return the kinds that `to=name` may give."""
@@ -103,7 +111,7 @@ class Graph:
         raise self._missing_plugin([*_packages(cls), HOST]) or NoRouteError(
             f"A {type_name(cls)} is not an array that any plugin knows. Pass an array, numbers, "
             "or an object with __dlpack__, __array_interface__, __array__ or a buffer; or "
-            f"register a plugin for it.{self._broken_note()}"
+            f"register a plugin for it.{self._broken_note()}{self._misspelt_note(cls)}"
         )
 
     def framework_of(self, value: object) -> str | None:
@@ -167,25 +175,42 @@ class Graph:
         """Return a service that plugins may leave out, or None."""
         return resolve(self._services[name]) if name in self._services else None
 
+    def fault(self, plugin: str) -> str:
+        """Return why a broken plugin was left out, where, and what to do."""
+        cause, site = self.broken[plugin], raising_site(self.broken[plugin])
+        if isinstance(cause, PluginError) and site is None:
+            return str(cause)  # It has all three.
+        too_new = isinstance(cause, ImportError) and package_of(cause.name) == "bridgecore"
+        return (
+            f"The {plugin} plugin failed to load ({type(cause).__name__}: {cause})"
+            f"{f', at {site}' if site else ''}. "
+            + ("It may need a newer bridgecore." if too_new else "Reinstall or upgrade it.")
+        )
+
     def _missing_plugin(self, names: Iterable[str]) -> BridgeError | None:
         for name in names:
             plugin = EXTRAS.get(name, name)
             if plugin in self.broken:
-                cause = self.broken[plugin]
-                error = PluginError(
-                    f"The {plugin} plugin failed to load ({type(cause).__name__}: {cause}). "
-                    "Reinstall or upgrade it."
-                )
-                error.__cause__ = cause
+                error = PluginError(self.fault(plugin))
+                error.__cause__ = self.broken[plugin]
                 return error
             if name in EXTRAS and plugin not in self._installed:
                 return NoRouteError(f"This needs the {plugin} plugin. {install_hint(plugin)}")
         return None
 
     def _broken_note(self) -> str:
+        return "".join(f" {self.fault(plugin)}" for plugin in self.broken)
+
+    def _misspelt_note(self, cls: type) -> str:
+        """Name the references that lead to no class, in the packages that this one is from."""
         return "".join(
-            f" The {name} plugin failed to load ({type(error).__name__}: {error})."
-            for name, error in self.broken.items()
+            f" {blame(kind.plugin, kind.site)} declares {reference!r}, which is no class."
+            for kind in self.kinds.values()
+            for reference in kind.types
+            if isinstance(reference, str)
+            and (module := reference.partition(":")[0]) in sys.modules
+            and package_of(module) in _packages(cls)
+            and loaded_type(reference) is None
         )
 
 
@@ -202,7 +227,7 @@ def _closest(cls: type, declared: Iterable[tuple[TypeRef, T]]) -> T | None:
 
 
 def _packages(cls: type) -> list[str]:
-    return [str(base.__module__).partition(".")[0] for base in cls.__mro__]
+    return [package_of(base.__module__) for base in cls.__mro__]
 
 
 def _select(value: object, candidates: Sequence[Kind]) -> Kind | None:

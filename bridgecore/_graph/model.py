@@ -14,6 +14,7 @@ Role = Literal["target", "variant", "source"]
 
 SPARSE = ("coo", "csr", "csc")
 TABULAR = ("table", "column")
+FAMILIES = ("dense", *SPARSE, *TABULAR)
 
 
 class Traits(NamedTuple):
@@ -53,9 +54,10 @@ class Preview(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Kind:
-    """A node of the graph: one representation of data."""
+    """A node of the graph: one representation of data. `site` is its "file:line"."""
 
     plugin: str
+    site: str
     name: str
     types: tuple[TypeRef, ...]
     when: Function | None
@@ -142,6 +144,7 @@ class Edge:
     """One conversion between two kinds."""
 
     plugin: str
+    site: str
     source: str
     target: str
     action: Action

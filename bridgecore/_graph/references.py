@@ -9,6 +9,7 @@ from functools import cache, reduce
 from typing import Any
 
 from bridgecore._errors import NoRouteError, PluginError
+from bridgecore._graph.sites import blame
 from bridgecore._known import EXTRAS, install_hint
 
 Function = Callable[..., Any] | str
@@ -44,11 +45,21 @@ def _load(function: str) -> Callable[..., Any]:
         if missing in EXTRAS:
             message = f"{missing} is not installed. {install_hint(EXTRAS[missing])}"
             raise NoRouteError(message) from error
+        fix = f"Install {missing}" if missing else "Reinstall its plugin and that plugin's framework"
         raise PluginError(
-            f"{function} failed to load ({type(error).__name__}: {error}). "
-            "Reinstall its plugin and that plugin's framework."
+            f"{_declarer(function)}{function} failed to load ({type(error).__name__}: {error}). "
+            f"{fix}, or correct the reference."
         ) from error
     return found  # type: ignore[no-any-return]
+
+
+def _declarer(reference: str) -> str:
+    from bridgecore._graph.discovery import current_graph  # It imports this module.
+
+    for registry in current_graph().registries:
+        if reference in registry.references:
+            return f"{blame(registry.plugin, registry.references[reference])}: "
+    return ""
 
 
 def loaded_type(reference: TypeRef) -> type | None:

@@ -1,4 +1,4 @@
-"""The object that a plugin declares itself to. Mistakes are refused here, naming the plugin."""
+"""The object that a plugin declares itself to. Discovery adds its name and line to a refusal."""
 
 from __future__ import annotations
 
@@ -7,9 +7,13 @@ from typing import get_args
 
 from bridgecore._dtypes import NUMERIC, STANDARD
 from bridgecore._errors import PluginError
-from bridgecore._graph.model import Action, Container, Edge, Kind, Role
+from bridgecore._graph.model import FAMILIES, Action, Container, Edge, Kind, Role
 from bridgecore._graph.references import Function, TypeRef
 from bridgecore._graph.requirements import MAX_ALIGNMENT, Requirement
+from bridgecore._graph.sites import calling_site
+
+API_VERSIONS = range(1, 2)
+"""The versions of the plugin API that work here. An addition raises the last, a break the first."""
 
 
 class Registry:
@@ -18,8 +22,9 @@ class Registry:
     Wherever a function or class is expected, a `"module:name"` reference will do.
     """
 
-    def __init__(self, plugin: str) -> None:
-        self.plugin = plugin
+    def __init__(self, plugin: str, package: str = "") -> None:
+        self.plugin, self._package = plugin, package
+        self.references: dict[str, str] = {}
         self.kinds: list[Kind] = []
         self.edges: list[Edge] = []
         self.containers: list[tuple[TypeRef, Container]] = []
@@ -29,6 +34,24 @@ class Registry:
         self.aliases: dict[str, str] = {}
         self.spellings: list[tuple[TypeRef, Function]] = []
         self.services: dict[str, Function] = {}
+
+    def api(self, version: int) -> None:
+        """State the version of this API that the plugin was written for. Call it first.
+
+        Where that is too new or too old, the plugin is left out, and the error says what to upgrade.
+        """
+        if type(version) is not int:
+            raise PluginError(f"{version!r} is no API version. Pass one like {API_VERSIONS[-1]}.")
+        if version > API_VERSIONS[-1]:
+            raise PluginError(
+                f"it needs plugin API {version}, and this bridgecore has only up to "
+                f"{API_VERSIONS[-1]}. Upgrade bridgecore, or install an older release of the plugin."
+            )
+        if version < API_VERSIONS[0]:
+            raise PluginError(
+                f"it was written for plugin API {version}, and this bridgecore needs at least "
+                f"{API_VERSIONS[0]}. Upgrade the plugin, or install an older bridgecore."
+            )
 
     def kind(
         self,
@@ -101,17 +124,21 @@ class Registry:
             label: `label(result, like)` gives a tensor's result the labels of `like=`.
         """
         if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
-            raise self._mistake(f"{name!r} is no name for a kind. Use one like 'acme.sparse'.")
+            raise PluginError(f"{name!r} is no name for a kind. Use one like 'acme.sparse'.")
         if any(kind.name == name for kind in self.kinds):
-            raise self._mistake(f"it declares the kind {name!r} twice. Remove one.")
+            raise PluginError(f"it declares the kind {name!r} twice. Remove one.")
         if not types or not all(isinstance(t, type) or _is_reference(t) for t in types):
-            raise self._mistake(f"kind {name!r} needs its classes, written like 'acme:Array'.")
+            raise PluginError(f"kind {name!r} needs its classes, written like 'acme:Array'.")
         if alignment < 1 or MAX_ALIGNMENT % alignment:
-            raise self._mistake(
+            raise PluginError(
                 f"kind {name!r} has alignment={alignment}. Use a power of two up to 64."
             )
         if role not in get_args(Role):
-            raise self._mistake(f"kind {name!r} has role={role!r}. Use one of {get_args(Role)}.")
+            raise PluginError(f"kind {name!r} has role={role!r}. Use one of {get_args(Role)}.")
+        if family not in FAMILIES:
+            raise PluginError(f"kind {name!r} has family={family!r}. Use one of {FAMILIES}.")
+        exports_require = self._requirements(f"kind {name!r}", exports_require)
+        results_require = self._requirements(f"kind {name!r}", results_require)
         self._check_functions(f"kind {name!r}", when, devices, traits, signature, address, seal)
         self._check_functions(f"kind {name!r}", identity, nulls, label)
         held: frozenset[str] | Function | None
@@ -123,6 +150,7 @@ class Registry:
         self.kinds.append(
             Kind(
                 plugin=self.plugin,
+                site=self._site(),
                 name=name,
                 types=types,
                 when=when,
@@ -139,12 +167,12 @@ class Registry:
                 devices=devices,
                 host=host,
                 alignment=alignment,
-                exports_require=tuple(exports_require),
+                exports_require=exports_require,
                 traits=traits,
                 signature=signature,
                 address=address,
                 seal=seal,
-                results_require=tuple(results_require),
+                results_require=results_require,
                 hints=hints,
                 identity=identity,
                 leaf=leaf,
@@ -303,7 +331,7 @@ class Registry:
                 written column. `trim(x)` returns a value that pickles without other rows.
         """
         if unknown := operations.keys() - {"stack", "concat", "row", "rows", "take", "put", "trim"}:
-            raise self._mistake(f"{min(unknown)!r} is no batch operation. See Registry.batch.")
+            raise PluginError(f"{min(unknown)!r} is no batch operation. See Registry.batch.")
         self._check_functions(f"the batch operations of {kind!r}", *operations.values())
         self.batches[kind] = operations
 
@@ -344,6 +372,10 @@ class Registry:
         self._check_functions(f"service {name!r}", function)
         self.services[name] = function
 
+    def uses(self, *functions: Function | None) -> None:
+        """Declare functions that the plugin resolves itself, so that a failure names this line."""
+        self._check_functions("it", *functions)
+
     def _edge(
         self,
         action: Action,
@@ -359,17 +391,16 @@ class Registry:
     ) -> None:
         where = f"the edge from {source!r} to {target!r}"
         if not isinstance(source, str) or not isinstance(target, str):
-            raise self._mistake(f"{where} must name its two kinds with strings.")
+            raise PluginError(f"{where} must name its two kinds with strings.")
         if function is None:
-            raise self._mistake(f"{where} has no function. Pass one.")
+            raise PluginError(f"{where} has no function. Pass one.")
         self._check_functions(where, function, *helpers.values())
-        needs, gives = tuple(requires), tuple(ensures)
-        if not all(isinstance(item, Requirement) for item in needs + gives):
-            raise self._mistake(f"{where} takes Requirement objects, such as aligned(64).")
+        needs, gives = self._requirements(where, requires), self._requirements(where, ensures)
         names = self._dtype_names(dtypes)
         self.edges.append(
             Edge(
                 self.plugin,
+                self._site(),
                 source,
                 target,
                 action,
@@ -385,20 +416,30 @@ class Registry:
     def _check_functions(self, where: str, *functions: object) -> None:
         for function in functions:
             if not (function is None or callable(function) or _is_reference(function)):
-                raise self._mistake(
+                raise PluginError(
                     f"{where} has {function!r} for a function. Pass one, or 'module:name'."
                 )
+            if isinstance(function, str) and function not in self.references:
+                self.references[function] = self._site()
+
+    def _requirements(self, where: str, given: Iterable[Requirement]) -> tuple[Requirement, ...]:
+        needs = tuple(given) if isinstance(given, Iterable) else (None,)
+        for need in needs:
+            if not isinstance(need, Requirement):
+                raise PluginError(f"{where} takes a list of Requirement objects, like aligned(64).")
+            self._check_functions(where, need.test)
+        return needs  # type: ignore[return-value]
+
+    def _site(self) -> str:
+        return calling_site(self._package)
 
     def _dtype_names(self, dtypes: Collection[str] | None) -> frozenset[str] | None:
         if dtypes is None:
             return None
         for name in dtypes:
             if name not in NUMERIC and name != "string":
-                raise self._mistake(f"{name!r} is no dtype's name. Use names like 'float32'.")
+                raise PluginError(f"{name!r} is no dtype's name. Use names like 'float32'.")
         return frozenset(dtypes)
-
-    def _mistake(self, text: str) -> PluginError:
-        return PluginError(f"Plugin {self.plugin!r}: {text}")
 
 
 def _is_reference(value: object) -> bool:

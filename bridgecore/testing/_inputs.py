@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import product
 
+from bridgecore._devices import is_host
 from bridgecore._dtypes import NUMERIC, STANDARD
 from bridgecore._errors import LossError
-from bridgecore._graph.model import SPARSE, Kind
+from bridgecore._graph.model import SPARSE, Action, Edge, Kind
 from bridgecore.testing._samples import Input, Pool
 from bridgecore.testing._values import Values
 from bridgecore_numpy.hub import dtype_of
 
-_SHAPES = [(4, 6), (7,), (7, 1), (2, 3, 4), (), (0, 3), (0,), (2, 1, 3, 1, 1, 2, 1)]
+_SHAPES = [(4, 6), (9,), (9, 1), (2, 3, 4), (), (0, 3), (0,), (2, 1, 3, 1, 1, 2, 1)]
 _RANKS = {"coo": range(1, 8), "csr": [2], "csc": [2], "table": [2], "column": [1]}
 # Shapes and layouts are tried in one dtype of each of these groups.
 _GROUPS = (["float32", "float64"], ["bool"], ["complex128", "complex64"], ["bfloat16"])
@@ -32,18 +33,12 @@ class Inputs:
     """
 
     def __init__(
-        self,
-        values: Values,
-        source: Kind,
-        target: Kind,
-        dtypes: Collection[str] | None = None,
-        *,
-        can_move: bool = True,
+        self, values: Values, source: Kind, target: Kind, edge: Edge | None = None
     ) -> None:
         self._layouts = values.layouts(source)
         self._sparse = source.family in SPARSE or target.family in SPARSE
-        own, theirs = source.current_devices(), target.current_devices()
-        self.devices = [device for device in own if device in theirs][:2] or list(own[:can_move])
+        self.devices = devices_for(source, target, edge)
+        dtypes = edge.dtypes if edge else values.native(target).dtypes
         held = [dtypes, values.native(source).dtypes, *(k.current_dtypes() for k in (source, target))]
         lists = [set(names) for names in held if names is not None] or [set(STANDARD)]
         usual = [name for group in _GROUPS for name in group]
@@ -72,7 +67,7 @@ class Inputs:
     def plain(self) -> list[Input]:
         """Return tidy values in every dtype, and in every shape and on every device."""
         found = self.each_dtype()
-        for dtype, shape in product(self._representatives(), self._shapes[1:]):
+        for dtype, shape in product(self._representatives()[:2], self._shapes[1:]):
             found.append(self._input(dtype, shape))
         for first in found[:1]:
             found += [first._replace(device=device) for device in self.devices[1:]]
@@ -101,6 +96,26 @@ class Inputs:
             dtype_of(name)
             return name != "complex32" and not (self._sparse and NUMERIC[name].low > 0)
         return False
+
+
+def devices_for(source: Kind, target: Kind, edge: Edge | None = None) -> list[str]:
+    """Return up to two of this machine's devices on which the edge, or a route, takes a value."""
+    own, theirs = source.current_devices(), target.current_devices()
+    if source is target or edge is None:
+        found = list(own if theirs else ())
+    elif edge.action is Action.NATIVE_MOVE:
+        found = [here for here in own if landings(here, target)]
+    elif source.host and target.host and source.framework != target.framework:
+        found = [here for here in own if is_host(here)]
+    else:
+        on_host = source.host and target.host
+        found = [here for here in own if here in theirs and (on_host or not is_host(here))]
+    return found[:2]
+
+
+def landings(device: str, target: Kind) -> list[str]:
+    """Return where a transfer from that device may put a value of the target kind."""
+    return [there for there in target.current_devices() if is_host(there) != is_host(device)][:1]
 
 
 def enlarged(recipe: Input) -> Input:

@@ -48,12 +48,12 @@ def hub_view(graph: Graph, value: object, passed: tuple[str, ...] = ()) -> objec
         return value
     kind = graph.kind_of(value)
     traits = kind.describe(value)
-    if not is_host(traits.device) or "cpu" not in kind.current_devices():
+    if not is_host(traits.device) or not kind.host:
         return None
     for edge in graph.edges.get(kind.name, ()):
         share = (edge.peek or edge.function) if edge.action is Action.SHARE else edge.strict
         target = graph.kinds.get(edge.target)
-        if not (share and target) or target.name in passed or "cpu" not in target.current_devices():
+        if not (share and target) or target.name in passed or not target.host:
             continue
         if edge.takes(traits.dtype) and not unmet(graph, edge, value):
             with suppress(BridgeError):

@@ -47,13 +47,13 @@ def sample(recipe: Input) -> Array:
     if recipe.pool == "zero":
         pool = [0]
     elif recipe.pool == "extreme":
-        pool += [limits.high, limits.low]
+        pool = [1, limits.high, limits.low, *pool[1:2]]
         if limits.is_float:
             pool += [limits.tiny, *[math.nan] * limits.has_nan, *[-math.inf] * limits.has_inf]
             pool += [-0.0] * (limits.low < 0 and not recipe.sparse)
     values = np.array(pool, dtype)
     if limits.category == "complex":
-        values.imag[1:] = values.real[:0:-1].copy()
+        values.imag[1:3] = values.real[2:0:-1].copy() if len(pool) > 2 else 0
     return placed(np.resize(values, recipe.shape))
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from bridgecore._graph.discovery import current_graph
-from bridgecore.testing._checks import cases_of
+from bridgecore.testing._checks import Check, cases_of
 from bridgecore.testing._progress import Failure, Progress
 from bridgecore.testing._values import Values
 
@@ -50,9 +50,9 @@ def _answer(
     progress = Progress(send, _IMPORT_TIMEOUT)
     try:
         progress.step(f"Plugin {plugin!r} was being loaded.", "Mend its import.")
-        cases = cases_of(current_graph(), plugin)
+        cases, absent = _cases(plugin)
         if case is None or suite is None:
-            return {"cases": list(cases)}
+            return {"cases": list(cases), "absent": absent}
         progress.step(
             f"The worker was importing {suite[2]} from {suite[1]}.",
             "Define the class at the top level of a module that can be imported without pytest.",
@@ -69,6 +69,11 @@ def _answer(
         failure = progress.failure(f"It raised {type(error).__name__}: {error}")
         return {"failure": f"{failure}\n\n{traceback.format_exc()}"}
     return {}
+
+
+@cache
+def _cases(plugin: str) -> tuple[dict[str, Check], list[str]]:
+    return cases_of(current_graph(), plugin)
 
 
 @cache

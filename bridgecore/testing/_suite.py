@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import ClassVar
@@ -22,7 +23,7 @@ class Conformance:
         plugin: The name of the plugin's entry point.
         natives: By kind, how to make, read and overwrite values without the plugin.
         marks: A pytest mark for the cases whose id matches a glob pattern. A case that cannot be
-            checked fails, so mark those that need another machine.
+            checked fails, unless it is marked here.
         timeout: The seconds after which one input counts as a hang.
     """
 
@@ -38,7 +39,11 @@ class Conformance:
         if not isinstance(getattr(self, "plugin", None), str):
             pytest.fail(f'{type(self).__name__} needs plugin = "<entry point name>".', False)
         # Whatever stops the listing stops this case too, which then reports it.
-        cases = WORKER.ask(plugin=self.plugin).cases or ["references"]
+        listing = WORKER.ask(plugin=self.plugin)
+        cases = listing.cases or ["references"]
+        if listing.absent:
+            text = f"Not checked, as this machine lacks their device: {', '.join(listing.absent)}."
+            warnings.warn_explicit(text, pytest.PytestWarning, str(metafunc.definition.path), 1)
         marked = [
             pytest.param(
                 case, marks=[mark for glob, mark in self.marks.items() if fnmatchcase(case, glob)]

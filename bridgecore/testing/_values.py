@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bridgecore._devices import is_host
 from bridgecore._errors import CopyRequiredError, DeviceError, LossError, NoRouteError
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.model import SPARSE, Kind
@@ -47,7 +48,8 @@ class Native:
             of the framework's operations on it, as bad memory often faults only there.
         overwrite: Changes at least one element of a value in place.
         views: By name, functions that turn what `make` gives into a value in another layout,
-            such as a transposed or sliced one. One that does not apply returns None.
+            such as a transposed or sliced one. One that does not apply returns None. They take
+            the place of the hub's layouts, which reach the kind through its edges.
         dtypes: The dtypes to try, where the kind does not list them or `make` has fewer.
     """
 
@@ -101,7 +103,9 @@ class Values:
     def layouts(self, kind: Kind) -> list[str]:
         """Return the names of the layouts that the kind's values may have."""
         known = SPARSE_LAYOUTS if kind.family in SPARSE else DENSE_LAYOUTS
-        return [*(known if kind.role != "source" else ()), *self.native(kind).views]
+        # The hub's layouts reach a kind through its edges, unless the author lists its own.
+        views = self.native(kind).views
+        return list(views if views or kind.role == "source" else known)
 
     def make(self, kind: Kind, recipe: Input) -> Specimen | None:
         """Return a new value of the kind, or None if it has no such value."""
@@ -145,19 +149,20 @@ class Values:
         """Convert a hub's value or another kind's. A layout survives only where that shares."""
         if self.graph.kind_of(base.value) is kind:
             return base
-        if kind.role == "source":
+        if kind.role == "source" and not kind.hub:
             raise NoRouteError(f"No edge makes a {kind.name!r}, as it is only a source.")
         with suppress(*REFUSALS):
             return Specimen(self.convert(base.value, kind, copy=False), base.expected, base.value)
         if recipe.layout:
             return None
         for other in self._neighbours(kind):
-            if self.native(other).make and (near := self.make(other, recipe)):
+            if kind.hub and (near := self.make(other, recipe)):
                 with suppress(*REFUSALS):
                     shared = self.convert(near.value, kind, copy=False)
                     return Specimen(shared, near.expected, near.value)
         dtype = None if recipe.dtype == "string" else recipe.dtype
-        return Specimen(self.convert(base.value, kind, dtype=dtype), base.expected)
+        device = None if kind.host else recipe.device
+        return Specimen(self.convert(base.value, kind, dtype=dtype, device=device), base.expected)
 
     def read(self, value: object) -> Array:
         """Return a dense host copy of the value."""
@@ -205,15 +210,15 @@ class Values:
         kind = self.graph.kind_of(value)
         if overwrite := self.native(kind).overwrite:
             yield overwrite(value)
-        for other in self._neighbours(kind):
+        for other in () if is_host(kind.describe(value).device) else self._neighbours(kind):
             with suppress(*REFUSALS):
                 if overwrite := self.native(other).overwrite:
                     yield overwrite(self.convert(value, other, copy=False))
 
     def _neighbours(self, kind: Kind) -> list[Kind]:
-        """Return the author's kinds that may stand in for one that lives on a device."""
+        """Return the author's other kinds, which may stand in for this one on a device."""
         others = [self.graph.kinds[name] for name in self._natives if name != kind.name]
-        return [other for other in others if kind.devices and other.family == kind.family]
+        return [o for o in others if kind.devices and o.devices and o.family == kind.family]
 
 
 def _stacked(table: Any) -> Array:
@@ -228,4 +233,5 @@ def _stacked(table: Any) -> Array:
 
 def _changed(now: Array, before: Array) -> bool:
     """Compare across a change of dtype, and between a column and a table of one."""
-    return difference(now.ravel(), before.astype(now.dtype).ravel()) is not None
+    before = before.astype(now.dtype) if before.dtype.kind not in "OSU" else before
+    return difference(now.ravel(), before.ravel()) is not None

@@ -25,9 +25,10 @@ _OUTPUT_SHOWN = 3000
 
 
 class Reply(NamedTuple):
-    """The ids of a plugin's cases, or why one case failed. Neither means that it passed."""
+    """A plugin's cases and what this machine cannot check, or why a case failed, if it did."""
 
     cases: list[str] | None = None
+    absent: list[str] | None = None
     failure: str | None = None
 
 

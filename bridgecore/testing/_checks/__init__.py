@@ -7,21 +7,21 @@ from collections.abc import Callable
 from functools import partial
 
 from bridgecore._graph.graph import Graph
-from bridgecore._graph.model import Action
+from bridgecore._graph.model import Action, Edge
 from bridgecore.testing._checks import edges, kinds, plugin
 from bridgecore.testing._checks.calls import EdgeCase
+from bridgecore.testing._inputs import devices_for
 from bridgecore.testing._progress import Failure
 from bridgecore.testing._values import Values
 
 Check = Callable[[Values], None]
 
 
-def cases_of(graph: Graph, name: str) -> dict[str, Check]:
-    """Return the plugin's cases by id."""
+def cases_of(graph: Graph, name: str) -> tuple[dict[str, Check], list[str]]:
+    """Return the plugin's cases by id, and the kinds and edges that need a device which is absent."""
     registry = next((found for found in graph.registries if found.plugin == name), None)
     if name in graph.broken:
-        error = graph.broken[name]
-        raise Failure(f"Plugin {name!r} failed to load. {type(error).__name__}: {error}")
+        raise Failure(graph.fault(name))
     if registry is None:
         installed = ", ".join(found.plugin for found in graph.registries[1:])
         raise Failure(
@@ -32,21 +32,40 @@ def cases_of(graph: Graph, name: str) -> dict[str, Check]:
         "lazy": partial(plugin.lazy, registry),
         "references": partial(plugin.references, registry),
     }
-    for kind in registry.kinds:
+    absent = [kind.name for kind in registry.kinds if not (kind.host or kind.current_devices())]
+    for kind in (kind for kind in registry.kinds if kind.name not in absent):
         cases[f"traits:{kind.name}"] = partial(kinds.traits, kind)
         cases[f"convert:{kind.name}"] = partial(kinds.convert, kind)
         if kind.family == "table" and kind.role != "source":
             cases[f"columns:{kind.name}"] = partial(kinds.columns, kind)
-    for batched in registry.batches:
+    for batched in sorted(registry.batches.keys() - absent):
         cases[f"batch:{batched}"] = partial(kinds.batch, batched, registry.batches[batched])
+    if absent and len(absent) == len(registry.kinds):
+        cases["device"] = partial(plugin.device, registry)
     seen: Counter[str] = Counter()
     for edge in registry.edges:
         label = f"{edge.source}->{edge.target}"
         seen[label] += 1
         label += f"#{seen[label]}" * (seen[label] > 1)
+        if _lacks_device(graph, edge):
+            absent.append(label)
+            continue
         checks = [edges.values, edges.requirements]
         checks += [edges.shares] * (not edge.action.copies)
         checks += [edges.copies] * (edge.action not in (Action.SHARE, Action.LOAD))
         for check in (*checks, edges.untouched, edges.outlives, edges.leaks):
             cases[f"{check.__name__}:{label}"] = partial(EdgeCase.run, check, edge)
-    return cases
+    return cases, absent
+
+
+def _lacks_device(graph: Graph, edge: Edge) -> bool:
+    source, target = graph.kinds.get(edge.source), graph.kinds.get(edge.target)
+    if source is None or target is None:
+        return False
+    is_transfer = edge.action is Action.NATIVE_MOVE and source is not target
+    if source.host and target.host and not is_transfer:
+        return False
+    # A kind that lives only on a device is asked first, which spares the other's import.
+    if not all(kind.host or kind.current_devices() for kind in (source, target)):
+        return True
+    return not devices_for(source, target, edge)

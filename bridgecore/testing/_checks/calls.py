@@ -12,7 +12,7 @@ from bridgecore._graph.references import resolve
 from bridgecore._planning.cast import Cast
 from bridgecore._planning.request import Request
 from bridgecore._planning.sharing import Sharing
-from bridgecore.testing._inputs import Inputs
+from bridgecore.testing._inputs import Inputs, landings
 from bridgecore.testing._memory import unmet
 from bridgecore.testing._progress import Failure
 from bridgecore.testing._samples import DENSE_LAYOUTS, SPARSE_LAYOUTS, Input, difference
@@ -34,6 +34,7 @@ class Call(NamedTuple):
     Attributes:
         shares: Whether its result must share or must not. None if the edge decides.
         dtype: The result's dtype, if that is not the source's.
+        device: The result's device, if it is asked for one.
         brief: Its result need only last as long as its source.
     """
 
@@ -41,6 +42,7 @@ class Call(NamedTuple):
     shares: bool | None
     how: str = ""
     dtype: str | None = None
+    device: str | None = None
     brief: bool = False
 
 
@@ -62,8 +64,9 @@ class EdgeCase:
     def __init__(self, edge: Edge, values: Values) -> None:
         self.edge, self.values, self.progress = edge, values, values.progress
         method = _METHODS.get(edge.action, edge.action.name.lower())
-        self.title = f"The {method} edge from {edge.source!r} to {edge.target!r}"
-        self.title += f" ({edge.site})" if hasattr(edge, "site") else ""
+        if edge.action is Action.NATIVE_MOVE and edge.source != edge.target:
+            method = "transfer"
+        self.title = f"The {method} edge from {edge.source!r} to {edge.target!r} ({edge.site})"
         self.refusal: str | None = None
         for end in (edge.source, edge.target):
             if end not in values.graph.kinds:
@@ -73,8 +76,7 @@ class EdgeCase:
                 )
         self.source, self.target = (values.graph.kinds[end] for end in (edge.source, edge.target))
         self.progress.step(f"{self.title}.", "Mend the kinds' dtypes and devices functions.")
-        can_move = edge.action is not Action.SHARE
-        self.inputs = Inputs(values, self.source, self.target, edge.dtypes, can_move=can_move)
+        self.inputs = Inputs(values, self.source, self.target, edge)
         self.inputs.lead_with(self.prepare)
 
     @classmethod
@@ -99,9 +101,10 @@ class EdgeCase:
             f"{doing}\nThe input was still being made.",
             f"Mend the edges into {self.source.name!r}, or the functions in its Native.",
         )
-        source = self.values.make(self.source, recipe)
-        need = source and unmet(self.values.graph, self.edge, source.value)
-        if source and need and need.mendable and not recipe.layout and self.source.hub:
+        if (source := self.values.make(self.source, recipe)) is None:
+            return None
+        need = unmet(self.values.graph, self.edge, source.value)
+        if need and need.mendable and not recipe.layout and self.source.hub:
             source = Specimen(self._mended(source.value), source.expected)
             need = unmet(self.values.graph, self.edge, source.value)
             doing = f"{doing[:-1]}, {_MENDED}."
@@ -136,17 +139,14 @@ class EdgeCase:
     def fix(self, recipe: Input, otherwise: str) -> str:
         """Return the advice for an input, which for an odd layout is a requirement."""
         if recipe.layout is None:
-            return f"{otherwise}, or keep such values from it with dtypes= or requires=."
+            return f"{otherwise}. If it cannot serve such values, say so in dtypes= or requires=."
         layout = (DENSE_LAYOUTS | SPARSE_LAYOUTS).get(recipe.layout)
         remedy = layout.remedy if layout else "a Requirement that this layout fails"
-        return f"Add {remedy} to the edge's requires=. Or: {otherwise.lower()}."
+        return f"Add {remedy} to the edge's requires=, or else: {otherwise.lower()}."
 
     def unchecked(self, why: str | None = None, fix: str | None = None) -> Failure:
         """Return the failure of a case that nothing could be tried on."""
         name = self.source.name
-        if not self.inputs.devices:
-            why = f"This machine has no device on which it takes a {name!r}."
-            fix = "Run this case on one that has. Give it a mark here, in the suite's marks."
         why = why or self.refusal or self.values.refusal or "No input suits it."
         fix = fix or f"Give natives[{name!r}] a make function, views or dtypes that it takes."
         return Failure(f"{self.title} could not be checked.\n{why}\nFix: {fix}")
@@ -188,7 +188,9 @@ class EdgeCase:
                     Call(given(self.cast(), copy), False, ", with copy=True"),
                 ]
             case Action.NATIVE_MOVE:
-                return [Call(given(to), False, f", moving to {to}") for to in self.inputs.devices]
+                stays = self.source is self.target
+                places = self.inputs.devices if stays else landings(recipe.device, self.target)
+                return [Call(given(to), False, f", moving to {to}", device=to) for to in places]
             case Action.NATIVE_CAST:
                 return [
                     Call(given(dtype), False, f", casting to {dtype}", dtype)

@@ -157,12 +157,14 @@ def _is_right(case: EdgeCase, trial: Trial) -> bool:
     kind = graph.kind_of(result)
     if kind is not target and not kind.framework == target.framework == HOST:
         raise failure(f"It gave a {kind.name!r}.", f"Return a {target.name!r}, or correct the edge.")
+    if trial.call.device not in (None, place := kind.describe(result).device):
+        raise failure(f"The result is on {place}.", "Put it on the device that is asked for.")
     for need in case.edge.ensures:
         if not meets(kind, result, need):
             raise failure(f"Of the result, {need.failure}.", "Take that out of the edge's ensures=.")
     if case.source.hub and kind.family in SPARSE and not kind.hub:
         view = hub_view(graph, result)
-        if hasattr(view, "nnz") and not meets(kind, view, canonical):
+        if hasattr(view, "nnz") and not resolve(canonical.test or "")(view):
             raise failure(f"Of the result, {canonical.failure}.")
     if wrong := case.difference(result, trial.source.expected, trial.call):
         raise failure(f"The result is wrong: {wrong}.")
@@ -172,7 +174,8 @@ def _is_right(case: EdgeCase, trial: Trial) -> bool:
 def _refuses_loss(case: EdgeCase, trial: Trial) -> None:
     """Raise unless a casting edge and its preview both refuse values that int8 cannot hold."""
     limits, held = NUMERIC.get(trial.recipe.dtype), case.target.current_dtypes()
-    if trial.call.dtype or limits is None or limits.high < 128 or "int8" not in (held or ["int8"]):
+    too_large = limits and limits.high > 127 and trial.source.expected.size > 1
+    if trial.call.dtype or not too_large or "int8" not in (held or ["int8"]):
         return
     for name, function in (("function", case.edge.function), ("preview", case.edge.preview)):
         with suppress(LossError):

@@ -57,17 +57,19 @@ def traits(kind: Kind, values: Values) -> None:
 
 def convert(kind: Kind, values: Values) -> None:
     """Whole routes to and from the host give the same values, and share as `explain` says."""
-    hub = values.graph.kinds[f"tensor.{kind.family}"] if kind.family in SPARSE else None
-    host = values.graph.host()
-    ends = [(kind, hub or host)]
-    if kind.role != "source":
-        ends.append((hub or host, kind))
+    if kind.family in SPARSE:
+        hub = values.graph.kinds[f"tensor.{kind.family}"]
+    else:
+        text = values.graph.kinds[f"{HOST}.nonnumeric"]
+        hub = text if kind is text or kind.dtypes == {"string"} else values.graph.host()
+    ends = [(kind, hub)]
+    # Some kinds are targets only so that their values can stay as they are.
+    entries = (edge for edges in values.graph.edges.values() for edge in edges)
+    if kind.role != "source" and any(e.target == kind.name != e.source for e in entries):
+        ends.append((hub, kind))
     for source, target in ends:
         inputs = _inputs(values, source, target)
         recipes = [r for r in (*inputs.plain()[:1], *inputs.odd()) if r.dtype == inputs.dtypes[0]]
-        if recipes and recipes[0].dtype == "string":
-            text = values.graph.kinds[f"{HOST}.nonnumeric"]
-            source, target = (text if end is host else end for end in (source, target))
         for options in _MODES:
             doing = f"conversion to {target.name!r} with the options {options}"
             for _, specimen in _each(values, source, recipes, doing):
@@ -148,7 +150,7 @@ def _inputs(values: Values, source: Kind, target: Kind) -> Inputs:
         f"{_title(source)}: a first value was being made, to become a {target.name!r}.",
         "Mend its classes and functions, the edges into it, or its Native.",
     )
-    inputs = Inputs(values, source, target, values.native(target).dtypes)
+    inputs = Inputs(values, source, target)
     inputs.lead_with(partial(values.make, source))
     return inputs
 
@@ -167,13 +169,12 @@ def _each(
             made = True
             yield recipe, specimen
     if not made:
-        why = values.refusal or "No value was made."
         raise Failure(
             f"{_title(kind)} could not be checked.\n"
-            f"{why if kind.current_devices() else 'This machine has no device for it.'}\n"
+            f"{values.refusal or 'No value was made.'}\n"
             f"Fix: Give natives[{kind.name!r}] a make function, or mark this case."
         )
 
 
 def _title(kind: Kind) -> str:
-    return f"The kind {kind.name!r}" + (f" ({kind.site})" if hasattr(kind, "site") else "")
+    return f"The kind {kind.name!r} ({kind.site})"

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from bridgecore._errors import BridgeError
 from bridgecore._graph.references import loaded_type, resolve
 from bridgecore._graph.registry import Registry
+from bridgecore._graph.sites import package_of
 from bridgecore._known import EXTRAS
+from bridgecore.testing._progress import Failure
 from bridgecore.testing._values import Values
 
 # This package imports NumPy, so the new interpreter must not import it.
@@ -43,10 +45,10 @@ def lazy(registry: Registry, values: Values) -> None:
     homes = {
         cls.partition(":")[0] if isinstance(cls, str) else cls.__module__ for cls in _types(registry)
     }
-    frameworks = {*map(_package, homes), *EXTRAS} - sys.stdlib_module_names
-    # A framework that ships its own plugin is imported along with it, unless that has a package.
-    frameworks -= {"bridgecore", _package(own)}
-    if found := sorted(frameworks.intersection(map(_package, imported))):
+    frameworks = {*map(package_of, homes), *EXTRAS} - sys.stdlib_module_names
+    # The plugin's own package is imported in any case, even if the framework ships it.
+    frameworks -= {"bridgecore", package_of(own)}
+    if found := sorted(frameworks.intersection(map(package_of, imported))):
         raise values.progress.failure(f"It imported {', '.join(found)}.")
 
 
@@ -59,7 +61,7 @@ def references(registry: Registry, values: Values) -> None:
     classes = [cls for cls in _types(registry) if isinstance(cls, str)]
     faults = []
     # Functions come first, as a plugin may have to prepare its framework's import.
-    for reference in dict.fromkeys([*_references(registry), *classes]):
+    for reference in dict.fromkeys([*registry.references, *classes]):
         try:
             resolve(reference)
             if reference in classes and loaded_type(reference) is None:
@@ -74,8 +76,12 @@ def references(registry: Registry, values: Values) -> None:
         raise values.progress.failure("\n".join(faults))
 
 
-def _references(registry: Registry) -> list[str]:
-    return []
+def device(registry: Registry, values: Values) -> None:
+    """Fail, as a run that could check no value of the plugin must not pass."""
+    raise Failure(
+        f"Plugin {registry.plugin!r} could not be checked: this machine has no device for any of "
+        "its kinds.\nFix: Run the suite on one that has, or mend the kinds' devices function."
+    )
 
 
 def _types(registry: Registry) -> Iterator[type | str]:
@@ -83,7 +89,3 @@ def _types(registry: Registry) -> Iterator[type | str]:
         yield from kind.types
     for cls, _ in (*registry.containers, *registry.streams, *registry.spellings):
         yield cls
-
-
-def _package(module: str) -> str:
-    return module.partition(".")[0]

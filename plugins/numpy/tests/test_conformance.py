@@ -42,10 +42,13 @@ class TestNumPy(Conformance):
     natives = {
         "numpy.records": Native(make=records),
         "numpy.nonnumeric": Native(
-            make=lambda a: a,
+            make=lambda a: a if a.dtype.kind == "U" else a.astype(object) if a.size else None,
             read=lambda x: np.array(x.tolist()).reshape(x.shape) if x.size else x,
-            views={"numbers as objects": lambda x: np.ones(x.shape).astype(object)},
-            dtypes=["string"],
+            views={
+                "column-major": np.asfortranarray,
+                "as objects": lambda x: x.astype(object),
+            },
+            dtypes=["string", "float64"],
         ),
         "numpy.matrix": Native(make=lambda a: a.view(np.matrix) if a.ndim == 2 else None),
         "numpy.masked": Native(make=np.ma.MaskedArray, read=np.ma.getdata),
@@ -61,6 +64,6 @@ class TestNumPy(Conformance):
         ),
         "foreign.dlpack": Native(make=Exporter, **HOLDER),
         "foreign.array": Native(make=lambda a: Loader(array=a), **HOLDER),
-        "foreign.buffer": Native(make=memoryview, read=np.array),
+        "foreign.buffer": Native(make=memoryview, read=np.array, dtypes=STANDARD),
         "mapping": Native(make=lambda a: ColumnMap({str(i): c for i, c in enumerate(a.T)})),
     }

@@ -40,8 +40,9 @@ class TestPandas(Conformance):
             make=sparse_frame,
             read=lambda x: np.stack([read_sparse(column) for _, column in x.items()], 1),
             overwrite=lambda x: zero_entries(x.iloc[:, 0]),
+            views=VIEWS,
         ),
         "pandas.sparse_series": Native(
-            make=sparse_series, read=read_sparse, overwrite=zero_entries
+            make=sparse_series, read=read_sparse, overwrite=zero_entries, views=VIEWS
         ),
     }

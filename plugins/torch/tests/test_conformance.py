@@ -1,3 +1,5 @@
+import numpy as np
+import pytest
 import torch
 
 from bridgecore.testing import Conformance, Native
@@ -29,12 +31,24 @@ def blocked(array):
     return make(array).to_sparse_bsr((1, 1 + (array.shape[1] % 2 == 0)))
 
 
+def read_blocks(x):
+    """torch cannot make some dtypes dense."""
+    blocks = read(x.values())
+    _, height, width = blocks.shape
+    grid = np.zeros((x.shape[0] // height, x.shape[1] // width, height, width), blocks.dtype)
+    grid[np.repeat(np.arange(len(grid)), read(x.crow_indices().diff())), read(x.col_indices())] = blocks
+    return grid.swapaxes(1, 2).reshape(tuple(x.shape))
+
+
 class TestTorch(Conformance):
     plugin = "torch"
+    # These edges exist to refuse; test_torch.py has their message.
+    marks = {"*:torch.blocked->torch.c??": pytest.mark.without("torch")}
     natives = {
         "torch": Native(
             make=make,
             read=read,
+            overwrite=lambda x: x.detach()[(0,) * x.ndim].zero_(),
             views={
                 "transposed": lambda x: x.T,
                 "stepped": lambda x: x[:, ::2],
@@ -47,7 +61,7 @@ class TestTorch(Conformance):
         **{f"torch.{name}": tracked_too(sparse("torch", name)) for name in ("coo", "csr", "csc")},
         "torch.blocked": Native(
             make=blocked,
-            read=lambda x: read(x.detach().to_dense()),
+            read=read_blocks,
             overwrite=lambda x: x.detach().values().zero_(),
             views={"requires grad": tracked},
         ),
