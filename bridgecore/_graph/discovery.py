@@ -100,7 +100,9 @@ def declarations_of(name: str, plugin: object) -> Registry:
     manager.add_hookspecs(hooks)
     hook = getattr(plugin, "bridgecore_register", None)
     code = getattr(hook, "__code__", None)
-    home = f"{code.co_filename}:{code.co_firstlineno}" if code else getattr(plugin, "__file__", None)
+    home = (
+        f"{code.co_filename}:{code.co_firstlineno}" if code else getattr(plugin, "__file__", None)
+    )
     try:
         manager.register(plugin, name)
         manager.check_pending()

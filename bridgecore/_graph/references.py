@@ -45,7 +45,9 @@ def _load(function: str) -> Callable[..., Any]:
         if missing in EXTRAS:
             message = f"{missing} is not installed. {install_hint(EXTRAS[missing])}"
             raise NoRouteError(message) from error
-        fix = f"Install {missing}" if missing else "Reinstall its plugin and that plugin's framework"
+        fix = (
+            f"Install {missing}" if missing else "Reinstall its plugin and that plugin's framework"
+        )
         raise PluginError(
             f"{_declarer(function)}{function} failed to load ({type(error).__name__}: {error}). "
             f"{fix}, or correct the reference."

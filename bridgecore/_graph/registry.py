@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import get_args
+from typing import Any, get_args
 
 from bridgecore._dtypes import NUMERIC, STANDARD
 from bridgecore._errors import PluginError
@@ -38,14 +38,14 @@ class Registry:
     def api(self, version: int) -> None:
         """State the version of this API that the plugin was written for. Call it first.
 
-        Where that is too new or too old, the plugin is left out, and the error says what to upgrade.
+        If that is too new or too old, the plugin is left out, and the error says what to upgrade.
         """
         if type(version) is not int:
             raise PluginError(f"{version!r} is no API version. Pass one like {API_VERSIONS[-1]}.")
         if version > API_VERSIONS[-1]:
             raise PluginError(
                 f"it needs plugin API {version}, and this bridgecore has only up to "
-                f"{API_VERSIONS[-1]}. Upgrade bridgecore, or install an older release of the plugin."
+                f"{API_VERSIONS[-1]}. Upgrade bridgecore, or install an older plugin."
             )
         if version < API_VERSIONS[0]:
             raise PluginError(
@@ -423,12 +423,12 @@ class Registry:
                 self.references[function] = self._site()
 
     def _requirements(self, where: str, given: Iterable[Requirement]) -> tuple[Requirement, ...]:
-        needs = tuple(given) if isinstance(given, Iterable) else (None,)
+        needs: tuple[Any, ...] = tuple(given) if isinstance(given, Iterable) else (None,)
         for need in needs:
             if not isinstance(need, Requirement):
                 raise PluginError(f"{where} takes a list of Requirement objects, like aligned(64).")
             self._check_functions(where, need.test)
-        return needs  # type: ignore[return-value]
+        return needs
 
     def _site(self) -> str:
         return calling_site(self._package)

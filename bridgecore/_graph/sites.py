@@ -16,9 +16,12 @@ def package_of(module: object) -> str:
 def calling_site(package: str) -> str:
     """Return the innermost line of the package that is running, past any helper that it calls."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and package_of(frame.f_globals.get("__name__")) != package:
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if package_of(module) == package and not module.startswith("bridgecore._graph."):
+            return f"{frame.f_code.co_filename}:{frame.f_lineno}"
         frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown line"
+    return "an unknown line"
 
 
 def raising_site(error: BaseException) -> str | None:

@@ -39,7 +39,11 @@ class Inputs:
         self._sparse = source.family in SPARSE or target.family in SPARSE
         self.devices = devices_for(source, target, edge)
         dtypes = edge.dtypes if edge else values.native(target).dtypes
-        held = [dtypes, values.native(source).dtypes, *(k.current_dtypes() for k in (source, target))]
+        held = [
+            dtypes,
+            values.native(source).dtypes,
+            *(k.current_dtypes() for k in (source, target)),
+        ]
         lists = [set(names) for names in held if names is not None] or [set(STANDARD)]
         usual = [name for group in _GROUPS for name in group]
         self.dtypes = sorted(

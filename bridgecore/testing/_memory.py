@@ -55,7 +55,8 @@ def hub_view(graph: Graph, value: object, passed: tuple[str, ...] = ()) -> objec
         target = graph.kinds.get(edge.target)
         if not (share and target) or target.name in passed or not target.host:
             continue
-        if edge.takes(traits.dtype) and not unmet(graph, edge, value):
+        held = traits.dtype in (target.current_dtypes() or [traits.dtype]) or not traits.dtype
+        if held and edge.takes(traits.dtype) and not unmet(graph, edge, value):
             with suppress(BridgeError):
                 view = hub_view(graph, resolve(share)(value), (*passed, kind.name))
                 if view is not None:

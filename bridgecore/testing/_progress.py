@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ class Progress:
     """Tells pytest's process each step before it is taken, and ends the worker if it hangs."""
 
     def __init__(self, send: Callable[[dict[str, Any]], None], timeout: float) -> None:
-        self.timeout = timeout
+        self._timeout, self._rewind_at = timeout, 0.0
         self._send = send
         self._doing = self._fix = ""
 
@@ -24,7 +25,14 @@ class Progress:
         self._doing, self._fix = doing, fix
         self._send({"doing": doing, "fix": fix})
         # This watchdog needs no GIL, so it also ends a hang in native code.
-        faulthandler.dump_traceback_later(self.timeout, exit=True)
+        # Winding it starts a thread, which is too slow to do for every step.
+        if (now := time.monotonic()) >= self._rewind_at:
+            faulthandler.dump_traceback_later(1.1 * self._timeout, exit=True)
+            self._rewind_at = now + 0.1 * self._timeout
+
+    def limit(self, timeout: float) -> None:
+        """Allow each later step that many seconds."""
+        self._timeout, self._rewind_at = timeout, 0.0
 
     def failure(self, what: str, fix: str | None = None) -> Failure:
         """Return the error for something that went wrong in this step."""

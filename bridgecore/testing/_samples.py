@@ -41,7 +41,7 @@ class Layout(NamedTuple):
 def sample(recipe: Input) -> Array:
     """Return a new row-major array at an aligned address, whose first element is 1."""
     if recipe.dtype == "string":
-        return np.resize(np.array(["é", "", "two words", "日本", "b"]), recipe.shape)
+        return _repeating(np.array(["é", "", "two words", "日本", "b"]), recipe.shape)
     dtype, limits = dtype_of(recipe.dtype), NUMERIC[recipe.dtype]
     pool: list[Any] = [n for n in (1, 0, 2, 4, 0, 0, 1) if limits.low <= n <= limits.high]
     if recipe.pool == "zero":
@@ -54,7 +54,12 @@ def sample(recipe: Input) -> Array:
     values = np.array(pool, dtype)
     if limits.category == "complex":
         values.imag[1:3] = values.real[2:0:-1].copy() if len(pool) > 2 else 0
-    return placed(np.resize(values, recipe.shape))
+    return _repeating(values, recipe.shape)
+
+
+def _repeating(pool: Array, shape: tuple[int, ...]) -> Array:
+    size = math.prod(shape)
+    return placed(np.tile(pool, size // len(pool) + 1)[:size].reshape(shape))
 
 
 def placed(values: Array, offset: int = 0) -> Array:

@@ -61,13 +61,13 @@ def _answer(
         values = Values(current_graph(), natives, progress)
         # The checks collect garbage often, which is slow over all of a framework's objects.
         gc.freeze()
-        progress.timeout = timeout
+        progress.limit(timeout)
         cases[case](values)
     except Failure as failure:
         return {"failure": str(failure)}
     except Exception as error:
-        failure = progress.failure(f"It raised {type(error).__name__}: {error}")
-        return {"failure": f"{failure}\n\n{traceback.format_exc()}"}
+        report = progress.failure(f"It raised {type(error).__name__}: {error}")
+        return {"failure": f"{report}\n\n{traceback.format_exc()}"}
     return {}
 
 

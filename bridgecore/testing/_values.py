@@ -127,7 +127,7 @@ class Values:
 
     def _make(self, kind: Kind, recipe: Input) -> Specimen | None:
         native, layout = self.native(kind), recipe.layout
-        if layout in native.views:
+        if layout and layout in native.views:
             whole = self.make(kind, recipe._replace(layout=None))
             view = whole and native.views[layout](whole.value)
             return None if view is None else Specimen(view, self.read(view))
@@ -223,12 +223,12 @@ class Values:
 
 def _stacked(table: Any) -> Array:
     """Return a table of the hub as a matrix, or its vector as the one column."""
-    chunks = [column.whole() for column in table.columns]
-    columns = [
-        np.where(nulls, np.nan, values) if nulls is not None and nulls.any() else values
-        for values, nulls in chunks
-    ]
-    return np.array(columns[0]) if isinstance(table, Vector) else np.stack(columns, 1)
+    columns = []
+    for values, nulls in (column.whole() for column in table.columns):
+        columns.append(np.array(values))
+        if nulls is not None and nulls.any():
+            columns[-1][nulls] = np.nan
+    return columns[0] if isinstance(table, Vector) else np.stack(columns, 1)
 
 
 def _changed(now: Array, before: Array) -> bool:

@@ -18,6 +18,8 @@ from typing import IO, NamedTuple
 
 # With glibc, freed memory is then poisoned or unmapped, so that a dangling view cannot look right.
 _ALLOCATOR = {"MALLOC_PERTURB_": "165", "MALLOC_MMAP_THRESHOLD_": "131072"}
+# Threads that spin between tiny operations starve each other on a busy machine.
+_THREADS = {"OMP_WAIT_POLICY": "PASSIVE"}
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; from bridgecore.testing._server import serve; serve()"
 )
@@ -85,7 +87,7 @@ class Worker:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._output,
-                    env=_ALLOCATOR | dict(os.environ),
+                    env=_ALLOCATOR | _THREADS | dict(os.environ),
                     text=True,
                 )
             )

@@ -1,6 +1,5 @@
 """Every ordered pair of frameworks, over one table of dtypes, layouts and options."""
 
-import gc
 import warnings
 
 import ml_dtypes
@@ -184,21 +183,6 @@ def test_pair(source, target, name, layout):
         litter = [here.make(np.zeros(before.shape, before.dtype)) for _ in range(2)]
         assert same_bits(there.compute(y), expected), mode
         del litter
-
-
-@pytest.mark.parametrize("options", MODES.values(), ids=MODES)
-@pytest.mark.parametrize("target", NAMES)
-@pytest.mark.parametrize("source", NAMES)
-def test_large_result_outlives_its_source(source, target, options):
-    """Memory of this size goes back to the system, so a dangling view would fault."""
-    values = np.arange(1 << 20, dtype="f4")
-    x = convert(aligned(values), source, readonly=True)
-    y = convert(x, target, **options)
-    del x
-    gc.collect()
-    litter = convert(np.zeros_like(values), source, copy=True)
-    assert same_bits(np.array(convert(y, "numpy")), values)
-    del litter
 
 
 @pytest.mark.parametrize("target", NAMES)

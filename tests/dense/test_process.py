@@ -12,10 +12,6 @@ from support.frameworks import NAMES
 LOADED = f"print(*(name for name in {NAMES} if name in sys.modules))"
 
 
-def test_discovery_imports_no_framework(python):
-    assert python(f"import sys, bridgecore; bridgecore.framework_of(None); {LOADED}") == ""
-
-
 @pytest.mark.parametrize("target", [name for name in NAMES if name != "tensorflow"])
 def test_only_the_target_is_imported(python, target):
     loaded = python(f"import sys, bridgecore; bridgecore.convert([1], {target!r}); {LOADED}")

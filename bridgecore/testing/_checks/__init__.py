@@ -18,7 +18,7 @@ Check = Callable[[Values], None]
 
 
 def cases_of(graph: Graph, name: str) -> tuple[dict[str, Check], list[str]]:
-    """Return the plugin's cases by id, and the kinds and edges that need a device which is absent."""
+    """Return the plugin's cases by id, and its kinds and edges whose device is absent."""
     registry = next((found for found in graph.registries if found.plugin == name), None)
     if name in graph.broken:
         raise Failure(graph.fault(name))

@@ -156,12 +156,16 @@ def _is_right(case: EdgeCase, trial: Trial) -> bool:
     # Within the hub the value may choose, as its rank does between a table and a column.
     kind = graph.kind_of(result)
     if kind is not target and not kind.framework == target.framework == HOST:
-        raise failure(f"It gave a {kind.name!r}.", f"Return a {target.name!r}, or correct the edge.")
+        raise failure(
+            f"It gave a {kind.name!r}.", f"Return a {target.name!r}, or correct the edge."
+        )
     if trial.call.device not in (None, place := kind.describe(result).device):
         raise failure(f"The result is on {place}.", "Put it on the device that is asked for.")
     for need in case.edge.ensures:
         if not meets(kind, result, need):
-            raise failure(f"Of the result, {need.failure}.", "Take that out of the edge's ensures=.")
+            raise failure(
+                f"Of the result, {need.failure}.", "Take that out of the edge's ensures=."
+            )
     if case.source.hub and kind.family in SPARSE and not kind.hub:
         view = hub_view(graph, result)
         if hasattr(view, "nnz") and not resolve(canonical.test or "")(view):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,15 +37,19 @@ def traits(kind: Kind, values: Values) -> None:
         if found.dtype not in (None, recipe.dtype):
             raise failure(f"Its traits give the dtype {found.dtype!r}.")
         if kind.signature and not found.opaque:
-            earlier, other = by_signature.setdefault(resolve(kind.signature)(value), (found, recipe))
+            earlier, other = by_signature.setdefault(
+                resolve(kind.signature)(value), (found, recipe)
+            )
             if earlier != found:
                 raise failure(
-                    f"It has the signature of {other}, but other traits, so it would take their route.",
+                    f"It has the signature of {other}, but other traits.",
                     "Put what tells them apart into the signature.",
                 )
         for buffer in host_buffers(values.graph, value)[:1] if kind.address else ():
             if resolve(kind.address or "")(value) != address_of(buffer):
-                raise failure("Its address is not its first element's.", "Mend the address function.")
+                raise failure(
+                    "Its address is not its first element's.", "Mend the address function."
+                )
     if kind.dtypes is not None and (missing := set(inputs.dtypes) - made):
         raise Failure(
             f"{_title(kind)} could not be checked in {', '.join(sorted(missing))}.\n"
@@ -61,7 +64,7 @@ def convert(kind: Kind, values: Values) -> None:
         hub = values.graph.kinds[f"tensor.{kind.family}"]
     else:
         text = values.graph.kinds[f"{HOST}.nonnumeric"]
-        hub = text if kind is text or kind.dtypes == {"string"} else values.graph.host()
+        hub = text if kind is text or kind.current_dtypes() == {"string"} else values.graph.host()
     ends = [(kind, hub)]
     # Some kinds are targets only so that their values can stay as they are.
     entries = (edge for edges in values.graph.edges.values() for edge in edges)
@@ -69,7 +72,8 @@ def convert(kind: Kind, values: Values) -> None:
         ends.append((hub, kind))
     for source, target in ends:
         inputs = _inputs(values, source, target)
-        recipes = [r for r in (*inputs.plain()[:1], *inputs.odd()) if r.dtype == inputs.dtypes[0]]
+        dtypes = {inputs.dtypes[0], "complex128"} if inputs.dtypes else set()
+        recipes = [r for r in (*inputs.each_dtype(), *inputs.odd()) if r.dtype in dtypes]
         for options in _MODES:
             doing = f"conversion to {target.name!r} with the options {options}"
             for _, specimen in _each(values, source, recipes, doing):
@@ -94,14 +98,17 @@ def _follow(values: Values, source: Specimen, target: Kind, options: dict[str, A
     promised = plan.zero_copy if options.get("copy") is None else not options["copy"]
     shared = values.shares(source, result)
     if None not in (promised, shared) and shared is not promised:
-        raise failure(f"The result is {'shared' if shared else 'a copy'}, against the plan:\n{plan}")
+        raise failure(
+            f"The result is {'shared' if shared else 'a copy'}, against the plan:\n{plan}"
+        )
 
 
 def columns(kind: Kind, values: Values) -> None:
     """A table keeps each column's name, dtype, text and nulls, or refuses with `LossError`."""
-    numbers = {"id": np.int64([2**53 + 1, -1]), "é b": np.float32([0.5, 2]), "on": np.bool_([1, 0])}
+    ids = np.array([2**53 + 1, -1], np.int64)
+    numbers: dict[str, Any] = {"id": ids, "é b": np.array([0.5, 2], "f4"), "on": ids > 0}
     text = {"words": np.array(["日本", ""])}
-    nulls = {"count": np.ma.MaskedArray(np.int64([2**53 + 1, 0]), [False, True])}
+    nulls = {"count": np.ma.MaskedArray(ids, [False, True])}
     for given in (numbers, numbers | text, numbers | nulls):
         values.progress.step(
             f"{_title(kind)}, given the columns {list(given)}.",
@@ -128,7 +135,7 @@ def batch(name: str, operations: Mapping[str, Function], values: Values) -> None
     """The framework's own batch operations agree with NumPy's."""
     kind = values.graph.kinds[name]
     inputs, rows = _inputs(values, kind, kind), RowOps(values.graph, kind)
-    trials = {
+    trials: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
         "stack": (lambda x: bridgecore.stack([x, x]), lambda a: np.stack([a, a])),
         "concat": (lambda x: bridgecore.concat([x, x]), lambda a: np.concatenate([a, a])),
         "row": (lambda x: rows.row(x, 1), lambda a: a[1]),
@@ -151,7 +158,7 @@ def _inputs(values: Values, source: Kind, target: Kind) -> Inputs:
         "Mend its classes and functions, the edges into it, or its Native.",
     )
     inputs = Inputs(values, source, target)
-    inputs.lead_with(partial(values.make, source))
+    inputs.lead_with(lambda recipe: all(values.make(end, recipe) for end in {source, target}))
     return inputs
 
 

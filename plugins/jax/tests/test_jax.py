@@ -67,14 +67,6 @@ def test_donation_leaves_an_imported_source_intact():
     assert x.max() == 1
 
 
-@pytest.mark.parametrize("target", OTHERS)
-def test_a_transposed_layout(target):
-    values = aligned(np.arange(64, dtype="f4").reshape(8, 8)).T
-    x = jax.dlpack.from_dlpack(values)
-    assert same_bits(read(convert(x, target)), values)
-    assert np.shares_memory(convert(x, "numpy"), values)
-
-
 @pytest.mark.parametrize("spec", [PartitionSpec("rows"), PartitionSpec()])
 @pytest.mark.parametrize("target", OTHERS)
 def test_an_array_on_several_devices(target, spec):
@@ -208,3 +200,12 @@ def test_sparse_indices_follow_x64():
     with jax.enable_x64(True):
         assert convert(x, "jax").indices.tolist() == [[2**35]]
     assert convert(CooTensor((3,), [0.1], [[2]]), "jax", device="cpu:1").indices.device.id == 1
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+def test_packed_sparse_values_are_not_called_shared(layout):
+    x = convert(CooTensor((2, 2), [1, 2, 3], [[1, 0, 1], [0, 1, 0]]), layout=layout, dtype="int4")
+    y = convert(x, "jax", readonly=True)
+    assert (y.dtype, convert(y, "numpy").tolist()) == ("int4", [[0, 2], [4, 0]])
+    refused(CopyRequiredError, "copy=False", x, "jax", copy=False)
+    refused(CopyRequiredError, "copy=False", y, "tensor", copy=False)

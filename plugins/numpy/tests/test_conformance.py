@@ -52,7 +52,9 @@ class TestNumPy(Conformance):
         ),
         "numpy.matrix": Native(make=lambda a: a.view(np.matrix) if a.ndim == 2 else None),
         "numpy.masked": Native(make=np.ma.MaskedArray, read=np.ma.getdata),
-        "numpy.scalar": Native(make=lambda a: None if a.ndim else a[()], read=np.array, dtypes=STANDARD | {"string"}),
+        "numpy.scalar": Native(
+            make=lambda a: None if a.ndim else a[()], read=np.array, dtypes=STANDARD | {"string"}
+        ),
         "python": Native(
             make=lambda a: a.tolist() if a.size and a.ndim else None,
             read=np.array,

@@ -14,5 +14,7 @@ class TestTensorFlow(Conformance):
             make=lambda a: tf.Variable(OWN.make(a)), read=lambda x: OWN.compute(x.value())
         ),
         "tensorflow.coo": sparse("tensorflow", "coo"),
-        "tensorflow.ragged": Native(make=lambda a: tf.ragged.constant([[1.0], []]), dtypes=["float32"]),
+        "tensorflow.ragged": Native(
+            make=lambda a: tf.ragged.constant([[1.0], []]), dtypes=["float32"]
+        ),
     }

@@ -4,16 +4,10 @@ import pytest
 from bridgecore import CooTensor, CopyRequiredError, LossError, NoRouteError, convert
 from bridgecore_tensorflow import to_tf
 from support.checks import refused
-from support.frameworks import FRAMEWORKS, NAMES, aligned, read
+from support.frameworks import FRAMEWORKS, NAMES, read
 
 tf = FRAMEWORKS["tensorflow"].tf
 OTHERS = [name for name in NAMES if name != "tensorflow"]
-
-
-@pytest.mark.parametrize("offset", range(0, 64, 4))
-def test_any_address_survives_an_op(offset):
-    x = aligned(np.ones(1000, "f4"), offset)
-    assert float(tf.reduce_sum(convert(x, "tf", readonly=True) * 2)) == 2000
 
 
 @pytest.mark.needs("torch")

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from bridgecore.testing import Conformance, Native
-from support.frameworks import FRAMEWORKS, dtype
+from support.frameworks import dtype
 from support.natives import sparse
 
 BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
@@ -36,7 +36,9 @@ def read_blocks(x):
     blocks = read(x.values())
     _, height, width = blocks.shape
     grid = np.zeros((x.shape[0] // height, x.shape[1] // width, height, width), blocks.dtype)
-    grid[np.repeat(np.arange(len(grid)), read(x.crow_indices().diff())), read(x.col_indices())] = blocks
+    grid[np.repeat(np.arange(len(grid)), read(x.crow_indices().diff())), read(x.col_indices())] = (
+        blocks
+    )
     return grid.swapaxes(1, 2).reshape(tuple(x.shape))
 
 

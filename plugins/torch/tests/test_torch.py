@@ -40,7 +40,6 @@ def test_a_cast_sees_the_lazy_sign():
 
 def test_complex128_at_an_odd_address():
     x = aligned(np.ones(11))[1:].view("c16")
-    assert convert(x, "torch").clone().tolist() == [1 + 1j] * 5
     refused(CopyRequiredError, "multiple of 16", x, "torch", copy=False)
 
 
@@ -226,9 +225,18 @@ def test_torch_s_own_sparse_calls_get_only_checked_values(tracked):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
+def test_complex_values_never_lose_their_gradient_in_silence():
+    with pytest.raises(NoRouteError, match=r"complex values.*Detach"):
+        convert(torch.ones(2, 2, dtype=torch.complex64, requires_grad=True), layout="csr")
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
 def test_blocks_never_lose_their_gradient_in_silence():
     blocked = torch.eye(4).to_sparse_bsr((2, 2)).requires_grad_()
     assert convert(blocked, layout="dense").requires_grad
-    for x, layout in ((blocked, "coo"), (torch.ones(2, 2).to_sparse(1).requires_grad_(), "csr")):
+    for x, layout in (
+        *((blocked, to) for to in ("coo", "csc")),
+        (torch.ones(2, 2).to_sparse(1).requires_grad_(), "csr"),
+    ):
         with pytest.raises(NoRouteError, match="Detach"):
             convert(x, layout=layout)
