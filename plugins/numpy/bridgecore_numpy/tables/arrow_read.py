@@ -81,15 +81,18 @@ def _describe(name: object, data: Any) -> Column:
     if types.is_null(kind):
         nothing = np.broadcast_to(np.nan, len(data))
         return stored(name, "float64", nothing, nothing != nothing, obstacle="it has no values")
-    if isinstance(kind, pa.FixedShapeTensorType) and _in_order(kind.permutation):
+    if _is_tensor(kind):
         storage = pa.chunked_array([chunk.storage for chunk in data.chunks], kind.storage_type)
         return _reshaped(_describe(name, storage), tuple(kind.shape))
     column = _objects(name, data)
     return _lists(column, data) if isinstance(kind, _LISTS) and not types.is_map(kind) else column
 
 
-def _in_order(permutation: list[int] | None) -> bool:
-    return not permutation or permutation == sorted(permutation)
+def _is_tensor(kind: Any) -> bool:
+    """Return whether it is an extension type that keeps rows of one shape in row-major lists."""
+    order = list(getattr(kind, "permutation", None) or ())
+    is_lists = isinstance(getattr(kind, "storage_type", None), _LISTS)
+    return is_lists and hasattr(kind, "shape") and order == sorted(order)
 
 
 def _bits(buffer: Any, chunk: Any) -> Array:
@@ -254,13 +257,30 @@ def _category(name: object, data: Any) -> Column:
     )
 
 
+def _list_sizes(data: Any) -> Array:
+    """Return each row's length, and -1 for a null."""
+    lengths = [chunk.value_lengths().fill_null(-1).to_numpy() for chunk in data.chunks]
+    return np.concatenate([np.empty(0, np.int64), *lengths])
+
+
+def _flattened(data: Any) -> Any:
+    # flatten() honours a slice and leaves out null rows, which `values` does not.
+    return pa.chunked_array([chunk.flatten() for chunk in data.chunks], data.type.value_type)
+
+
+def list_items(name: object, data: Any) -> tuple[Array, Column] | None:
+    """Return the rows' lengths and the column of all their items, if the rows are lists."""
+    if not isinstance(data.type, _LISTS) or types.is_map(data.type):
+        return None
+    return _list_sizes(data).clip(0), from_arrow(name, _flattened(data))
+
+
 def _lists(column: Column, data: Any) -> Column:
     """Return lists of numbers of one length as a column of that shape. Others stay objects."""
     kind = data.type
     size = getattr(kind, "list_size", None)
     if size is None:
-        lengths = [chunk.value_lengths().fill_null(-1).to_numpy() for chunk in data.chunks]
-        sizes = np.concatenate([np.empty(0, np.int64), *lengths])
+        sizes = _list_sizes(data)
         present = np.flatnonzero(sizes >= 0)
         if len(sizes) and not len(present):
             column.flaw = "has only nulls from row 0, so its rows have no length. Leave it out."
@@ -269,8 +289,7 @@ def _lists(column: Column, data: Any) -> Column:
         if len(odd := present[sizes[present] != size]):
             column.flaw = ragged(int(odd[0]), int(sizes[odd[0]]), size)
             return column
-    # flatten() honours a slice and leaves out null rows, which `values` does not.
-    inner = _describe(None, pa.chunked_array([c.flatten() for c in data.chunks], kind.value_type))
+    inner = _describe(None, _flattened(data))
     if inner.storage().kind not in "biuf" or inner.vocabulary:
         if inner.flaw and inner.flaw.startswith("is ragged"):
             column.flaw = "is ragged within its rows, from row 0. Pad the inner lists."
@@ -302,6 +321,6 @@ def _reshaped(column: Column, shape: tuple[int, ...]) -> Column:
             full = (len(values), *shape)
             yield Chunk(values.reshape(full), None if nulls is None else nulls.reshape(full))
 
-    if column.shape:
+    if len(column.shape) == 1:  # Nested lists have their shape already.
         column.read, column.shape = read, shape
     return column

@@ -1,0 +1,57 @@
+"""The positions of the rows that an epoch reads."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bridgecore_numpy.hub import Array
+
+_LARGEST_SWAPPED = _RUN = 1 << 16
+_ROUNDS = 5
+
+
+def permutation(count: int, *key: int) -> Array:
+    """Return the numbers below `count`, in an order that depends on the key alone."""
+    # Seeding ignores trailing zeros and splits long integers, so a list would let keys collide.
+    seed = int.from_bytes(repr(key).encode(), "big")
+    random = np.random.default_rng(seed)
+    return random.permutation(count) if count <= _LARGEST_SWAPPED else _scrambled(count, random)
+
+
+def _scrambled(count: int, random: np.random.Generator) -> Array:
+    """Encipher all numbers of that many bits with random keys, and keep those below `count`.
+
+    Each step can be undone, so none is lost. Swapping would miss the cache for every number.
+    """
+    bits = (count - 1).bit_length()
+    word = np.uint32 if bits < 32 else np.uint64
+    keys = random.integers(2**bits, size=(_ROUNDS, 2), dtype=word)
+    mask, half, odd = word(2**bits - 1), word(bits // 2), word(1)
+    out, done = np.empty(count, np.intp), 0
+    for start in range(0, 2**bits, _RUN):
+        numbers = np.arange(start, start + _RUN, dtype=word)
+        for factor, offset in keys:
+            numbers *= factor | odd
+            numbers += offset
+            numbers &= mask
+            numbers ^= numbers >> half
+        kept = numbers.compress(numbers < count)
+        out[done : done + len(kept)] = kept
+        done += len(kept)
+    return out
+
+
+def deal(positions: range | Array, batch_size: int, index: int, count: int) -> Array:
+    """Return the positions in every `count`-th batch, starting with batch `index`."""
+    starts = np.arange(index * batch_size, len(positions), count * batch_size)
+    own = np.add.outer(starts, np.arange(min(batch_size, len(positions)))).ravel()
+    own = own[own < len(positions)]
+    return own + positions.start if isinstance(positions, range) else positions[own]
+
+
+def ascending(positions: range | Array) -> tuple[list[int], range | Array]:
+    """Return the positions sorted, as storage reads them best, and the way back to their order."""
+    if isinstance(positions, range):
+        return list(positions), range(len(positions))
+    ordered, back = np.unique(positions, return_inverse=True)
+    return ordered.tolist(), back
