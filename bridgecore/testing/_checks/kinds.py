@@ -64,7 +64,11 @@ def convert(kind: Kind, values: Values) -> None:
         hub = values.graph.kinds[f"tensor.{kind.family}"]
     else:
         text = values.graph.kinds[f"{HOST}.nonnumeric"]
-        hub = text if kind is text or kind.current_dtypes() == {"string"} else values.graph.host()
+        hub = (
+            text
+            if kind is text or kind.current_dtypes() == frozenset(["string"])
+            else values.graph.host()
+        )
     ends = [(kind, hub)]
     # Some kinds are targets only so that their values can stay as they are.
     entries = (edge for edges in values.graph.edges.values() for edge in edges)
