@@ -49,7 +49,9 @@ def _answer(
 ) -> dict[str, Any]:
     progress = Progress(send, _IMPORT_TIMEOUT)
     try:
-        progress.step(f"Plugin {plugin!r} was being loaded.", "Mend its import.")
+        progress.step(
+            f"Plugin {plugin!r} was being loaded.", "Mend its import, or install its framework."
+        )
         cases, absent = _cases(plugin)
         if case is None or suite is None:
             return {"cases": list(cases), "absent": absent}

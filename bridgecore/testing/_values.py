@@ -107,6 +107,14 @@ class Values:
         views = self.native(kind).views
         return list(views if views or kind.role == "source" else known)
 
+    def make_for(self, doing: str, kind: Kind, recipe: Input) -> Specimen | None:
+        """Make an input in a step of its own, so that a fault there is not laid on its user."""
+        self.progress.step(
+            f"{doing}\nThe input was still being made.",
+            f"Mend the edges into {kind.name!r}, or the functions in its Native.",
+        )
+        return self.make(kind, recipe)
+
     def make(self, kind: Kind, recipe: Input) -> Specimen | None:
         """Return a new value of the kind, or None if it has no such value."""
         try:

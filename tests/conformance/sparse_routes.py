@@ -7,8 +7,8 @@ import scipy.sparse
 import sparse
 from bridgecore import NoRouteError, convert, explain, framework_of
 from support.checks import refused
-from support.environment import ASKED
 
+TARGETS = ["numpy", "scipy", "pandas", "arrow", "polars", "torch", "tensorflow", "jax"]
 VALUES = np.float32([[0, 1.5, 0], [2, 0, 3]])
 CUBE = np.stack([VALUES, VALUES * 2])
 FORMS = {
@@ -20,7 +20,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("target", ASKED)
+@pytest.mark.parametrize("target", TARGETS)
 def test_every_framework_both_ways(target, form):
     there = convert(FORMS[form](VALUES), target)
     assert framework_of(there) == target

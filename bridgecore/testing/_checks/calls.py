@@ -97,11 +97,7 @@ class EdgeCase:
     def prepare(self, recipe: Input, how: str = "") -> Specimen | None:
         """Return a value that the edge allows, or None. Failures then name it and the call."""
         doing = f"{self.title}{how}, given {recipe}."
-        self.progress.step(
-            f"{doing}\nThe input was still being made.",
-            f"Mend the edges into {self.source.name!r}, or the functions in its Native.",
-        )
-        if (source := self.values.make(self.source, recipe)) is None:
+        if (source := self.values.make_for(doing, self.source, recipe)) is None:
             return None
         need = unmet(self.values.graph, self.edge, source.value)
         if need and need.mendable and not recipe.layout and self.source.hub:

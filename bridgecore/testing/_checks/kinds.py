@@ -172,12 +172,10 @@ def _each(
     """Yield the values that can be made. If there is none, the case fails."""
     made = False
     for recipe in recipes:
-        values.progress.step(
-            f"{_title(kind)}, in its {subject}, given {recipe}.",
-            f"Mend its {subject.partition(' with')[0]}. A failing edge case says more.",
-        )
-        if specimen := values.make(kind, recipe):
+        doing = f"{_title(kind)}, in its {subject}, given {recipe}."
+        if specimen := values.make_for(doing, kind, recipe):
             made = True
+            values.progress.step(doing, "Mend that. If a case of an edge fails too, it says more.")
             yield recipe, specimen
     if not made:
         raise Failure(

@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from bridgecore._types.example import ColumnMap
 from bridgecore.plugin import STANDARD
@@ -39,6 +40,7 @@ HOLDER = {"read": lambda x: x.array, "overwrite": lambda x: x.array.fill(0), "dt
 
 class TestNumPy(Conformance):
     plugin = "numpy"
+    marks = {"*dlpack.versioned*": pytest.mark.without("mxnet")}  # They need NumPy 2.1.
     natives = {
         "numpy.records": Native(make=records),
         "numpy.nonnumeric": Native(
