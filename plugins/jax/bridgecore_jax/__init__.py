@@ -13,6 +13,7 @@ from bridgecore.plugin import (
     Requirement,
     aligned,
     c_contiguous,
+    canonical,
     deferred,
     field_type,
     hookimpl,
@@ -46,6 +47,8 @@ _FACTS: dict[str, Any] = {
     "devices": ops.devices,
 }
 
+_PACKS = "JAX packs several values of this dtype into a byte"
+_unpacked = Requirement(_PACKS, lambda _: False, dtypes=PACKED)
 _needs_jax = Requirement("the hub can cast it", sparse_ops.needs_jax)
 _single_entries = Requirement(
     "it has batches, dense blocks or padding", sparse_ops.has_single_entries
@@ -65,11 +68,20 @@ def bridgecore_register(registry: Registry) -> None:
             family=layout,
             read=sparse_ops.read,
             share=sparse_ops.read,
-            share_requires=[_single_entries],
+            share_requires=[_single_entries, _unpacked],
             wrap=sparse_ops.wrap,
+            wrap_requires=[_unpacked],
             buffers=sparse.Format(sparse_ops.index_dtypes, "columns", alignment=64),
             traits=sparse_ops.traits,
             **_FACTS,
+        )
+        registry.to_(
+            f"tensor.{layout}",
+            f"jax.{layout}",
+            sparse_ops.wrap_copy,
+            dtypes=PACKED,
+            requires=[canonical],
+            reason=_PACKS,
         )
         registry.native(
             f"jax.{layout}",
@@ -104,16 +116,15 @@ def _declare_dense(registry: Registry) -> None:
     )
     registry.spelling("jax:Device", ops.device_text)
 
-    packed = "JAX packs several values of this dtype into a byte"
     registry.as_(
         "jax", "numpy", ops.to_host, dtypes=WHOLE_BYTES, ensures=[*PLAIN_STRIDES, valid_bools]
     )
-    registry.to_("jax", "numpy", "numpy:array", dtypes=PACKED, reason=packed)
+    registry.to_("jax", "numpy", "numpy:array", dtypes=PACKED, reason=_PACKS)
 
     # JAX copies any other memory in the background, and so sees later writes to it.
     needs = [c_contiguous, aligned(64), valid_bools]
     registry.as_("numpy", "jax", ops.from_host, dtypes=WHOLE_BYTES, requires=needs)
-    registry.to_("numpy", "jax", ops.copy_from_host, dtypes=PACKED, reason=packed)
+    registry.to_("numpy", "jax", ops.copy_from_host, dtypes=PACKED, reason=_PACKS)
 
     registry.transfer("numpy", "jax", ops.upload, requires=[valid_bools])
     device.declare(

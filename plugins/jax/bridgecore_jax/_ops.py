@@ -71,11 +71,17 @@ def move(x: Any, device: str) -> Any:
     if place is not None and (isinstance(x, Tracer) or x.devices() != {place}):
         # A replicated array already has a buffer there, which device_put would hand back.
         replica = not isinstance(x, Tracer) and place in x.devices() and x.is_fully_replicated
-        x = jax.device_put(x, place)
+        # JAX moves any other layout so that later operations read it as row-major.
+        x = jax.device_put(x if _is_row_major(x) else x.copy(), place)
         if not replica:
             return jax.block_until_ready(x)
     with jax.default_device(place):
         return jax.block_until_ready(x.copy())
+
+
+def _is_row_major(x: Any) -> bool:
+    layout = None if isinstance(x, Tracer) else x.format.layout
+    return layout is None or layout.major_to_minor == tuple(range(x.ndim))
 
 
 def cast(x: Any, dtype: str) -> Any:

@@ -72,6 +72,13 @@ def wrap(tensor: Sparse) -> Any:
     return BCSR((data, *map(_ops.from_host, (tensor.indices, tensor.indptr))), **flags)  # type: ignore[arg-type]
 
 
+def wrap_copy(tensor: Sparse) -> Any:
+    """Wrap a copy that the hub lays out for JAX, by way of a dtype that JAX does not pack."""
+    wide = convert(tensor, "jax", layout=tensor.layout, dtype="float32", copy=True)
+    (data, *indices), structure = jax.tree.flatten(wide)
+    return jax.tree.unflatten(structure, [_ops.cast(data, tensor.dtype.name), *indices])
+
+
 def needs_jax(x: Any) -> bool:
     """Return whether only JAX's own cast will do: it is traced, or not in the hub's memory."""
     return traits(x).device != "cpu"

@@ -85,6 +85,7 @@ def declare(
         dtypes=dtypes,
         **facts,
     )
+    registry.uses(read)
     _declare_copies(registry, name, read)
     core = f"tensor.{family}"
     if share is not None:

@@ -9,6 +9,7 @@ from bridgecore.plugin import (
     PLAIN_STRIDES,
     STANDARD,
     Registry,
+    Requirement,
     aligned,
     c_contiguous,
     deferred,
@@ -61,7 +62,11 @@ def bridgecore_register(registry: Registry) -> None:
         traits=sparse_ops.traits,
     )
     registry.native(
-        "tensorflow.coo", move=sparse_ops.move, cast=sparse_ops.cast, values=sparse_ops.values
+        "tensorflow.coo",
+        move=sparse_ops.move,
+        cast=sparse_ops.cast,
+        values=sparse_ops.values,
+        cast_requires=[Requirement("the hub can cast it", sparse_ops.needs_tf, dtypes=["bool"])],
     )
 
 
@@ -81,7 +86,9 @@ def _declare_dense(registry: Registry) -> None:
         "tensorflow:Variable",
         role="variant",
         traits=ops.variable_traits,
-        **facts,
+        constant=True,
+        dtypes={name for name in DTYPES if not name.endswith("fnuz")},
+        devices=ops.devices,
     )
     registry.kind(
         "tensorflow.ragged", "tensorflow:RaggedTensor", role="source", traits=ops.ragged_traits

@@ -36,6 +36,12 @@ def wrap(tensor: CooTensor) -> Any:
     return tf.SparseTensor(*map(_ops.from_host, (block, tensor.data, shape)))
 
 
+def needs_tf(x: Any) -> bool:
+    """Return whether the hub cannot see it. TensorFlow's cast would sum a repeated True to 2."""
+    own = traits(x)
+    return own.opaque is not None or own.device != "cpu"
+
+
 def values(x: Any) -> Any:
     return x.values
 

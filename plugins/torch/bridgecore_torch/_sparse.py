@@ -12,6 +12,9 @@ from bridgecore_numpy.hub import Array
 from bridgecore_numpy.hub.sparse import Sparse, coords_block, expand_blocks
 from bridgecore_torch._ops import from_host, peek, to_host
 
+_NO_COMPLEX_GRADIENT = (
+    "torch carries no gradient of complex values to or from a sparse layout. Detach the tensor."
+)
 _NO_GRADIENT = (
     "torch carries no gradient from dense blocks to this layout. Detach the tensor, or pass "
     'layout="dense" first.'
@@ -136,6 +139,8 @@ def to_coo(x: Tensor) -> Tensor:
     _check(x, sums=True)
     if is_blocked(x):
         raise NoRouteError(_NO_GRADIENT)
+    if x.is_complex():
+        raise NoRouteError(_NO_COMPLEX_GRADIENT)
     coo = x.to_sparse_coo().coalesce()
     # torch calls it coalesced even if a compressed source was out of order, and shares its values.
     parts = coo.indices().clone(), coo.values().clone(), coo.shape
