@@ -1,0 +1,57 @@
+"""`bridge`: call a function that was written for one framework from another."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from bridgecore._errors import NoRouteError, type_name
+
+
+def bridge(
+    framework: str | type, *, result_shapes: object = None
+) -> Callable[[Callable[..., object]], Callable[..., Any]]:
+    """Return a decorator that lets other frameworks call a function, with their gradients.
+
+    Arrays among the arguments arrive in `framework`, and arrays among the results return in the
+    caller's framework, on its device. Only arguments are differentiated.
+
+    Args:
+        framework: The name or array type of the framework that the function is written for.
+        result_shapes: What the function returns, for callers that trace. It is nested like the
+            results, with a shape, a `(shape, dtype)` pair or any object with `.shape` and `.dtype`
+            for each array. It can also be a function of the call's arguments that returns this.
+            Default: trace the function in its own framework.
+
+    Raises:
+        GradientError: From a call or its backward pass, if a gradient cannot be carried.
+        ShapeError: From a traced call, if its result shapes are unknown or not as declared.
+    """
+    from bridgecore._bridge.call import Target, dispatch
+
+    if not isinstance(framework, (str, type)):
+        raise NoRouteError(
+            f"bridge takes a framework's name or array type, not a {type_name(type(framework))}. "
+            'Write @bridge("name") above the function.'
+        )
+    target = Target.of(framework, result_shapes)
+    # Tracers that rewrite Python source stop at a cache, and this one stores nothing.
+    opaque_dispatch = functools.lru_cache(maxsize=0)(dispatch)
+
+    def decorate(function: Callable[..., object]) -> Callable[..., Any]:
+        if isinstance(function, (staticmethod, classmethod)):
+            return type(function)(decorate(function.__func__))  # type: ignore[return-value]
+        if not callable(function):
+            raise NoRouteError(f"bridge decorates a function, not a {type_name(type(function))}.")
+
+        # The attributes of a module or a compiled function would not be bridged.
+        @functools.wraps(function, updated=["__dict__"] if inspect.isfunction(function) else [])
+        def bridged(*args: Any, **kwargs: Any) -> Any:
+            run, args, kwargs = opaque_dispatch(target, function, args, kwargs)
+            return run(*args, **kwargs)
+
+        return bridged
+
+    return decorate

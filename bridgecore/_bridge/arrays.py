@@ -1,0 +1,105 @@
+"""Tells arrays from other values, and finds their framework's engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from bridgecore._bridge.engine import Engine
+from bridgecore._devices import is_spread
+from bridgecore._dtypes import NUMERIC
+from bridgecore._graph.graph import Graph
+from bridgecore._graph.model import Kind
+from bridgecore._graph.references import resolve
+from bridgecore._known import HOST
+from bridgecore._planning.stage import remember
+
+_NO_GRADIENTS = Engine()
+
+
+class Facts(NamedTuple):
+    """What `bridge` needs to know of an array.
+
+    Attributes:
+        home: The target for results, if this array stands for the caller.
+        device: None if it is on several devices, or on none yet.
+    """
+
+    framework: str
+    home: str
+    dtype: str | None
+    device: str | None
+    is_float: bool
+    is_dense: bool
+
+
+@lru_cache(maxsize=64)
+def engine_of(graph: Graph, framework: str) -> Engine:
+    """Return the framework's engine. This imports the framework if it has one."""
+    return graph.provided(f"gradients.{framework}") or _NO_GRADIENTS
+
+
+def facts_of(graph: Graph, value: object) -> Facts | None:
+    """Return the facts of an array, and None for anything else."""
+    return _describer(graph, type(value))(value)
+
+
+def result_facts(graph: Graph, value: object) -> Facts | None:
+    """Return the same, also for the scalars that the host's reductions give in place of arrays."""
+    facts = facts_of(graph, value)
+    if facts is None and graph.framework_of(value) == HOST:
+        return _facts(graph, graph.kind_of(value), value)
+    return facts
+
+
+def unwrap(graph: Graph, value: Any) -> Any:
+    """Return the array in a variable of a library that runs on several frameworks."""
+    if _may_wrap(graph, type(value)) and graph.framework_of(inner := value.value):
+        return inner
+    return value
+
+
+@lru_cache(maxsize=1024)
+def _may_wrap(graph: Graph, cls: type) -> bool:
+    has_plugin = any(object not in kind.types for kind in graph.candidates(cls))
+    return (
+        not has_plugin
+        and isinstance(getattr(cls, "value", None), property)
+        and (hasattr(cls, "__array__"))
+    )
+
+
+@lru_cache(maxsize=1024)
+def _describer(graph: Graph, cls: type) -> Callable[[Any], Facts | None]:
+    kinds = graph.candidates(cls)
+    if kinds and not any(kind.leaf for kind in kinds):
+        return lambda _value: None
+
+    def describe(value: object) -> Facts | None:
+        kind = graph.leaf_kind(value)
+        return kind and _facts(graph, kind, value)
+
+    declared = {kind.signature for kind in kinds}
+    if len(declared) != 1 or (shared := declared.pop()) is None:
+        return describe
+    signature = resolve(shared)
+    known: dict[Hashable, Facts | None] = {}
+    return lambda value: known.get(key := signature(value)) or remember(known, key, describe(value))
+
+
+def _facts(graph: Graph, kind: Kind, value: object) -> Facts:
+    traits = kind.describe(value)
+    dense = [
+        other
+        for other in (kind, *graph.kinds.values())
+        if (other.framework, other.family) == (kind.framework, "dense") and other.role != "source"
+    ]
+    return Facts(
+        kind.framework,
+        dense[0].name if dense and kind.framework != HOST else HOST,
+        traits.dtype,
+        None if is_spread(traits.device) else traits.device,
+        traits.dtype in NUMERIC and NUMERIC[traits.dtype].is_float,
+        kind.family == "dense",
+    )

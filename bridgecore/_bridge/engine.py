@@ -1,0 +1,84 @@
+"""What a plugin supplies so that gradients cross to and from its framework.
+
+An engine never meets another framework's values. For complex numbers, the gradient that crosses
+is dL/dx + i dL/dy. A gradient of `None` means zero.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, Protocol
+
+from bridgecore._bridge.errors import GradientError, ShapeError
+
+Pullback = Callable[[Sequence[Any]], Sequence[Any]]
+"""Maps a gradient for each output to a gradient for each input. It can be called many times."""
+
+
+class Spec(NamedTuple):
+    """An array without its values. A length that is not known yet is None."""
+
+    shape: tuple[int | None, ...]
+    dtype: str
+
+
+class Call(Protocol):
+    """One call of a bridged function, as the caller's engine sees it: flat lists of its arrays."""
+
+    def run(self, inputs: Sequence[Any], *, copy: bool | None = None) -> list[Any]:
+        """Return the outputs. Pass `copy=True` if the inputs' memory is only lent."""
+
+    def vjp(
+        self, inputs: Sequence[Any], wanted: Sequence[bool], *, copy: bool | None = None
+    ) -> tuple[list[Any], Pullback]:
+        """Return the outputs, and a pullback that holds this run's state until it is dropped."""
+
+    def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
+        """Return what the outputs will be, without a run. Later runs are checked against it."""
+
+    def require_gradients(self) -> None:
+        """Raise if the function's framework cannot differentiate it."""
+
+    def bookmark(self) -> Callable[[], AbstractContextManager[Any]]:
+        """Return `Engine.bookmark()` of the function's framework."""
+
+    def refuse(self, what: str) -> GradientError:
+        """Return the error for a kind of differentiation that is not supported."""
+
+
+class Engine:
+    """A framework's part in `bridge`. The defaults describe one that has no gradients."""
+
+    def tracks(self, x: Any) -> bool:
+        """Return whether a gradient is being recorded for `x`, or `x` is being traced."""
+        return False
+
+    def read(self, x: Any) -> Any:
+        """Return a variable's current value, so that its gradient reaches the variable."""
+        return x
+
+    def attach(self, call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
+        """Return the call's outputs, with its pullback as their backward function.
+
+        It is used only if `tracks` is true of one of the inputs.
+        """
+        raise GradientError(
+            "A gradient is being recorded in a framework from which bridge carries none. "
+            "Pause the recording for this call."
+        )
+
+    vjp: Callable[..., tuple[Sequence[Any], Any, Callable[..., Any]]] | None = None
+    """`vjp(function, inputs)` runs `outputs, rest = function(*inputs)` on float arrays.
+
+    It returns `outputs`, `rest` and a `Pullback`. That may return None in place of a list, to say
+    that no output at all depends on an input.
+    """
+
+    def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
+        """Call the function with arrays that have these shapes and dtypes, and no values."""
+        raise ShapeError("its framework cannot trace")
+
+    def bookmark(self) -> Callable[[], AbstractContextManager[Any]]:
+        """Return a maker of contexts that draw the random numbers which come next now."""
+        return nullcontext

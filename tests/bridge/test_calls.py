@@ -1,0 +1,147 @@
+"""Arguments and results, without gradients."""
+
+import collections
+import dataclasses
+import inspect
+import types
+
+import numpy as np
+import pytest
+
+from bridgecore import LossError, NoRouteError, bridge, framework_of
+from support.autodiff import EACH, PAIRS, close, host, make, ops
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    x: object
+    name: str
+
+
+@pytest.mark.parametrize(("caller", "callee"), PAIRS)
+def test_nested_arguments_and_results(caller, callee):
+    log, marker = [], object()
+
+    @bridge(callee)
+    def function(batch, pair, log, *, table, scale=1, marker=None):
+        arrays = [batch.x, pair.left, table["a"][0]]
+        log.append(([framework_of(x) for x in arrays], type(table), pair.right, marker))
+        return {"out": Pair(sum(arrays) * scale, batch.name), "sizes": [1, 2], "same": batch}
+
+    x = make(caller, [1, 2])
+    table = types.MappingProxyType({"a": [x + 1]})
+    result = function(Batch(x, "n"), Pair(x, [0, 1]), log, table=table, scale=2, marker=marker)
+    assert log == [([callee] * 3, dict, [0, 1], marker)]
+    assert list(result) == ["out", "sizes", "same"]
+    assert (result["out"].right, result["sizes"]) == ("n", [1, 2])
+    assert framework_of(result["out"].left) == framework_of(result["same"].x) == caller
+    close(result["out"].left, [8, 14])
+
+
+@pytest.mark.parametrize("name", EACH)
+def test_numpy_on_either_side(name):
+    total = bridge("numpy")(np.sum)(make(name, [1, 2]))
+    assert (framework_of(total), host(total).tolist()) == (name, 3)
+    result = bridge(name)(ops(name).sin)(np.zeros(2, "f4"))
+    assert (type(result), result.tolist()) == (np.ndarray, [0, 0])
+
+
+@pytest.mark.parametrize(("caller", "callee"), PAIRS)
+def test_who_the_caller_is(caller, callee):
+    add = bridge(callee)(lambda a, b: a + b)
+    theirs, own, plain = make(caller, [1]), make(callee, [1]), np.ones(1, "f4")
+    calls = [(plain, theirs), (own, theirs), (theirs, own), (plain, own), (own, own)]
+    assert [framework_of(add(*pair)) for pair in calls] == [caller] * 3 + [callee] * 2
+    assert bridge(callee)(lambda x: x)(own) is own
+    assert bridge(callee)(lambda n: own)(3) is own
+
+
+@pytest.mark.parametrize(("caller", "callee"), PAIRS)
+@pytest.mark.parametrize("dtype", ["bool", "int32", "uint8", "bfloat16", "complex64"])
+def test_dtypes_are_kept(caller, callee, dtype):
+    x = make(caller, [1, 0], dtype)
+    result = bridge(callee)(lambda x: x)(x)
+    assert (result.dtype, host(result).tolist()) == (x.dtype, [1, 0])
+
+
+@pytest.mark.needs("torch")
+def test_methods_and_metadata():
+    class Model:
+        factor = 3
+
+        @bridge("torch")
+        def scale(self, x, *, shift: int = 0):
+            """Scale it."""
+            return x.mul(self.factor) + shift
+
+        @bridge("torch")
+        @staticmethod
+        def negate(x):
+            return x.neg()
+
+        @bridge("torch")
+        @classmethod
+        def shift(cls, x):
+            return x.add(cls.factor)
+
+    x = np.ones(1)
+    assert [Model().scale(x, shift=1), Model().negate(x), Model.shift(x)] == [4, -1, 4]
+    assert (Model.scale.__name__, Model.scale.__doc__) == ("scale", "Scale it.")
+    assert str(inspect.signature(Model().scale)) == "(x, *, shift: int = 0)"
+
+
+@pytest.mark.needs("torch", "scipy", "pandas")
+def test_sparse_and_tabular_callers():
+    import pandas as pd
+    import scipy.sparse
+
+    matrix, dense = bridge("torch")(lambda m: (m, m.to_dense()))(scipy.sparse.eye_array(2).tocoo())
+    assert (framework_of(matrix), type(dense)) == ("scipy", np.ndarray)
+    assert bridge("torch")(lambda x: x.sum())(pd.Series([1.0, 2.0])) == 3
+
+
+@pytest.mark.needs("torch", "jax")
+def test_results_and_gradients_are_on_the_caller_s_device():
+    import jax
+
+    device = jax.devices()[1]
+    x = jax.device_put(make("jax", [1, 2]), device)
+    square = bridge("torch")(lambda x: (x * x).sum())
+    results = [square(x), jax.grad(square)(x), jax.jit(square)(x), jax.jit(jax.grad(square))(x)]
+    assert [result.devices() for result in results] == [{device}] * 4
+
+
+@pytest.mark.needs("torch", "jax")
+def test_errors_name_the_argument_or_result():
+    big = make("torch", [2**40], "int64")
+    with pytest.raises(LossError, match=r"At argument 'table'\['ids'\]: .*x64"):
+        bridge("jax")(lambda table: 0)(table={"ids": big})
+    with pytest.raises(LossError, match=r"At the result\[1\]"):
+        bridge("torch")(lambda x: (x, big))(make("jax", [1]))
+
+
+def test_mistakes():
+    with pytest.raises(NoRouteError, match="Did you mean 'numpy'"):
+        bridge("nunpy")
+    with pytest.raises(NoRouteError, match=r'Write @bridge\("name"\)'):
+        bridge(lambda x: x)
+    with pytest.raises(NoRouteError, match="decorates a function"):
+        bridge("numpy")(3)
+    cycle = []
+    cycle.append(cycle)
+    with pytest.raises(NoRouteError, match="holds itself"):
+        bridge("numpy")(len)(cycle)
+    with pytest.raises(ZeroDivisionError):
+        bridge("numpy")(lambda: 1 / 0)()
+
+
+@pytest.mark.needs("torch")
+def test_decorating_imports_no_framework(python):
+    code = """
+        import sys, bridgecore
+        bridgecore.bridge("torch")(len)
+        print("torch" in sys.modules)
+    """
+    assert python(code) == "False"
