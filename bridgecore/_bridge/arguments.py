@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from bridgecore._bridge.arrays import Facts, engine_of, facts_of, unwrap
-from bridgecore._bridge.errors import GradientError
 from bridgecore._bridge.trees import Path, carve, fill, spell
 from bridgecore._convert import convert
-from bridgecore._errors import BridgeError
+from bridgecore._errors import BridgeError, GradientError
 from bridgecore._graph.graph import Graph
 from bridgecore._known import HOST
 

@@ -11,11 +11,10 @@ from bridgecore._bridge import results
 from bridgecore._bridge.arguments import Arguments
 from bridgecore._bridge.arrays import Facts, engine_of, facts_of
 from bridgecore._bridge.engine import Pullback, Spec
-from bridgecore._bridge.errors import GradientError, ShapeError
 from bridgecore._bridge.trees import spell
 from bridgecore._convert import convert
 from bridgecore._dtypes import NUMERIC
-from bridgecore._errors import BridgeError
+from bridgecore._errors import BridgeError, GradientError, ShapeError
 from bridgecore._graph.discovery import current_graph
 from bridgecore._planning.request import parse
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
-from bridgecore._bridge.errors import GradientError, ShapeError
+from bridgecore._errors import GradientError, ShapeError
 
 Pullback = Callable[[Sequence[Any]], Sequence[Any]]
 """Maps a gradient for each output to a gradient for each input. It can be called many times."""

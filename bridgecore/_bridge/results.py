@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 from bridgecore._bridge.arrays import Facts, result_facts, unwrap
 from bridgecore._bridge.engine import Engine, Spec
-from bridgecore._bridge.errors import ShapeError
 from bridgecore._bridge.trees import Path, Template, carve, fill, spell
 from bridgecore._containers.shapes import shape_of
-from bridgecore._errors import type_name
+from bridgecore._errors import ShapeError, type_name
 from bridgecore._graph.graph import Graph
 from bridgecore._planning.request import dtype_name
 

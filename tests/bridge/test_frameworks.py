@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from bridgecore import bridge, convert, framework_of
-from bridgecore._bridge.errors import GradientError, ShapeError
+from bridgecore import GradientError, ShapeError, bridge, convert, framework_of
 from support.autodiff import (
     EACH,
     TRACING_PAIRS,
@@ -93,6 +92,21 @@ class TestTorchIsCalled:
         assert norm.num_batches_tracked == 1
         close(norm.running_mean, 0.2 * X)
 
+    def test_what_a_function_builds_on_first_use_is_real(self, caller):
+        import torch
+
+        lazy, cache = torch.nn.LazyLinear(2), {}
+
+        @bridge("torch")
+        def function(x):
+            mask = cache.setdefault("mask", torch.ones(3, 3).triu_())
+            total = torch.zeros(2)
+            total += lazy(x @ mask)
+            return total
+
+        found = host(compiled(caller, function)(make(caller, X)))
+        close(lazy(make("torch", X.cumsum())), found)
+
     def test_sparse_gradients_and_modes(self, caller):
         import torch
 
@@ -118,9 +132,12 @@ class TestTensorFlow:
             variable.assign(0 * X)
             return tape.gradient(loss, variable)
 
-        for function in (step, tf.function(step)):
-            for cls in (tf.Variable, keras.Variable):
-                close(function(cls(X.astype("f4"))), 2 * X)
+        def closing_over(variable):
+            return lambda: step(variable)
+
+        for cls in (tf.Variable, keras.Variable):
+            close(step(cls(X.astype("f4"))), 2 * X)
+            close(tf.function(closing_over(cls(X.astype("f4"))))(), 2 * X)
         assert isinstance(square(other)(tf.Variable(X)), tf.Tensor)
 
     def test_indexed_slices_in_both_directions(self, other):
@@ -275,7 +292,7 @@ class TestDeclaredShapes:
 
     @pytest.mark.parametrize("shapes", [(2,), [(3,), (3,)]])
     def test_wrong_ones(self, caller, shapes):
-        function = compiled(caller, bridge("numpy", result_shapes=shapes)(np.sin))
+        function = compiled(caller, bridge("numpy", result_shapes=shapes)(lambda x: -x))
         with pytest.raises(Exception, match=r"has shape \(3,\), but the traced call expects"):
             host(function(make(caller, X)))
 

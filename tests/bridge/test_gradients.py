@@ -6,8 +6,7 @@ import weakref
 import numpy as np
 import pytest
 
-from bridgecore import bridge, framework_of
-from bridgecore._bridge.errors import GradientError
+from bridgecore import GradientError, bridge, framework_of
 from support.autodiff import (
     EACH,
     NAMES,

@@ -13,9 +13,8 @@ from jax.core import ShapedArray, Tracer
 from jax.custom_derivatives import SymbolicZero
 from jax.interpreters.ad import Zero
 
-from bridgecore import convert
+from bridgecore import GradientError, ShapeError, convert
 from bridgecore._bridge.engine import Call, Engine, Pullback, Spec
-from bridgecore._bridge.errors import GradientError, ShapeError
 from bridgecore_jax._callback import Callback
 from bridgecore_jax._runs import RUNS
 

@@ -17,9 +17,8 @@ import tensorflow as tf
 from tensorflow.python.eager.record import stop_recording
 from tensorflow.python.ops.gradients_util import PossibleTapeGradientTypes
 
-from bridgecore import convert
+from bridgecore import GradientError, ShapeError, convert
 from bridgecore._bridge.engine import Call, Engine, Pullback, Spec
-from bridgecore._bridge.errors import GradientError, ShapeError
 from bridgecore_numpy import hub
 
 _pullbacks: dict[int, Pullback] = {}

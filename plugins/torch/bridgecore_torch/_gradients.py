@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd.forward_ad import unpack_dual
 from torch.func import debug_unwrap
 
+from bridgecore import GradientError
 from bridgecore._bridge.engine import Call, Engine, Spec
-from bridgecore._bridge.errors import GradientError
+from bridgecore_torch._dry_run import dry_run
 
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph  # type: ignore[attr-defined]
 
@@ -76,9 +76,7 @@ class TorchEngine(Engine):
         return outputs, rest, partial(_pull_back, outputs, leaves)
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
-        # Unlike meta tensors, fake ones mix with the parameters that the function closes over.
-        with FakeTensorMode(allow_non_fake_inputs=True):
-            function(*(torch.empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in inputs))  # type: ignore[arg-type]
+        dry_run(function, inputs)
 
     def bookmark(self) -> Callable[[], AbstractContextManager[Any]]:
         return partial(_drawing_from, _random_state())
