@@ -3,7 +3,6 @@
 import itertools
 
 import jax
-import numpy as np
 import tensorflow as tf
 import torch
 
@@ -17,6 +16,7 @@ FUNCTIONS = {
     "torch": lambda x: x * x,
     "tensorflow": lambda x: x * x,
 }
+FULL = {"jax": jax.numpy.full, "torch": torch.full, "tensorflow": tf.fill}
 # The argument, the result and the gradient each have a side that writes and one that must not see
 # it. The cotangent is only read, during the call.
 REQUIRED_COPIES = 3
@@ -37,7 +37,7 @@ class ByHand(torch.autograd.Function):
 
 def _step(caller, function, size):
     """Return one forward and backward pass."""
-    x, seed = (convert(np.full(size, n, "f4"), caller, copy=True) for n in (3, 1))
+    x, seed = (FULL[caller]((size,), n) for n in (3.0, 1.0))
 
     def with_tape():
         with tf.GradientTape() as tape:
@@ -84,7 +84,9 @@ def other_pairs():
         for name, size in SIZES.items() if (caller, callee) != ("torch", "jax") else ():
             ours = _step(caller, bridge(callee)(FUNCTIONS[callee]), size)
             times = race(ours, _step(callee, FUNCTIONS[callee], size), rounds=5)
-            rows.append(Row(f"{caller} calls {callee}, {name}", *times, f"{_copies(ours, size):g}"))
+            rows.append(
+                Row(f"{caller} calls {callee}, {name}", *times, f"{_copies(ours, size):.0f}")
+            )
     return Table("The other pairs, forward and backward", "with no bridge", rows, note="copies")
 
 

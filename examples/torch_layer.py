@@ -53,9 +53,8 @@ def main():
     images, labels = load_digits(return_X_y=True)
     images = (images / 16).astype("float32")
     bridged, native = make_model(torch_gate), make_model(keras_gate)
-    for ours, theirs in zip(
-        *(gradients(m, images, labels) for m in (bridged, native)), strict=True
-    ):
+    expected = gradients(native, images, labels)
+    for ours, theirs in zip(gradients(bridged, images, labels), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
     for model in (bridged, native):
         model.fit(images, labels, batch_size=64, epochs=5, shuffle=False, verbose=0)

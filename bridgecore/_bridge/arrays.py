@@ -24,6 +24,7 @@ class Facts(NamedTuple):
     Attributes:
         home: The target for results, if this array stands for the caller.
         device: None if it is on several devices, or on none yet.
+        is_handle: It means something only in its own framework, as a random key does.
     """
 
     framework: str
@@ -32,6 +33,7 @@ class Facts(NamedTuple):
     device: str | None
     is_float: bool
     is_dense: bool
+    is_handle: bool
 
 
 @lru_cache(maxsize=64)
@@ -46,11 +48,11 @@ def facts_of(graph: Graph, value: object) -> Facts | None:
 
 
 def result_facts(graph: Graph, value: object) -> Facts | None:
-    """Return the same, also for the scalars that the host's reductions give in place of arrays."""
+    """Return the same for a result. The scalar of a host's reduction counts; a handle does not."""
     facts = facts_of(graph, value)
     if facts is None and graph.framework_of(value) == HOST:
         return _facts(graph, graph.kind_of(value), value)
-    return facts
+    return None if facts is None or facts.is_handle else facts
 
 
 def unwrap(graph: Graph, value: Any) -> Any:
@@ -102,4 +104,5 @@ def _facts(graph: Graph, kind: Kind, value: object) -> Facts:
         None if is_spread(traits.device) else traits.device,
         traits.dtype in NUMERIC and NUMERIC[traits.dtype].is_float,
         kind.family == "dense",
+        bool(traits.opaque) and traits.dtype not in (None, "string", *NUMERIC),
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from bridgecore._bridge import results
 from bridgecore._bridge.arguments import Arguments
 from bridgecore._bridge.arrays import Facts, engine_of, facts_of
-from bridgecore._bridge.engine import Pullback, Spec
+from bridgecore._bridge.engine import Engine, Flat, Pullback, Spec
 from bridgecore._bridge.trees import spell
 from bridgecore._convert import convert
 from bridgecore._dtypes import NUMERIC
@@ -91,16 +91,18 @@ class Crossing:
     ) -> tuple[list[Any], Pullback]:
         """Return the outputs and their pullback."""
         self.require_gradients()
-        assert self._callee.vjp
         facts, arrays = self._facts(inputs), self._arguments.enter(inputs, copy)
         sources = {index: facts[index] for index, want in enumerate(wanted) if want}
         sinks: dict[int, Facts] = {}
         cuts: dict[int, str] = {}
         found: results.Found = {}
 
-        def flat(*differentiated: Any) -> tuple[list[Any], list[Any]]:
+        def arguments(differentiated: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
             given = dict(zip(sources, differentiated, strict=True))
-            found.update(self._split(self._call([given.get(*pair) for pair in enumerate(arrays)])))
+            return self._arguments.build([given.get(*pair) for pair in enumerate(arrays)])
+
+        def split(returned: object) -> tuple[list[Any], list[Any]]:
+            found.update(self._split(returned))
             floats, rest = [], []
             for index, (path, (array, own)) in enumerate(found.items()):
                 if own is None or not own.is_float:
@@ -113,7 +115,13 @@ class Crossing:
                     rest.append(array)
             return floats, rest
 
+        flat = Flat(self._function, arguments, split)
         floats, rest, pullback = self._callee.vjp(flat, [arrays[index] for index in sources])
+        if self._layout and isinstance(self._layout.whole, (float, complex)):
+            raise GradientError(
+                f"A gradient is being recorded, but {self._name} returns a Python number, which "
+                "has none. Return an array, or stop the gradient at this call."
+            )
         for index, array in zip(sinks, floats, strict=True):
             sinks[index] = facts_of(self._graph, array) or sinks[index]  # A tracer had no device.
         streams = iter(rest), iter(floats)
@@ -129,7 +137,7 @@ class Crossing:
 
     def require_gradients(self) -> None:
         """Raise if the function's framework cannot differentiate it."""
-        if self._callee.vjp is None:
+        if type(self._callee).vjp is Engine.vjp:
             raise GradientError(
                 f"A gradient is being recorded, but {self._name} is written for "
                 f"{self._target.framework}, from which bridge gets none. Write it in a framework "

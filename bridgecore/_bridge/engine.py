@@ -15,12 +15,32 @@ from bridgecore._errors import GradientError, ShapeError
 Pullback = Callable[[Sequence[Any]], Sequence[Any]]
 """Maps a gradient for each output to a gradient for each input. It can be called many times."""
 
+Run = tuple[Sequence[Any], Any, Callable[[Sequence[Any]], Sequence[Any] | None]]
+
 
 class Spec(NamedTuple):
     """An array without its values. A length that is not known yet is None."""
 
     shape: tuple[int | None, ...]
     dtype: str
+
+
+class Flat(NamedTuple):
+    """A bridged function, as its own engine sees it. Most engines only call it.
+
+    Attributes:
+        arguments: Returns the `args` and `kwargs` that hold these inputs.
+        split: Returns the float arrays among the results, and the rest.
+    """
+
+    original: Callable[..., Any]
+    arguments: Callable[[Sequence[Any]], tuple[tuple[Any, ...], dict[str, Any]]]
+    split: Callable[[Any], tuple[list[Any], Any]]
+
+    def __call__(self, *inputs: Any) -> tuple[list[Any], Any]:
+        """Return the outputs to differentiate, and the rest."""
+        args, kwargs = self.arguments(inputs)
+        return self.split(self.original(*args, **kwargs))
 
 
 class Call(Protocol):
@@ -68,12 +88,12 @@ class Engine:
             "Pause the recording for this call."
         )
 
-    vjp: Callable[..., tuple[Sequence[Any], Any, Callable[..., Any]]] | None = None
-    """`vjp(function, inputs)` runs `outputs, rest = function(*inputs)` on float arrays.
+    def vjp(self, function: Flat, inputs: Sequence[Any]) -> Run:
+        """Run `outputs, rest = function(*inputs)`, and return those two and a `Pullback`.
 
-    It returns `outputs`, `rest` and a `Pullback`. That may return None in place of a list, to say
-    that no output at all depends on an input.
-    """
+        The pullback may return None in place of a list: no output at all depends on an input.
+        """
+        raise NotImplementedError
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
         """Call the function with arrays that have these shapes and dtypes, and no values."""

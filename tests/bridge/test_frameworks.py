@@ -1,5 +1,8 @@
 """What is particular to one framework: its variables, transforms and tracers."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -229,6 +232,15 @@ class TestJaxCalls:
         function = bridge(callee)(lambda x: ops(callee).sum(x * x) * float(host(x)[0] > 0))
         close(jax.vmap(jax.grad(function))(make("jax", [X, -X])), [2 * X, 0 * X])
 
+    def test_a_checkpoint_draws_no_new_random_numbers(self, callee):
+        import jax
+
+        noisy = bridge(callee)(lambda x: ops(callee).sum(x * random_like(callee, x)))
+        both = jax.value_and_grad(jax.checkpoint(lambda x: 2 * noisy(x / 2)))
+        for function in (both, jax.jit(both)):
+            value, gradient = function(make("jax", X))
+            close(value, host(gradient) @ X)
+
     def test_forward_mode_raises(self, callee):
         import jax
 
@@ -261,6 +273,50 @@ class TestJaxCalls:
         else:
             with pytest.raises(Exception, match="a second run gave other results"):
                 host(backward()[0])
+
+
+@pytest.mark.needs("jax")
+@pytest.mark.parametrize("caller", [TORCH, TENSORFLOW])
+class TestJaxIsCalled:
+    def test_jitted_functions(self, caller):
+        import jax
+
+        def function(table, key, counts, power=2):
+            x, w = table["x"], table["w"]
+            y = jax.numpy.sin(x) * w * table["again"] ** power * counts
+            return {"z": jax.numpy.sqrt(0 * x), "y": (y, y), "w": w, "key": key, "n": counts + 1}
+
+        def loss(function, size, *power):
+            def run(x, w):
+                counts = make(caller, np.arange(size), "int32")
+                out = function({"x": x, "w": w, "again": x}, jax.random.key(0), counts, *power)
+                assert (framework_of(out["key"]), framework_of(out["n"])) == ("jax", caller)
+                return ops(caller).sum(out["y"][0] + 2 * out["y"][1] + out["w"])
+
+            return gradients(caller, run, make(caller, X[:size]), make(caller, -X[:size]))
+
+        jitted = bridge("jax")(jax.jit(function, static_argnums=3))
+        for arguments in [(3,), (2,), (3,), (3, 4)]:
+            expected = loss(bridge("jax")(function), *arguments)
+            for ours, theirs in zip(loss(jitted, *arguments), expected, strict=True):
+                close(ours, host(theirs))
+
+    def test_a_jitted_function_is_not_kept(self, caller):
+        import jax
+
+        jitted = jax.jit(lambda x: (x * x).sum())
+        close(gradients(caller, bridge("jax")(jitted), make(caller, X))[0], 2 * X)
+        reference = weakref.ref(jitted)
+        del jitted
+        gc.collect()
+        assert reference() is None
+
+    def test_donation_leaves_the_argument(self, caller):
+        import jax
+
+        x = make(caller, np.ones(1024))
+        close(bridge("jax")(jax.jit(lambda x: x + 1, donate_argnums=0))(x), np.full(1024, 2))
+        close(x, np.ones(1024))
 
 
 @pytest.mark.needs("jax", "torch")

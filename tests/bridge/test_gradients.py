@@ -269,6 +269,8 @@ def test_a_function_that_leaves_its_framework_raises(caller, callee):
     through = bridge(callee)(lambda x: make(callee, np.sum(host(x))))
     with pytest.raises(GradientError, match="No result of <lambda> depends"):
         gradients(caller, through, make(caller, X))
+    with pytest.raises(GradientError, match="returns a Python number"):
+        gradients(caller, bridge(callee)(lambda x: float(host(x)[0])), make(caller, X))
     partly = bridge(callee)(lambda x: (x, np.sin(host(x))))
     with pytest.raises(GradientError, match=rf"result\[1\] of <lambda> is not a dense {callee}"):
         gradients(caller, lambda x: ops(caller).sum(sum(partly(x))), make(caller, X))

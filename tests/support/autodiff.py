@@ -3,6 +3,7 @@
 import itertools
 from functools import cache
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ def ops(name):
     """Return a namespace with the framework's sin, sqrt, abs and sum."""
     if name == "tensorflow":
         tf = import_module(name)
-        return type("Ops", (), dict(sin=tf.sin, sqrt=tf.sqrt, abs=tf.abs, sum=tf.reduce_sum))
+        return SimpleNamespace(sin=tf.sin, sqrt=tf.sqrt, abs=tf.abs, sum=tf.reduce_sum)
     return import_module("jax.numpy" if name == "jax" else name)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, Var
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from bridgecore import convert
@@ -101,6 +101,15 @@ def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
     return [any(used)] * len(equation.invars), equation if any(used) else None
 
 
+def _save(_policy: Any, unknown: list[bool], present: list[bool], equation: Any) -> Any:
+    """Split a `jax.checkpoint` so that no run is repeated: it would draw other random numbers."""
+    later = [any(unknown)] * len(equation.outvars)
+    if not any(unknown):
+        return equation, None, later, later, []
+    needed = [x for x, here in zip(equation.invars, present, strict=True) if not here]
+    return None, equation, later, later, [x for x in needed if isinstance(x, Var)]
+
+
 _call_p = Primitive("bridge")
 _call_p.multiple_results = True
 _call_p.def_impl(_evaluate)
@@ -109,3 +118,4 @@ mlir.register_lowering(_call_p, mlir.lower_fun(_compiled), cacheable=False)
 batching.primitive_batchers[_call_p] = _batch
 ad.primitive_jvps[_call_p] = _differentiate
 partial_eval.dce_rules[_call_p] = _prune
+partial_eval.partial_eval_jaxpr_custom_rules[_call_p] = _save

@@ -14,8 +14,9 @@ from jax.custom_derivatives import SymbolicZero
 from jax.interpreters.ad import Zero
 
 from bridgecore import GradientError, ShapeError, convert
-from bridgecore._bridge.engine import Call, Engine, Pullback, Spec
+from bridgecore._bridge.engine import Call, Engine, Flat, Pullback, Run, Spec
 from bridgecore_jax._callback import Callback
+from bridgecore_jax._jitted import jitted_vjp
 from bridgecore_jax._runs import RUNS
 
 _NUMBER = ShapedArray((), np.dtype(np.int32))
@@ -35,22 +36,23 @@ class JaxEngine(Engine):
         )
         return function(*inputs)
 
-    def vjp(
-        self, function: Callable[..., Any], inputs: Sequence[Any]
-    ) -> tuple[Sequence[Any], Any, Callable[..., Any]]:
-        outputs, pullback, rest = jax.vjp(function, *inputs, has_aux=True)
-        avals = [jax.typeof(output) for output in outputs]
-
-        def pull_back(cotangents: Sequence[Any]) -> list[Any]:
-            # Real zeros times an infinite slope would be NaN.
-            pairs = zip(cotangents, avals, strict=True)
-            seeds = [Zero(aval) if seed is None else _conjugate(seed) for seed, aval in pairs]
-            return [_conjugate(gradient) for gradient in pullback(seeds)]
-
-        return outputs, rest, pull_back
+    def vjp(self, function: Flat, inputs: Sequence[Any]) -> Run:
+        outputs, rest, pullback = jitted_vjp(function, inputs) or _eager_vjp(function, inputs)
+        return outputs, rest, lambda seeds: _conjugates(pullback(_conjugates(seeds)))
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
         jax.eval_shape(lambda *arrays: function(*arrays), *map(_aval, inputs))
+
+
+def _eager_vjp(function: Flat, inputs: Sequence[Any]) -> Run:
+    outputs, pullback, rest = jax.vjp(function, *inputs, has_aux=True)
+    # Real zeros times an infinite slope would be NaN.
+    zeros = [Zero(jax.typeof(output)) for output in outputs]
+
+    def pull_back(seeds: Sequence[Any]) -> Any:
+        return pullback([z if s is None else s for s, z in zip(seeds, zeros, strict=True)])
+
+    return outputs, rest, pull_back
 
 
 @jax.tree_util.register_static
@@ -110,7 +112,7 @@ class _Site:
         cotangents: Sequence[Any],
     ) -> tuple[Any, ...]:
         given = {
-            index: _conjugate(seed)
+            index: seed
             for index, seed in enumerate(cotangents)
             if not isinstance(seed, SymbolicZero) and _is_float(seed)
         }
@@ -129,8 +131,14 @@ class _Site:
             ]
 
         callback = Callback(pull, lambda: list(wanted.values()), self._refusal)
-        found = dict(zip(wanted, callback(number, *given.values(), *inputs, *outputs), strict=True))
-        return tuple(_conjugate(found[i]) if i in found else None for i in range(len(inputs)))
+        found = dict(
+            zip(
+                wanted,
+                callback(number, *_conjugates(given.values()), *inputs, *outputs),
+                strict=True,
+            )
+        )
+        return tuple(_conjugates(map(found.get, range(len(inputs)))))
 
     def _pullback(
         self, record: _Record, number: int, values: Sequence[Any], copy: bool | None
@@ -172,8 +180,8 @@ def _is_float(x: Any) -> bool:
     return bool(jnp.issubdtype(x.dtype, jnp.inexact))
 
 
-def _conjugate(x: Any) -> Any:
-    return x.conj() if x.dtype.kind == "c" else x
+def _conjugates(arrays: Any) -> list[Any]:
+    return [x.conj() if x is not None and x.dtype.kind == "c" else x for x in arrays]
 
 
 ENGINE = JaxEngine()

@@ -18,7 +18,7 @@ from tensorflow.python.eager.record import stop_recording
 from tensorflow.python.ops.gradients_util import PossibleTapeGradientTypes
 
 from bridgecore import GradientError, ShapeError, convert
-from bridgecore._bridge.engine import Call, Engine, Pullback, Spec
+from bridgecore._bridge.engine import Call, Engine, Flat, Pullback, Run, Spec
 from bridgecore_numpy import hub
 
 _pullbacks: dict[int, Pullback] = {}
@@ -39,9 +39,7 @@ class TensorFlowEngine(Engine):
         attach = _attach_now if tf.executing_eagerly() else _attach_in_graph
         return attach(call, inputs)
 
-    def vjp(
-        self, function: Callable[..., Any], inputs: Sequence[Any]
-    ) -> tuple[Sequence[Any], Any, Callable[..., Any]]:
+    def vjp(self, function: Flat, inputs: Sequence[Any]) -> Run:
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(inputs)
             outputs, rest = function(*inputs)

@@ -13,7 +13,7 @@ from torch.autograd.forward_ad import unpack_dual
 from torch.func import debug_unwrap
 
 from bridgecore import GradientError
-from bridgecore._bridge.engine import Call, Engine, Spec
+from bridgecore._bridge.engine import Call, Engine, Flat, Run, Spec
 from bridgecore_torch._dry_run import dry_run
 
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph  # type: ignore[attr-defined]
@@ -67,9 +67,7 @@ class TorchEngine(Engine):
                 raise call.refuse(what)
         return Bridged.apply(call, *inputs)  # type: ignore[no-any-return]
 
-    def vjp(
-        self, function: Callable[..., Any], inputs: Sequence[Tensor]
-    ) -> tuple[Sequence[Tensor], Any, Callable[..., Any]]:
+    def vjp(self, function: Flat, inputs: Sequence[Tensor]) -> Run:
         with torch.inference_mode(False), torch.enable_grad():
             leaves = [(x.clone() if x.is_inference() else x).requires_grad_() for x in inputs]
             outputs, rest = function(*map(_Entry.apply, leaves))
