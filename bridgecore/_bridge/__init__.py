@@ -29,7 +29,7 @@ def bridge(
         GradientError: From a call or its backward pass, if a gradient cannot be carried.
         ShapeError: From a traced call, if its result shapes are unknown or not as declared.
     """
-    from bridgecore._bridge.call import Target, dispatch
+    from bridgecore._bridge.call import DISPATCH, Target
 
     if not isinstance(framework, (str, type)):
         raise NoRouteError(
@@ -37,8 +37,6 @@ def bridge(
             'Write @bridge("name") above the function.'
         )
     target = Target.of(framework, result_shapes)
-    # Tracers that rewrite Python source stop at a cache, and this one stores nothing.
-    opaque_dispatch = functools.lru_cache(maxsize=0)(dispatch)
 
     def decorate(function: Callable[..., object]) -> Callable[..., Any]:
         if isinstance(function, (staticmethod, classmethod)):
@@ -49,7 +47,7 @@ def bridge(
         # The attributes of a module or a compiled function would not be bridged.
         @functools.wraps(function, updated=["__dict__"] if inspect.isfunction(function) else [])
         def bridged(*args: Any, **kwargs: Any) -> Any:
-            run, args, kwargs = opaque_dispatch(target, function, args, kwargs)
+            run, args, kwargs = DISPATCH.function(target, function, args, kwargs)
             return run(*args, **kwargs)
 
         return bridged

@@ -11,6 +11,7 @@ from bridgecore._bridge import results
 from bridgecore._bridge.arguments import Arguments
 from bridgecore._bridge.arrays import Facts, engine_of, facts_of
 from bridgecore._bridge.engine import Engine, Flat, Pullback, Spec
+from bridgecore._bridge.shields import Shielded
 from bridgecore._bridge.trees import spell
 from bridgecore._convert import convert
 from bridgecore._dtypes import NUMERIC
@@ -41,7 +42,7 @@ class Target(NamedTuple):
         return cls(to, kinds[0].framework, any(kind.writable for kind in kinds), result_shapes)
 
 
-def dispatch(
+def _dispatch(
     target: Target, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Function, tuple[Any, ...], dict[str, Any]]:
     """Make the call, or leave it to the wrapper if it comes from the function's own framework.
@@ -52,6 +53,9 @@ def dispatch(
     if not arguments.inputs:
         return function, *arguments.build(())
     return _same, (Crossing(target, function, arguments).make(),), {}
+
+
+DISPATCH = Shielded(_dispatch)
 
 
 def _same(value: object) -> object:

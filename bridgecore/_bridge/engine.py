@@ -99,6 +99,10 @@ class Engine:
         """Call the function with arrays that have these shapes and dtypes, and no values."""
         raise ShapeError("its framework cannot trace")
 
+    def shield(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return the function in a form that the framework's compiler calls and does not read."""
+        return function
+
     def bookmark(self) -> Callable[[], AbstractContextManager[Any]]:
         """Return a maker of contexts that draw the random numbers which come next now."""
         return nullcontext

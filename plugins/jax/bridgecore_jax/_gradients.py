@@ -131,13 +131,8 @@ class _Site:
             ]
 
         callback = Callback(pull, lambda: list(wanted.values()), self._refusal)
-        found = dict(
-            zip(
-                wanted,
-                callback(number, *_conjugates(given.values()), *inputs, *outputs),
-                strict=True,
-            )
-        )
+        seeds = _conjugates(given.values())
+        found = dict(zip(wanted, callback(number, *seeds, *inputs, *outputs), strict=True))
         return tuple(_conjugates(map(found.get, range(len(inputs)))))
 
     def _pullback(

@@ -50,6 +50,9 @@ class TensorFlowEngine(Engine):
         specs = [tf.TensorSpec(*spec) for spec in inputs]
         tf.function(function, autograph=False).get_concrete_function(*specs)
 
+    def shield(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return tf.autograph.experimental.do_not_convert(function)  # type: ignore[no-any-return]
+
 
 def _pull_back(
     tape: Any, outputs: Sequence[Any], inputs: Sequence[Any], cotangents: Sequence[Any]

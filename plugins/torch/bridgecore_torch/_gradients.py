@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -75,6 +76,10 @@ class TorchEngine(Engine):
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
         dry_run(function, inputs)
+
+    def shield(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        # Importing the compiler takes seconds, and until then nothing is compiled.
+        return torch.compiler.disable(function) if "torch._dynamo" in sys.modules else function
 
     def bookmark(self) -> Callable[[], AbstractContextManager[Any]]:
         return partial(_drawing_from, _random_state())
