@@ -8,5 +8,5 @@ ops = deferred("bridgecore_ray._ops")
 @hookimpl
 def bridgecore_register(registry: Registry) -> None:
     """Declare Ray Data's streams."""
-    registry.stream("ray.data:Dataset", ops.ordered_tables)
+    registry.stream("ray.data:Dataset", ops.tables)
     registry.stream("ray.data:DataIterator", ops.tables)

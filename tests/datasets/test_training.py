@@ -1,0 +1,18 @@
+"""One Parquet file trains the same model in three frameworks."""
+
+import re
+
+import pytest
+
+from support.environment import ROOT
+
+
+@pytest.mark.needs("jax")
+def test_the_three_agree_and_learn(python):
+    path = ROOT / "examples" / "train_from_parquet.py"
+    output = python(f"import runpy; runpy.run_path({str(path)!r})")
+    scores = {name: int(score) for name, score in re.findall(r"(\w+): (\d+)%", output)}
+    assert scores.pop("untrained") < 25
+    assert [*scores] == ["torch", "Keras", "JAX"]
+    assert min(scores.values()) > 75
+    assert output.endswith("The three models have the same weights.")
