@@ -20,12 +20,18 @@ _FIXED = ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")
 _VARIABLE = "ray.data.arrow_variable_shaped_tensor"
 
 
-def tables(source: Any) -> Iterator[Any]:
+def dataset_tables(dataset: Any) -> Iterator[Any]:
     """Yield the blocks in the dataset's order, which seeds and `shard=` rely on."""
-    dataset = getattr(source, "_base_dataset", source)
-    if isinstance(dataset, Dataset):
-        source = Dataset.copy(dataset, _deep_copy=True)  # The caller's settings stay as they are.
-        source.context.execution_options.preserve_order = True
+    ordered = Dataset.copy(dataset, _deep_copy=True)  # The caller's settings stay as they are.
+    ordered.context.execution_options.preserve_order = True
+    return tables(ordered)
+
+
+def iterator_tables(iterator: Any) -> Iterator[Any]:
+    return dataset_tables(iterator._base_dataset)
+
+
+def tables(source: Any) -> Iterator[Any]:
     for table in source.iter_batches(batch_size=None, batch_format="pyarrow"):
         if table.num_rows:  # A block that a filter has emptied may have lost its columns.
             yield pa.Table.from_arrays([*map(_plain, table.columns)], table.column_names)

@@ -175,6 +175,6 @@ def test_convert_in_map_batches(dataset, batch_format):
 
 def test_the_docs():
     text = (ROOT / "docs" / "ray.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"^```python ray\n(.*?)^```", text, re.S | re.M)
+    blocks = re.findall(r"^~~~python\n(.*?)^~~~", text, re.S | re.M)
     assert blocks
     exec("\n".join(blocks), {"__name__": "example"})

@@ -135,6 +135,8 @@ def _cutter(column: Any, rows: Any, size: int) -> Callable[[Any, Any], Any]:
     def sparse(index: Any, count: Any) -> Any:
         entries = slice(starts[index], starts[index + 1])
         indices = column.indices[entries] - index * size * first_axis
-        return tf.SparseTensor(indices, column.values[entries], tf.stack([tf.cast(count, tf.int64), *rest]))
+        return tf.SparseTensor(
+            indices, column.values[entries], tf.stack([tf.cast(count, tf.int64), *rest])
+        )
 
     return sparse
