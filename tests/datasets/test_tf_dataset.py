@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import time
 from collections import namedtuple
 
 import numpy as np
@@ -282,6 +283,16 @@ def test_breaking_out_closes_the_source(make):
         assert len(closed) == epoch
 
 
+def test_nothing_is_read_ahead_unasked(make):
+    read = []
+    dataset = make(Stream(range(100)).map(lambda index: read.append(index) or np.ones(2)))
+    batches = iter(dataset.map(lambda batch: batch + 1))
+    for _ in range(6):
+        next(batches)
+    time.sleep(0.1)
+    assert read == [*range(6)]
+
+
 def test_keras_trains_for_several_epochs(make):
     import keras
 
@@ -308,7 +319,8 @@ def test_another_device_and_exit_in_mid_epoch(python):
         from bridgecore.streams import Stream, TableReader
 
         cpu = tf.config.list_physical_devices("CPU")[0]
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, halves)
 
         def slow():
             while True:

@@ -7,6 +7,7 @@ large blocks, and the graph cuts them into batches.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
@@ -15,7 +16,7 @@ import tensorflow as tf
 
 from bridgecore import DataReader, Example, convert
 from bridgecore.streams import Selection, Stream, TableReader
-from bridgecore_tensorflow import _specs
+from bridgecore_tensorflow import _exit, _specs
 
 Epoch = Callable[[], Iterable[Any]]
 
@@ -73,11 +74,13 @@ def _dataset(source: Any, pick: Callable[[Any], Any], options: dict[str, Any]) -
             dataset = _cut(blocks, source.batch_size, is_even=source.last_batch != "short")
         else:
             dataset = _generated(lambda: map(tensors, stream), spec)
-    try:
+    with suppress(TypeError):  # The source has no len.
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(stream)))
-    except TypeError:
-        pass
-    return dataset
+    # Breaking out waits for a batch that is being read ahead, so that happens only on request.
+    settings = tf.data.Options()
+    settings.experimental_optimization.inject_prefetch = False
+    settings.experimental_optimization.map_parallelization = False
+    return dataset.with_options(settings)
 
 
 def _sampled(epoch: Epoch) -> Any:
@@ -98,6 +101,7 @@ def _generated(epoch: Epoch, spec: Any) -> Any:
             # Only the text leaves the graph, and a ValueError is an InvalidArgumentError there.
             raise ValueError(f"{type(error).__name__}: {error}") from error
 
+    _exit.generators.add(generate)
     return tf.data.Dataset.from_generator(generate, output_signature=spec)
 
 

@@ -17,7 +17,7 @@ _TEXT = (str, bytes)
 
 
 def element(batch: Any) -> Any:
-    """Return a converted batch as dicts and tuples of tensors. tf.data takes a list for a tensor."""
+    """Return a converted batch as dicts and tuples of tensors, which is all that tf.data holds."""
     if isinstance(batch, (tf.Tensor, tf.SparseTensor)):
         return batch
     if isinstance(batch, Mapping):
