@@ -8,7 +8,7 @@ from bridgecore.streams import TableReader
 from bridgecore_tensorflow import make_tf_dataset
 from harness import Row, Table, race
 
-BATCHES = {64: 1000, 4096: 100}
+BATCHES = {64: 2000, 4096: 200}
 TARGETS = {64: 4, 4096: 1}
 
 

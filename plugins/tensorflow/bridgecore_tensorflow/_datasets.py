@@ -59,21 +59,23 @@ def _with_examples(batch: Any) -> Any:
 
 
 def _dataset(source: Any, pick: Callable[[Any], Any], options: dict[str, Any]) -> Any:
-    options = {name: item for name, item in options.items() if item is not None} | {"device": "cpu"}
+    options = options | {"device": "cpu"}
+    if isinstance(source, TableReader):
+        options["readonly"] = True  # Nothing else has a block's memory.
 
     def tensors(batch: object) -> Any:
         return _specs.element(convert(pick(batch), "tensorflow", **options))
 
     stream = Stream(source)
-    if not isinstance(source, DataReader):
-        dataset = _sampled(lambda: map(tensors, stream))
-    else:
+    if isinstance(source, TableReader):
         spec = _specs.from_schema(source.read_schema(), tensors)
-        if isinstance(source, TableReader) and options.get("copy") is not False:
-            blocks = _generated(lambda: map(tensors, source.blocks()), spec)
-            dataset = _cut(blocks, source.batch_size, is_even=source.last_batch != "short")
-        else:
-            dataset = _generated(lambda: map(tensors, stream), spec)
+        blocks = _generated(lambda: map(tensors, source.blocks()), spec)
+        dataset = _cut(blocks, source.batch_size, is_even=source.last_batch != "short")
+    elif isinstance(source, DataReader):
+        spec = _specs.from_schema(source.read_schema(), tensors)
+        dataset = _generated(lambda: map(tensors, stream), spec)
+    else:
+        dataset = _sampled(lambda: map(tensors, stream))
     with suppress(TypeError):  # The source has no len.
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(stream)))
     # Breaking out waits for a batch that is being read ahead, so that happens only on request.
