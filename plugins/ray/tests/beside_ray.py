@@ -95,15 +95,16 @@ def test_every_form_of_tensor_column():
             "ragged": np.full((i + 1, 2, i + 1), i),
         }
 
-    # The last block has one row, so Ray gives all of its columns a fixed shape.
-    dataset = ray.data.range(7, override_num_blocks=3).map(lambda given: row(given["id"]))
-    dataset = dataset.union(ray.data.range(1).map(lambda _: row(7))).materialize()
+    # Ray gives all columns of a block with one row a fixed shape.
+    blocks = ray.data.from_arrow([pa.table({"id": part}) for part in ([0, 1, 2], [3], [4, 5])])
+    dataset = blocks.map(lambda given: row(given["id"]))
     found = [each for table in Stream(dataset) for each in table.to_pylist()]
-    assert found == [{name: a.tolist() for name, a in row(i).items()} for i in range(8)]
-    reader = TableReader(dataset, 3, columns=["tokens"], pad_values={"tokens": -1})
-    assert [batch["tokens"].tolist() for batch in reader][::2] == [
-        [[-1, -1], [0, -1], [0, 1]],
-        [[0, 1, 2, 3, 4, 5, -1], [0, 1, 2, 3, 4, 5, 6]],
+    assert found == [{name: a.tolist() for name, a in row(i).items()} for i in range(6)]
+    reader = TableReader(dataset, 2, columns=["tokens"], pad_values={"tokens": -1})
+    assert [batch["tokens"].tolist() for batch in reader] == [
+        [[-1], [0]],
+        [[0, 1, -1], [0, 1, 2]],
+        [[0, 1, 2, 3, -1], [0, 1, 2, 3, 4]],
     ]
 
 
