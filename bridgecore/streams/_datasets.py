@@ -116,24 +116,35 @@ class Selection:
 
     def __init__(self, source: object, features: Iterable[str] | None, dtypes: object) -> None:
         self.features = None if features is None else _names(features)
-        columns = tuple(source.read_schema()) if isinstance(source, DataReader) else None
+        schema = source.read_schema() if isinstance(source, DataReader) else None
+        if schema is not None:
+            _check_known("features", self.features or (), schema)
+        names = self.features or schema
+        self._by_position = names is None and isinstance(dtypes, (list, tuple))
         if isinstance(dtypes, (list, tuple)):
-            dtypes = _by_name(self.features or columns, dtypes)
-        if columns is not None:
-            _check_known("features", self.features or (), columns)
-            _check_known("dtypes", dtypes if isinstance(dtypes, Mapping) else (), columns)
+            dtypes = _one_each(range(len(dtypes)) if names is None else names, dtypes)
+        graph = current_graph()
         self.dtype: str | dict[Any, str] | None = None
         if isinstance(dtypes, Mapping):
-            _check_known("dtypes", dtypes, self.features or dtypes)
-            named = {name: item for name, item in dtypes.items() if item is not None}
-            self.dtype = {name: dtype_name(current_graph(), item) for name, item in named.items()}
+            _check_known("dtypes", dtypes, names or dtypes)
+            text = {n for n, a in (schema or {}).items() if a.dtype in ("string", "bytes")}
+            self.dtype = {
+                name: dtype_name(graph, item)
+                for name, item in dtypes.items()
+                if item is not None and not (name in text and _is_text(item))
+            }
         elif dtypes is not None:
-            self.dtype = dtype_name(current_graph(), dtypes)
+            self.dtype = dtype_name(graph, dtypes)
 
     def pick(self, batch: Any) -> Any:
         """Return the batch with only the features. A table of any library becomes an Example."""
         if not isinstance(batch, Mapping) and _is_table(batch):
             batch = convert(batch, Example)
+        if self._by_position and isinstance(batch, Mapping):
+            raise NoRouteError(
+                "dtypes= is a list, and these batches have names. "
+                "Pass features= too, or a mapping by name."
+            )
         if self.features is None:
             return batch
         if not isinstance(batch, Mapping):
@@ -159,12 +170,11 @@ def _names(features: Iterable[str]) -> tuple[str, ...]:
     return names
 
 
-def _by_name(names: tuple[str, ...] | None, dtypes: Collection[object]) -> dict[str, object]:
-    if names is None:
-        raise NoRouteError(
-            "dtypes= is a list, and this stream does not say what its columns are. "
-            "Pass features= too, or a mapping by name."
-        )
+def _is_text(dtype: object) -> bool:
+    return dtype in (str, bytes) or (current_graph().spell(dtype) or dtype) == "string"
+
+
+def _one_each(names: Collection[Any], dtypes: Collection[object]) -> dict[Any, object]:
     if len(names) != len(dtypes):
         raise NoRouteError(
             f"dtypes= has {len(dtypes)} entries for {len(names)} features. "

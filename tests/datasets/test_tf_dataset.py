@@ -128,6 +128,7 @@ def test_no_rows(make):
         (["x", "id"], None, {"x": "float64", "id": "int64"}),
         (["x", "id"], ["bfloat16", np.int16], {"x": "bfloat16", "id": "int16"}),
         (None, [None, "float16", None], {"id": "int64", "x": "float16", "word": "string"}),
+        (["word", "x"], ["string", "float32"], {"word": "string", "x": "float32"}),
         ("id", {"id": "float32"}, {"id": "float32"}),
     ],
 )
@@ -146,6 +147,7 @@ def test_features_and_dtypes(make, features, dtypes, expected):
         (["x"], ["float32", "int8"], "2 entries for 1"),
         (["x"], {"id": "int8"}, "'id', which is no feature"),
         (None, {"nope": "int8"}, "'nope'"),
+        (None, {"x": "string"}, "not a numeric dtype"),
         (None, "flot32", "float32"),
         (None, {"word": "int8"}, "word"),
     ],
@@ -223,6 +225,10 @@ def test_a_data_loader_of_tuples(make):
         assert [name for *_, names in dataset for name in names.numpy()] == [
             name.encode() for *_, name in rows
         ]
+    narrow = make(torch.utils.data.DataLoader(rows), dtypes=["float16", "int8", None])
+    assert [spec.dtype.name for spec in narrow.element_spec] == ["float16", "int8", "string"]
+    with pytest.raises(NoRouteError, match="have names"):
+        make([{"x": np.ones(1)}], dtypes=["float16"])
     with pytest.raises(NoRouteError, match="has no names"):
         make(torch.utils.data.DataLoader(rows), ["x"])
 

@@ -31,7 +31,7 @@ def element(batch: Any) -> Any:
         return convert(np.array(batch, object), "tensorflow")
     if items is batch and not (isinstance(batch, list) and is_numbers(batch)):
         return tuple(map(element, batch))
-    if not (is_numbers(batch) or isinstance(batch, np.generic)):
+    if not isinstance(batch, (list, int, float, complex, np.generic)):
         raise NoRouteError(
             f"A batch holds a {type(batch).__name__}, and tf.data holds only tensors. "
             "Leave it out, or map the batches to dicts of arrays."
@@ -53,7 +53,7 @@ def _zeros(attribute: Attribute) -> Any:
     dtype = hub.dtype_of(name) if name in NUMERIC else np.dtype(name)
     if attribute.sparse:
         return CooTensor(shape, np.empty(0, dtype), [[]] * len(shape))
-    return np.zeros(shape, dtype)
+    return hub.allocate(shape, dtype, new=np.zeros)
 
 
 def from_sample(sample: Sequence[Any]) -> Any:
