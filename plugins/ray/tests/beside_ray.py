@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 import ray
 import torch
+from ray.data.extensions import ArrowTensorArray
 
 from bridgecore import CopyRequiredError, CsrTensor, DenseTensor, Example, convert, explain
 from bridgecore.streams import Stream, TableReader
@@ -25,12 +26,11 @@ def cluster():
 
 @pytest.fixture(scope="module")
 def dataset():
-    def describe(batch):
-        ids = batch["id"]
-        images = ids[:, None, None] * np.ones((2, 3), "float32")
-        return {"id": ids, "image": images.astype("float32"), "name": [f"é{i}" for i in ids]}
+    def block(ids):
+        images = ArrowTensorArray.from_numpy(ids.repeat(6).reshape(-1, 2, 3).astype("float32"))
+        return pa.table({"id": ids, "image": images, "name": [f"é{i}" for i in ids]})
 
-    return ray.data.range(ROWS, override_num_blocks=4).map_batches(describe).materialize()
+    return ray.data.from_arrow([*map(block, np.arange(ROWS).reshape(4, -1))])
 
 
 def ids(batches):
@@ -109,8 +109,6 @@ def test_every_form_of_tensor_column():
 
 
 def test_null_and_sliced_tensor_rows():
-    from ray.data.extensions import ArrowTensorArray
-
     column = ArrowTensorArray.from_numpy(np.arange(16).reshape(4, 2, 2)).take([3, 1, None, 2])
     (table,) = Stream(ray.data.from_arrow(pa.table({"x": column}).slice(1)))
     assert table["x"].to_pylist() == [[[4, 5], [6, 7]], None, [[8, 9], [10, 11]]]
@@ -135,6 +133,14 @@ def test_shards_see_each_row_once_in_each_epoch(dataset):
     for first, second in zip(*ray.get([*map(consume.remote, shards)], timeout=120), strict=True):
         assert len(first) == len(second)
         assert sorted(first + second) == [*range(ROWS)]
+
+
+def test_a_rank_does_not_split_its_shard_again(dataset, monkeypatch):
+    for name, answer in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
+        monkeypatch.setattr(torch.distributed, name, lambda answer=answer: answer)
+    (shard,) = dataset.streaming_split(1)
+    assert sorted(ids(make_torch_dataset(TableReader(shard, 8)))) == [*range(ROWS)]
+    assert len(ids(make_torch_dataset(TableReader(dataset.iterator(), 5)))) == ROWS // 2
 
 
 def test_a_task_cannot_write_into_the_object_store():

@@ -1,5 +1,6 @@
 """Runs beside_ray.py against a real Ray, in a network namespace that has only loopback."""
 
+import os
 import re
 from pathlib import Path
 
@@ -11,15 +12,17 @@ from support import local_ray
 @pytest.mark.needs("torch", "tensorflow")
 def test_beside_a_real_ray():
     cases = Path(__file__).with_name("beside_ray.py")
-    output = local_ray.run("-m", "pytest", "-q", "-p", "no:cacheprovider", cases)
+    output = local_ray.run("-m", "pytest", "-q", "--show-capture=no", cases)
     assert re.search(r"^\d+ passed", output, re.M)
 
 
 def test_the_namespace_has_only_loopback():
-    code = "print(*{line.split()[-1] for line in open('/proc/net/fib_trie') if '--' in line})"
-    addresses = local_ray.run("-c", code).split()
-    assert "127.0.0.1" in addresses
-    assert all(address.startswith(("127.", "0.0.0.0/")) for address in addresses)
+    code = "import local_ray as here; print(here._namespace(), *here._interfaces_up())"
+    folder = Path(local_ray.__file__).parent
+    output = local_ray.run("-c", f"import sys; sys.path.append({str(folder)!r}); {code}")
+    namespace, *interfaces = output.split()
+    assert namespace != os.readlink("/proc/self/ns/net")
+    assert interfaces == ["lo"]
 
 
 def test_without_a_namespace_nothing_runs(monkeypatch, tmp_path):
