@@ -9,7 +9,9 @@ ops = deferred("bridgecore_ray._ops")
 def bridgecore_register(registry: Registry) -> None:
     """Declare Ray Data's streams."""
     registry.stream("ray.data:Dataset", ops.dataset_tables)
-    registry.stream("ray.data:DataIterator", ops.tables, shard=True)
-    # What `Dataset.iterator()` gives is no shard: it has all rows.
-    whole = "ray.data._internal.iterator.iterator_impl:DataIteratorImpl"
-    registry.stream(whole, ops.iterator_tables)
+    registry.stream("ray.data:DataIterator", ops.iterator_tables)
+    for name in (
+        "stream_split_iterator:StreamSplitDataIterator",
+        "push_split_iterator:PushBasedDataIterator",
+    ):
+        registry.stream(f"ray.data._internal.iterator.{name}", ops.tables, shard=True)
