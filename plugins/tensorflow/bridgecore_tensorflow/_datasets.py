@@ -30,10 +30,8 @@ def make(source: object, features: Iterable[str] | None, dtypes: object) -> Any:
 
 
 def from_stream(source: object, **options: Any) -> Any:
-    if options.get("device") is None:
-        return _dataset(source, lambda batch: batch, options)
     # tf.data takes the first CPU in place of a device that is missing. `convert` refuses.
-    device = convert(np.zeros(1), "tensorflow", device=options["device"]).device
+    device = convert(np.zeros(1), "tensorflow", device=options.get("device") or "cpu").device
     dataset = _dataset(source, lambda batch: batch, options)
     if device.endswith("CPU:0"):
         return dataset
@@ -51,7 +49,8 @@ def _with_examples(batch: Any) -> Any:
     """Make Examples of feature dicts with text, which targets without strings take as lists."""
     if type(batch) is tuple:
         return tuple(map(_with_examples, batch))
-    if not isinstance(batch, Mapping) or not all(map(tf.is_tensor, batch.values())):
+    columns = batch.items() if isinstance(batch, Mapping) else ()
+    if not columns or not all(isinstance(n, str) and tf.is_tensor(c) for n, c in columns):
         return batch
     rows = {tuple(column.shape[:1]) for column in batch.values()}
     has_text = any(column.dtype == tf.string for column in batch.values())
