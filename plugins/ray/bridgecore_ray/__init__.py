@@ -8,5 +8,10 @@ ops = deferred("bridgecore_ray._ops")
 @hookimpl
 def bridgecore_register(registry: Registry) -> None:
     """Declare Ray Data's streams."""
-    registry.stream("ray.data:Dataset", ops.ordered_tables)
-    registry.stream("ray.data:DataIterator", ops.tables)
+    registry.stream("ray.data:Dataset", ops.dataset_tables)
+    registry.stream("ray.data:DataIterator", ops.iterator_tables)
+    for name in (
+        "stream_split_iterator:StreamSplitDataIterator",
+        "push_split_iterator:PushBasedDataIterator",
+    ):
+        registry.stream(f"ray.data._internal.iterator.{name}", ops.tables, shard=True)

@@ -20,11 +20,15 @@ _FIXED = ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")
 _VARIABLE = "ray.data.arrow_variable_shaped_tensor"
 
 
-def ordered_tables(dataset: Any) -> Iterator[Any]:
-    """Yield the blocks in the dataset's order, which seeds and shards rely on."""
+def dataset_tables(dataset: Any) -> Iterator[Any]:
+    """Yield the blocks in the dataset's order, which seeds and `shard=` rely on."""
     ordered = Dataset.copy(dataset, _deep_copy=True)  # The caller's settings stay as they are.
     ordered.context.execution_options.preserve_order = True
     return tables(ordered)
+
+
+def iterator_tables(iterator: Any) -> Iterator[Any]:
+    return dataset_tables(iterator._base_dataset)
 
 
 def tables(source: Any) -> Iterator[Any]:
