@@ -49,7 +49,7 @@ class GradientError(BridgeError):
     __module__ = "bridgecore"
 
 
-class ShapeError(BridgeError, ValueError):
+class ShapeError(BridgeError):
     """A traced `bridge` call's result shapes are unknown, or not as declared."""
 
     __module__ = "bridgecore"
