@@ -20,11 +20,12 @@ def findings(result):
 
 
 def test_the_installed_plugins_are_sound(command):
-    result = command("doctor", "--json", *ASKED)
+    names = [name for name in ASKED if name != "ray"]  # It makes no arrays.
+    result = command("doctor", "--json", *names)
     found = findings(result)
     assert (result.status, result.json()["ok"]) == (0, True)
     assert {name: f["round_trip"] for name, f in found.items()} == dict.fromkeys(
-        ASKED, "float32 on cpu"
+        names, "float32 on cpu"
     )
     assert all(f["framework_version"] and "cpu" in f["devices"] for f in found.values())
     assert found["numpy"]["framework_version"] == np.__version__
