@@ -70,7 +70,9 @@ class Graph:
         if error := self._missing_plugin([name.partition(".")[0]]):
             raise error
         names = {k.framework if k.role == "target" else k.name for k in targets}
-        close = difflib.get_close_matches(name.lower(), {*names, *self.aliases, *EXTRAS}, n=1)
+        absent = (name for name, plugin in EXTRAS.items() if plugin not in self._installed)
+        spellings = {*names, *self.aliases, *absent}
+        close = difflib.get_close_matches(name.lower(), spellings, n=1)
         suggestion = f" Did you mean {close[0]!r}?" if close else ""
         raise NoRouteError(
             f"{name!r} is not a target.{suggestion} "

@@ -1,0 +1,45 @@
+site_name: bridgecore
+site_description: The same values, by the cheapest safe route
+hooks: [docs/site.py]
+exclude_docs: site.py
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - tables
+  - pymdownx.superfences:
+      custom_fences:
+        - name: mermaid
+          class: mermaid
+          format: !!python/name:pymdownx.superfences.fence_code_format
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [., plugins/*]
+          options:
+            # `convert` takes its options as **options, and documents each.
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            filters: ["!^_", "!^bridgecore_register$"]
+            merge_init_into_class: true
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - index.md
+  - installing.md
+  - Converting: [converting.md, sharing.md, dtypes.md, devices.md, sparse.md, tables.md, containers.md, mxnet.md]
+  - Batches: [documents.md, readers.md, streams.md, datasets.md, distributed.md, ray.md]
+  - Tools: [bridge.md, tracing.md, command.md]
+  - Plugins: [plugins.md, plugin-api.md]
+  - Reference: [api.md, errors.md, changelog.md]
+  - Evidence: [reliability.md, benchmarks.md, gpu-benchmarks.md, architecture.md]
