@@ -40,7 +40,7 @@ def bridge(
 
     def decorate(function: Callable[..., object]) -> Callable[..., Any]:
         if isinstance(function, (staticmethod, classmethod)):
-            return type(function)(decorate(function.__func__))  # type: ignore[return-value]
+            return type(function)(decorate(function.__func__))
         if not callable(function):
             raise NoRouteError(f"bridge decorates a function, not a {type_name(type(function))}.")
 

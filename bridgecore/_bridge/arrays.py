@@ -44,7 +44,8 @@ def engine_of(graph: Graph, framework: str) -> Engine:
 
 def facts_of(graph: Graph, value: object) -> Facts | None:
     """Return the facts of an array, and None for anything else."""
-    return _describer(graph, type(value))(value)
+    cls: type = type(value)
+    return _describer(graph, cls)(value)
 
 
 def result_facts(graph: Graph, value: object) -> Facts | None:
@@ -57,7 +58,8 @@ def result_facts(graph: Graph, value: object) -> Facts | None:
 
 def unwrap(graph: Graph, value: Any) -> Any:
     """Return the array in a variable of a library that runs on several frameworks."""
-    if _may_wrap(graph, type(value)) and graph.framework_of(inner := value.value):
+    cls: type = type(value)
+    if _may_wrap(graph, cls) and graph.framework_of(inner := value.value):
         return inner
     return value
 
@@ -80,7 +82,7 @@ def _describer(graph: Graph, cls: type) -> Callable[[Any], Facts | None]:
 
     def describe(value: object) -> Facts | None:
         kind = graph.leaf_kind(value)
-        return kind and _facts(graph, kind, value)
+        return _facts(graph, kind, value) if kind else None
 
     declared = {kind.signature for kind in kinds}
     if len(declared) != 1 or (shared := declared.pop()) is None:

@@ -82,9 +82,8 @@ def declared(graph: Graph, declaration: object, default_dtype: str) -> Layout:
                 f"result_shapes{spell(path)} is a {type_name(type(value))}. Write a shape such as "
                 '(2, 3), a pair such as ((2, 3), "float32"), or pass an array that is like it.'
             )
-        specs[path] = Spec(
-            _lengths(shape), dtype if dtype == "string" else dtype_name(graph, dtype)
-        )
+        name = "string" if dtype == "string" else dtype_name(graph, dtype)
+        specs[path] = Spec(_lengths(shape), name)
         return len(specs) - 1
 
     return Layout(carve(graph, declaration, pick, plain=False), None, specs)

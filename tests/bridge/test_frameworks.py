@@ -54,6 +54,14 @@ class TestTorchCalls:
         with pytest.raises(GradientError, match="not dense"):
             square(callee)(x.to_sparse())
 
+    @pytest.mark.filterwarnings("ignore:Dynamo")
+    def test_compile_steps_around_the_call(self, callee):
+        import torch
+
+        function, x = square(callee), make("torch", X)
+        loss = torch.compile(lambda x: function(2 * x) + 1, backend="eager")
+        close(gradients("torch", loss, x)[0], 8 * X)
+
     @pytest.mark.filterwarnings("ignore:.*torch.jit")
     def test_unsupported_transforms_raise(self, callee):
         import torch
@@ -354,9 +362,9 @@ class TestDeclaredShapes:
 
     def test_missing_or_misspelt_ones(self, caller):
         with pytest.raises(ShapeError, match=r"of sin could not be traced .* result_shapes="):
-            compiled(caller, bridge("numpy")(np.sin))(make(caller, X))
+            compiled(caller, lambda x: bridge("numpy")(np.sin)(x))(make(caller, X))
         with pytest.raises(ShapeError, match=r"result_shapes\['y'\] is a int"):
-            compiled(caller, bridge("numpy", result_shapes={"y": 3})(np.sin))(make(caller, X))
+            compiled(caller, bridge("numpy", result_shapes={"y": 3})(lambda x: x))(make(caller, X))
 
 
 @pytest.mark.parametrize(("caller", "callee"), TRACING_PAIRS)

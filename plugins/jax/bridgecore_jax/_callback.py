@@ -68,7 +68,7 @@ def _avals(*_inputs: Any, callback: Callback) -> list[Any]:
 
 
 def _evaluate(*inputs: Any, callback: Callback) -> Sequence[Any]:
-    return _run(callback, [jnp.asarray(x) for x in inputs], None)
+    return _run(callback, [x if isinstance(x, jax.Array) else jnp.asarray(x) for x in inputs], None)
 
 
 def _compiled(*inputs: Any, callback: Callback) -> Any:
@@ -101,7 +101,7 @@ def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
     return [any(used)] * len(equation.invars), equation if any(used) else None
 
 
-def _save(_policy: Any, unknown: list[bool], present: list[bool], equation: Any) -> Any:
+def _save(_policy: Any, unknown: Any, present: Any, equation: Any) -> Any:
     """Split a `jax.checkpoint` so that no run is repeated: it would draw other random numbers."""
     later = [any(unknown)] * len(equation.outvars)
     if not any(unknown):

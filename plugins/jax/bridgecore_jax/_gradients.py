@@ -28,12 +28,8 @@ class JaxEngine(Engine):
 
     def attach(self, call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
         site = _Site(call, [Spec(x.shape, str(x.dtype)) for x in inputs])
-        function = jax.custom_vjp(lambda *inputs: site.run(inputs))
-        function.defvjp(
-            lambda *primals: site.forward(primals),
-            lambda residuals, cotangents: site.backward(*residuals, cotangents),
-            symbolic_zeros=True,
-        )
+        function = jax.custom_vjp(site.run)
+        function.defvjp(site.forward, site.backward, symbolic_zeros=True)
         return function(*inputs)
 
     def vjp(self, function: Flat, inputs: Sequence[Any]) -> Run:
@@ -41,11 +37,12 @@ class JaxEngine(Engine):
         return outputs, rest, lambda seeds: _conjugates(pullback(_conjugates(seeds)))
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
+        # JAX would not run a function again that it has traced before.
         jax.eval_shape(lambda *arrays: function(*arrays), *map(_aval, inputs))
 
 
 def _eager_vjp(function: Flat, inputs: Sequence[Any]) -> Run:
-    outputs, pullback, rest = jax.vjp(function, *inputs, has_aux=True)
+    outputs, pullback, rest = jax.vjp(function.__call__, *inputs, has_aux=True)
     # Real zeros times an infinite slope would be NaN.
     zeros = [Zero(jax.typeof(output)) for output in outputs]
 
@@ -72,13 +69,13 @@ class _Site:
         self._call, self._specs = call, specs
         self._refusal = partial(call.refuse, "A second or forward-mode derivative")
 
-    def run(self, inputs: Sequence[Any]) -> list[Any]:
+    def run(self, *inputs: Any) -> list[Any]:
         def run(values: Sequence[Any], copy: bool | None) -> list[Any]:
             return self._call.run(values, copy=copy)
 
         return Callback(run, self._avals, self._refusal)(*inputs)
 
-    def forward(self, primals: Sequence[Any]) -> tuple[list[Any], Any]:
+    def forward(self, *primals: Any) -> tuple[list[Any], Any]:
         inputs = [primal.value for primal in primals]
         record = _Record([p.perturbed and _is_float(p.value) for p in primals])
         if any(record.wanted):
@@ -103,14 +100,8 @@ class _Site:
         record.is_open = False
         return outputs, (record, number, inputs, outputs)
 
-    def backward(
-        self,
-        record: _Record,
-        number: Any,
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
-        cotangents: Sequence[Any],
-    ) -> tuple[Any, ...]:
+    def backward(self, residuals: Any, cotangents: Sequence[Any]) -> tuple[Any, ...]:
+        record, number, inputs, outputs = residuals
         given = {
             index: seed
             for index, seed in enumerate(cotangents)

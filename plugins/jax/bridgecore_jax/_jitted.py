@@ -62,7 +62,7 @@ class _Backward:
             streams = iter(held), iter(residuals)
             pull = pullback.unflatten([next(streams[source is None]) for source in sources])
             seeds = [z if cotangents.get(i) is None else cotangents[i] for i, z in enumerate(zeros)]
-            return pull(tree.unflatten(seeds))
+            return pull(jax.tree.unflatten(tree, seeds))
 
         self.run = jax.jit(run)
 

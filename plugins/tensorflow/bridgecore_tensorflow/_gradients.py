@@ -17,7 +17,7 @@ import tensorflow as tf
 from tensorflow.python.eager.record import stop_recording
 from tensorflow.python.ops.gradients_util import PossibleTapeGradientTypes
 
-from bridgecore import GradientError, ShapeError, convert
+from bridgecore import BridgeError, GradientError, ShapeError, convert
 from bridgecore._bridge.engine import Call, Engine, Flat, Pullback, Run, Spec
 from bridgecore_numpy import hub
 
@@ -51,7 +51,14 @@ class TensorFlowEngine(Engine):
         tf.function(function, autograph=False).get_concrete_function(*specs)
 
     def shield(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return tf.autograph.experimental.do_not_convert(function)  # type: ignore[no-any-return]
+        def call(*arguments: Any) -> Any:
+            try:
+                return function(*arguments)
+            except BridgeError as error:
+                vars(error)["ag_pass_through"] = True  # Autograph would change its class.
+                raise
+
+        return tf.autograph.experimental.do_not_convert(call)  # type: ignore[no-any-return]
 
 
 def _pull_back(
@@ -153,7 +160,8 @@ def _in_python(
         return [x if x.dtype == dtype else convert(x, dtype=dtype) for x, (_, dtype) in pairs]
 
     # Under a tape, py_function would keep each run's tensors for a gradient of its own.
-    with stop_recording():
+    # On another device it would copy the token, and so let the state go.
+    with stop_recording(), tf.device("cpu:0"):
         outputs = tf.py_function(run, inputs, [tf.as_dtype(spec.dtype) for spec in specs])
     for output, spec in zip(outputs, specs, strict=True):
         output.set_shape(spec.shape)

@@ -23,7 +23,7 @@ class _DryRun(TorchDispatchMode):
     """Really runs what needs no fake tensor, unless that writes to an older tensor."""
 
     def __init__(self, fakes: FakeTensorMode) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._fakes = fakes
         self._made: set[int] = set()
 

@@ -17,7 +17,7 @@ from bridgecore import GradientError
 from bridgecore._bridge.engine import Call, Engine, Flat, Run, Spec
 from bridgecore_torch._dry_run import dry_run
 
-_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph  # type: ignore[attr-defined]
+_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 
 
 class Bridged(torch.autograd.Function):
@@ -32,16 +32,16 @@ class Bridged(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        # once_differentiable would drop the terms that depend on the inputs alone.
-        if torch.is_grad_enabled():
-            raise ctx.call.refuse("A second derivative (create_graph=True)")
         if (pullback := ctx.pullback) is None:
             raise GradientError(
                 "An earlier backward pass freed this bridged call's state. "
                 "Pass retain_graph=True to that pass."
             )
+        # once_differentiable would drop the terms that depend on the inputs alone.
+        if torch.is_grad_enabled():
+            raise ctx.call.refuse("A second derivative (create_graph=True)")
         if not _keeps_graph():
-            ctx.pullback = None
+            ctx.call = ctx.pullback = None
         return None, *pullback([_dense(cotangent) for cotangent in cotangents])
 
 
@@ -66,7 +66,7 @@ class TorchEngine(Engine):
         for x in inputs:
             if what := _unsupported(x):
                 raise call.refuse(what)
-        return Bridged.apply(call, *inputs)  # type: ignore[no-any-return]
+        return Bridged.apply(call, *inputs)  # type: ignore[no-any-return, no-untyped-call]
 
     def vjp(self, function: Flat, inputs: Sequence[Tensor]) -> Run:
         with torch.inference_mode(False), torch.enable_grad():
@@ -88,7 +88,7 @@ class TorchEngine(Engine):
 def _unsupported(x: Tensor) -> str | None:
     if debug_unwrap(x, recurse=False) is not x:
         return "A torch.func transform"
-    if torch.jit.is_tracing():  # type: ignore[attr-defined]
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return "torch.jit.trace"
     return None if unpack_dual(x).tangent is None else "A forward-mode derivative"
 
