@@ -39,7 +39,8 @@ class Target(NamedTuple):
         """Return the target, without importing its framework."""
         kinds = parse(current_graph(), to, {}).kinds
         assert kinds
-        return cls(to, kinds[0].framework, any(kind.writable for kind in kinds), result_shapes)
+        writable = any(kind.writable for kind in kinds if kind.family == "dense")
+        return cls(to, kinds[0].framework, writable, result_shapes)
 
 
 def _dispatch(

@@ -3,13 +3,14 @@
 import collections
 import dataclasses
 import inspect
+import sys
 import types
 
 import numpy as np
 import pytest
 
-from bridgecore import LossError, NoRouteError, bridge, framework_of
-from support.autodiff import EACH, PAIRS, close, host, make, ops
+from bridgecore import LossError, NoRouteError, bridge, framework_of, register
+from support.autodiff import EACH, PAIRS, close, gradients, host, make, ops
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -145,3 +146,36 @@ def test_decorating_imports_no_framework(python):
         print("torch" in sys.modules)
     """
     assert python(code) == "False"
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.usefixtures("sandbox")
+def test_a_third_party_s_engine(monkeypatch):
+    """A toy framework, whose only operation is the square, joins with one method."""
+    from bridgecore._bridge.engine import Engine
+    from bridgecore.plugin import Traits, hookimpl
+
+    class Toy:
+        def __init__(self, data, slope=1):
+            self.data, self.slope = data, slope
+
+        def square(self):
+            return Toy(self.data**2, 2 * self.data * self.slope)
+
+    class ToyEngine(Engine):
+        def vjp(self, function, inputs):
+            (output,), rest = function(*inputs)
+            return [output], rest, lambda seeds: [Toy(seeds[0].data * output.slope)]
+
+    class Plugin:
+        @hookimpl
+        def bridgecore_register(self, registry):
+            registry.kind("toy", Toy, traits=lambda x: Traits(x.data.dtype.name))
+            registry.as_("toy", "numpy", lambda x: x.data)
+            registry.as_("numpy", "toy", Toy)
+            registry.gradients("toy", "toy_gradients:ENGINE")
+
+    monkeypatch.setitem(sys.modules, "toy_gradients", types.SimpleNamespace(ENGINE=ToyEngine()))
+    register(Plugin())
+    fourth_power = bridge("toy")(lambda x: x.square().square())
+    close(gradients("torch", lambda x: fourth_power(x).sum(), make("torch", [1, 2]))[0], [4, 32])

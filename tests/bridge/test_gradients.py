@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 
-from bridgecore import GradientError, bridge, framework_of
+from bridgecore import GradientError, bridge, framework_of, trace
 from support.autodiff import (
     EACH,
     NAMES,
@@ -226,6 +226,16 @@ def test_a_caller_that_writes_between_forward_and_backward(callee):
     x.grad.add_(1)
     close(x.grad, 4 * X + 1)
     close(seed, [1, 1, 1])
+
+
+@every_pair
+def test_only_the_sharing_rules_copy(caller, callee):
+    x, function = make(caller, np.ones(4096)), bridge(callee)(lambda x: x * x)
+    with trace() as traced:
+        gradients(caller, lambda x: ops(caller).sum(3 * function(x)), x)
+    # A cotangent is only lent, so it is copied only for a callee that can write.
+    copies = {caller: 3, callee: 4}.get("torch", 0)
+    assert traced.bytes_copied // (4 * 4096) == copies
 
 
 @pytest.mark.needs(*NAMES)
