@@ -7,6 +7,7 @@ large blocks, and the graph cuts them into batches.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
@@ -15,7 +16,7 @@ import tensorflow as tf
 
 from bridgecore import DataReader, Example, convert
 from bridgecore.streams import Selection, Stream, TableReader
-from bridgecore_tensorflow import _specs
+from bridgecore_tensorflow import _exit, _specs
 
 Epoch = Callable[[], Iterable[Any]]
 
@@ -29,10 +30,8 @@ def make(source: object, features: Iterable[str] | None, dtypes: object) -> Any:
 
 
 def from_stream(source: object, **options: Any) -> Any:
-    if options.get("device") is None:
-        return _dataset(source, lambda batch: batch, options)
     # tf.data takes the first CPU in place of a device that is missing. `convert` refuses.
-    device = convert(np.zeros(1), "tensorflow", device=options["device"]).device
+    device = convert(np.zeros(1), "tensorflow", device=options.get("device") or "cpu").device
     dataset = _dataset(source, lambda batch: batch, options)
     if device.endswith("CPU:0"):
         return dataset
@@ -50,7 +49,8 @@ def _with_examples(batch: Any) -> Any:
     """Make Examples of feature dicts with text, which targets without strings take as lists."""
     if type(batch) is tuple:
         return tuple(map(_with_examples, batch))
-    if not isinstance(batch, Mapping) or not all(map(tf.is_tensor, batch.values())):
+    columns = batch.items() if isinstance(batch, Mapping) else ()
+    if not columns or not all(isinstance(n, str) and tf.is_tensor(c) for n, c in columns):
         return batch
     rows = {tuple(column.shape[:1]) for column in batch.values()}
     has_text = any(column.dtype == tf.string for column in batch.values())
@@ -58,26 +58,30 @@ def _with_examples(batch: Any) -> Any:
 
 
 def _dataset(source: Any, pick: Callable[[Any], Any], options: dict[str, Any]) -> Any:
-    options = {name: item for name, item in options.items() if item is not None} | {"device": "cpu"}
+    options = options | {"device": "cpu"}
+    if isinstance(source, TableReader):
+        options["readonly"] = True  # Nothing else has a block's memory.
 
     def tensors(batch: object) -> Any:
         return _specs.element(convert(pick(batch), "tensorflow", **options))
 
     stream = Stream(source)
-    if not isinstance(source, DataReader):
-        dataset = _sampled(lambda: map(tensors, stream))
-    else:
+    if isinstance(source, TableReader):
         spec = _specs.from_schema(source.read_schema(), tensors)
-        if isinstance(source, TableReader) and options.get("copy") is not False:
-            blocks = _generated(lambda: map(tensors, source.blocks()), spec)
-            dataset = _cut(blocks, source.batch_size, is_even=source.last_batch != "short")
-        else:
-            dataset = _generated(lambda: map(tensors, stream), spec)
-    try:
+        blocks = _generated(lambda: map(tensors, source.blocks()), spec)
+        dataset = _cut(blocks, source.batch_size, is_even=source.last_batch != "short")
+    elif isinstance(source, DataReader):
+        spec = _specs.from_schema(source.read_schema(), tensors)
+        dataset = _generated(lambda: map(tensors, stream), spec)
+    else:
+        dataset = _sampled(lambda: map(tensors, stream))
+    with suppress(TypeError):  # The source has no len.
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(stream)))
-    except TypeError:
-        pass
-    return dataset
+    # Breaking out waits for a batch that is being read ahead, so that happens only on request.
+    settings = tf.data.Options()
+    settings.experimental_optimization.inject_prefetch = False
+    settings.experimental_optimization.map_parallelization = False
+    return dataset.with_options(settings)
 
 
 def _sampled(epoch: Epoch) -> Any:
@@ -98,6 +102,7 @@ def _generated(epoch: Epoch, spec: Any) -> Any:
             # Only the text leaves the graph, and a ValueError is an InvalidArgumentError there.
             raise ValueError(f"{type(error).__name__}: {error}") from error
 
+    _exit.generators.add(generate)
     return tf.data.Dataset.from_generator(generate, output_signature=spec)
 
 
@@ -135,6 +140,8 @@ def _cutter(column: Any, rows: Any, size: int) -> Callable[[Any, Any], Any]:
     def sparse(index: Any, count: Any) -> Any:
         entries = slice(starts[index], starts[index + 1])
         indices = column.indices[entries] - index * size * first_axis
-        return tf.SparseTensor(indices, column.values[entries], tf.stack([tf.cast(count, tf.int64), *rest]))
+        return tf.SparseTensor(
+            indices, column.values[entries], tf.stack([tf.cast(count, tf.int64), *rest])
+        )
 
     return sparse
