@@ -11,8 +11,8 @@ from bridgecore._types.example import Example, Schema
 from bridgecore.streams._reading.flow import Rows, batched, shuffled
 from bridgecore.streams._reading.shares import Pass, Quota
 
-# A block stays in the cache until it is used, and is large enough to spread the cost of each call.
-_BLOCK_BYTES, _BLOCK_ROWS = 4 << 20, 1 << 16
+# A block is large enough to spread the cost of each call, and to be given huge pages.
+_BLOCK_BYTES, _BLOCK_ROWS = 16 << 20, 1 << 17
 _WINDOW_BYTES, _WINDOW_ROWS = 64 << 20, 1 << 17
 PROBE_ROWS = 256
 

@@ -1,0 +1,68 @@
+"""Sources of numbered rows for the readers' tests. Spawned workers import them from here."""
+
+import numpy as np
+
+from bridgecore import DataReader, Example
+
+SOURCES = ["memory", "indexed", "pieces", "stream"]
+
+
+def ids(batch):
+    """Return the numbers of a batch's rows, without its padding."""
+    numbers = batch["id"]
+    return (numbers[batch["valid"]] if "valid" in batch else numbers).tolist()
+
+
+class Indexed:
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __len__(self):
+        return self.rows
+
+    def __getitem__(self, positions):
+        return {"id": np.array(positions, np.int64)}
+
+
+class Pieces:
+    """What a plugin gives for files: pieces of known sizes."""
+
+    def __init__(self, tables):
+        self.tables, self.sizes = tables, [len(table["id"]) for table in tables]
+
+    def label(self, piece):
+        return f"piece {piece}"
+
+    def read(self, piece):
+        return [{"id": part} for part in np.array_split(self.tables[piece]["id"], 2)]
+
+
+def source_of(kind, rows):
+    if kind == "memory":
+        return {"id": np.arange(rows)}
+    if kind == "indexed":
+        return Indexed(rows)
+    tables = [{"id": part} for part in np.split(np.arange(rows), [3, 3, 4, 11, 17, 30])]
+    return tables if kind == "stream" else Pieces(tables)
+
+
+class Counting(DataReader):
+    """A user's reader, which counts its epochs in `reset`."""
+
+    def __init__(self):
+        self.epoch, self.at = -1, 0
+
+    def read_schema(self):
+        return Example({"id": np.arange(1), "epoch": np.arange(1)}).schema
+
+    def peek_example(self):
+        columns = {"id": np.arange(self.at, self.at + 2), "epoch": np.full(2, self.epoch)}
+        return Example(columns) if self.at < 10 else None
+
+    def read_example(self):
+        example = self.peek_example()
+        self.at += 2
+        return example
+
+    def reset(self):
+        self.epoch, self.at = self.epoch + 1, 0
