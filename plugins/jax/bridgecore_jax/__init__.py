@@ -13,11 +13,12 @@ from bridgecore.plugin import (
     Requirement,
     aligned,
     c_contiguous,
+    canonical,
     deferred,
     field_type,
     hookimpl,
 )
-from bridgecore_numpy import sparse, valid_bools
+from bridgecore_numpy import device, sparse, valid_bools
 
 if TYPE_CHECKING:
     import jax
@@ -46,6 +47,8 @@ _FACTS: dict[str, Any] = {
     "devices": ops.devices,
 }
 
+_PACKS = "JAX packs several values of this dtype into a byte"
+_unpacked = Requirement(_PACKS, lambda _: False, dtypes=PACKED)
 _needs_jax = Requirement("the hub can cast it", sparse_ops.needs_jax)
 _single_entries = Requirement(
     "it has batches, dense blocks or padding", sparse_ops.has_single_entries
@@ -65,11 +68,20 @@ def bridgecore_register(registry: Registry) -> None:
             family=layout,
             read=sparse_ops.read,
             share=sparse_ops.read,
-            share_requires=[_single_entries],
+            share_requires=[_single_entries, _unpacked],
             wrap=sparse_ops.wrap,
+            wrap_requires=[_unpacked],
             buffers=sparse.Format(sparse_ops.index_dtypes, "columns", alignment=64),
             traits=sparse_ops.traits,
             **_FACTS,
+        )
+        registry.to_(
+            f"tensor.{layout}",
+            f"jax.{layout}",
+            sparse_ops.wrap_copy,
+            dtypes=PACKED,
+            requires=[canonical],
+            reason=_PACKS,
         )
         registry.native(
             f"jax.{layout}",
@@ -92,7 +104,7 @@ def _declare_dense(registry: Registry) -> None:
         signature=ops.signature,
         **_FACTS,
     )
-    registry.native("jax", move=ops.move, cast=ops.cast)
+    registry.native("jax", move=ops.move, cast=ops.cast, fits=ops.fits)
     registry.batch(
         "jax",
         stack=batches.stack,
@@ -104,16 +116,25 @@ def _declare_dense(registry: Registry) -> None:
     )
     registry.spelling("jax:Device", ops.device_text)
 
-    packed = "JAX packs several values of this dtype into a byte"
     registry.as_(
         "jax", "numpy", ops.to_host, dtypes=WHOLE_BYTES, ensures=[*PLAIN_STRIDES, valid_bools]
     )
-    registry.to_("jax", "numpy", "numpy:array", dtypes=PACKED, reason=packed)
+    registry.to_("jax", "numpy", "numpy:array", dtypes=PACKED, reason=_PACKS)
 
     # JAX copies any other memory in the background, and so sees later writes to it.
     needs = [c_contiguous, aligned(64), valid_bools]
     registry.as_("numpy", "jax", ops.from_host, dtypes=WHOLE_BYTES, requires=needs)
-    registry.to_("numpy", "jax", ops.copy_from_host, dtypes=PACKED, reason=packed)
+    registry.to_("numpy", "jax", ops.copy_from_host, dtypes=PACKED, reason=_PACKS)
+
+    registry.transfer("numpy", "jax", ops.upload, requires=[valid_bools])
+    device.declare(
+        registry,
+        "jax",
+        export=ops.export,
+        adopt=ops.adopt,
+        export_ensures=PLAIN_STRIDES,
+        adopt_requires=[c_contiguous, aligned(16)],
+    )
 
 
 def as_jax(x: object) -> jax.Array:

@@ -12,9 +12,11 @@ import numpy as np
 from jax.core import ShapedArray, Tracer
 
 from bridgecore import convert
-from bridgecore.plugin import Traits, device_name
+from bridgecore.plugin import Choice, Traits, device_name
 from bridgecore_jax import PACKED, WHOLE_BYTES
 from bridgecore_numpy import hub
+from bridgecore_numpy.device import arrays, driver
+from bridgecore_numpy.device.checks import Checker
 from bridgecore_numpy.hub import Array
 
 _WITH_X64 = frozenset(name for name in WHOLE_BYTES | PACKED if hasattr(jnp, name))
@@ -69,11 +71,17 @@ def move(x: Any, device: str) -> Any:
     if place is not None and (isinstance(x, Tracer) or x.devices() != {place}):
         # A replicated array already has a buffer there, which device_put would hand back.
         replica = not isinstance(x, Tracer) and place in x.devices() and x.is_fully_replicated
-        x = jax.device_put(x, place)
+        # JAX moves any other layout so that later operations read it as row-major.
+        x = jax.device_put(x if _is_row_major(x) else x.copy(), place)
         if not replica:
             return jax.block_until_ready(x)
     with jax.default_device(place):
         return jax.block_until_ready(x.copy())
+
+
+def _is_row_major(x: Any) -> bool:
+    layout = None if isinstance(x, Tracer) else x.format.layout
+    return layout is None or layout.major_to_minor == tuple(range(x.ndim))
 
 
 def cast(x: Any, dtype: str) -> Any:
@@ -86,6 +94,26 @@ def cast(x: Any, dtype: str) -> Any:
     if jnp.iscomplexobj(x) and not dtype.startswith("complex"):
         x = x.real
     return jax.block_until_ready(x.astype(dtype))
+
+
+def fits(x: Any, source: str, choice: Choice) -> bool:
+    # On a CPU, XLA would take a subnormal for zero.
+    return not place_of(x.sharding).startswith("cpu") and Checker(jnp, cast).fits(x, source, choice)
+
+
+def export(x: Any) -> arrays.DeviceArray:
+    return arrays.from_capsule(x.__dlpack__(stream=driver.LEGACY_STREAM))
+
+
+def adopt(array: arrays.DeviceArray) -> Any:
+    with jax.ensure_compile_time_eval():
+        return jax.dlpack.from_dlpack(array)
+
+
+def upload(array: Array, device: str) -> Any:
+    """JAX stages the copy in pinned memory, and runs it on a stream of its own."""
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(np.asarray(array), devices()[device]).block_until_ready()
 
 
 def to_host(x: Any) -> Array:
