@@ -26,7 +26,11 @@ def chart(tables):
         parts.append(f'<text x="{LABELS - 8}" y="{y + 4}" text-anchor="end">{title}</text>')
         for row in table.rows:
             colour = "#1f6fb2" if row.speedup >= 1 else "#d9651a"
-            parts.append(f'<circle cx="{across(row.speedup)}" cy="{y}" r="4" fill="{colour}" opacity=".6"/>')
+            parts.append(
+                f'<circle cx="{across(row.speedup)}" cy="{y}" r="4" fill="{colour}" opacity=".6"/>'
+            )
     size = f'viewBox="0 0 {LABELS + PLOT + 10} {bottom + 8}"'
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    opening = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    )
     return "\n".join([opening, *parts, "</svg>\n"])

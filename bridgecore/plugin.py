@@ -1,5 +1,6 @@
-"""Everything that a plugin imports. See docs/plugins.md."""
+"""Everything that a plugin imports. See docs/plugin-api.md."""
 
+from bridgecore._bridge.engine import Call, Engine, Flat, Pullback, Run, Spec
 from bridgecore._containers.numbers import is_numbers
 from bridgecore._devices import device_name, pending_arrivals
 from bridgecore._dtypes import NUMERIC, STANDARD, DType, holds
@@ -31,17 +32,23 @@ __all__ = [
     "PLAIN_STRIDES",
     "SPARSE_IS_PRIVATE",
     "STANDARD",
+    "Call",
     "Cast",
     "Choice",
     "CooTensor",
     "CscTensor",
     "CsrTensor",
     "DType",
+    "Engine",
+    "Flat",
     "Function",
     "Preview",
+    "Pullback",
     "Registry",
     "Requirement",
+    "Run",
     "Sharing",
+    "Spec",
     "Traits",
     "aligned",
     "c_contiguous",

@@ -83,7 +83,7 @@ class Graph:
         """Return the kinds that `to=cls` may give."""
         closest = [kind for kind in self.candidates(cls) if kind.role != "source"]
         if not closest:
-            raise self._missing_plugin(_packages(cls)) or NoRouteError(
+            raise self._missing_plugin(packages_of(cls)) or NoRouteError(
                 f"No plugin makes a {type_name(cls)}. Pass a framework's name or array type."
             )
         if cls not in map(loaded_type, closest[0].types):
@@ -98,7 +98,7 @@ class Graph:
         claims = [(loaded_type(t), kind) for kind in self.kinds.values() for t in kind.types]
         for base in cls.__mro__:
             # The generic protocols have faults that only a framework's own plugin avoids.
-            if base is object and self._missing_plugin(_packages(cls)):
+            if base is object and self._missing_plugin(packages_of(cls)):
                 break
             if found := [kind for claimed, kind in claims if claimed is base]:
                 owner = next((kind.plugin for kind in found if kind.when is None), None)
@@ -110,7 +110,7 @@ class Graph:
         cls = type(value)
         if kind := _select(value, candidates or self.candidates(cls)):
             return kind
-        raise self._missing_plugin([*_packages(cls), HOST]) or NoRouteError(
+        raise self._missing_plugin([*packages_of(cls), HOST]) or NoRouteError(
             f"A {type_name(cls)} is not an array that any plugin knows. Pass an array, numbers, "
             "or an object with __dlpack__, __array_interface__, __array__ or a buffer; or "
             f"register a plugin for it.{self._broken_note()}{self._misspelt_note(cls)}"
@@ -142,7 +142,7 @@ class Graph:
         if kind := _select(value, self.candidates(cls)):
             return kind if kind.leaf else None
         is_array = any(hasattr(cls, name) for name in ("__array__", "__dlpack__", "shape"))
-        if is_array and (error := self._missing_plugin([*_packages(cls), HOST])):
+        if is_array and (error := self._missing_plugin([*packages_of(cls), HOST])):
             raise error
         return None
 
@@ -211,7 +211,7 @@ class Graph:
             for reference in kind.types
             if isinstance(reference, str)
             and (module := reference.partition(":")[0]) in sys.modules
-            and package_of(module) in _packages(cls)
+            and package_of(module) in packages_of(cls)
             and loaded_type(reference) is None
         )
 
@@ -228,7 +228,7 @@ def _closest(cls: type, declared: Iterable[tuple[TypeRef, T]]) -> T | None:
     return next((claims[base] for base in cls.__mro__ if base in claims), None)
 
 
-def _packages(cls: type) -> list[str]:
+def packages_of(cls: type) -> list[str]:
     return [package_of(base.__module__) for base in cls.__mro__]
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from bridgecore._convert import convert
 from bridgecore._errors import NoRouteError, type_name
 from bridgecore._graph.discovery import current_graph
-from bridgecore._graph.graph import _packages
+from bridgecore._graph.graph import packages_of
 from bridgecore._planning.request import OPTIONS, dtype_name
 from bridgecore._types import DataReader, Example, Plan, Step
 from bridgecore.streams._stream import Stream
@@ -82,7 +82,7 @@ def _dataset_class(framework: str) -> type | None:
 
 def _owner(cls: type) -> str | None:
     """Return the framework whose datasets the class's values are. None is imported to find out."""
-    for package in _packages(cls):
+    for package in packages_of(cls):
         if (made := _dataset_class(package)) and issubclass(cls, made):
             return package
     return None
@@ -90,7 +90,7 @@ def _owner(cls: type) -> str | None:
 
 def _maker_of(cls: type) -> str:
     """Return the framework whose datasets are of this class."""
-    for package in _packages(cls):
+    for package in packages_of(cls):
         if (made := _dataset_class(package)) and issubclass(made, cls):
             return package
     raise NoRouteError(

@@ -152,8 +152,7 @@ def test_decorating_imports_no_framework(python):
 @pytest.mark.usefixtures("sandbox")
 def test_a_third_party_s_engine(monkeypatch):
     """A toy framework, whose only operation is the square, joins with one method."""
-    from bridgecore._bridge.engine import Engine
-    from bridgecore.plugin import Traits, hookimpl
+    from bridgecore.plugin import Engine, Traits, hookimpl
 
     class Toy:
         def __init__(self, data, slope=1):

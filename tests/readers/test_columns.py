@@ -126,7 +126,10 @@ def test_dtypes():
     source = {"i": [1, 300], "f": [0.1, 2.0], "image": np.ones((2, 3), "u1"), "t": ["a", "b"]}
     one = TableReader(source, 2, dtype=np.float32)
     named = TableReader(source, 3, dtype={"i": "int16", "image": "float32"}, last_batch="pad")
-    for reader, dtypes in [(one, ["int64", "float32", "uint8"]), (named, ["int16", "float64", "float32"])]:
+    for reader, dtypes in [
+        (one, ["int64", "float32", "uint8"]),
+        (named, ["int16", "float64", "float32"]),
+    ]:
         assert [attribute.dtype for attribute in reader.read_schema().values()][:3] == dtypes
         assert [values.dtype.name for values in reader.read_example().values()][:3] == dtypes
     with pytest.raises(LossError, match=r"'i' has the int64 value 300 in row 1.*int8"):

@@ -201,7 +201,9 @@ def test_partition_folders_are_columns(tmp_path):
 
     table = pa.table({"id": [0, 1, 2], "year": [2023, 2024, None], "city": ["a b", "c", "c"]})
     pq.write_to_dataset(table, tmp_path, partition_cols=["year", "city"])
-    assert convert(TableReader(tmp_path, 3).read_example(), "arrow").to_pylist() == table.to_pylist()
+    assert (
+        convert(TableReader(tmp_path, 3).read_example(), "arrow").to_pylist() == table.to_pylist()
+    )
     assert TableReader(tmp_path, 3, columns="city").read_example()[0].tolist() == ["a b", "c", "c"]
 
 
@@ -331,11 +333,14 @@ def test_a_hugging_face_split_has_only_its_own_rows():
 
 @current
 def test_hugging_face_images_and_arrays():
-    from datasets import Array2D, Dataset, Features, Image
     from PIL.Image import fromarray
+
+    from datasets import Array2D, Dataset, Features, Image
 
     pixels = np.arange(36, dtype="u1").reshape(3, 4, 3)
     images = Dataset.from_dict({"x": [fromarray(p) for p in pixels]}, Features({"x": Image()}))
     arrays = Dataset.from_dict({"x": pixels}, Features({"x": Array2D((4, 3), "uint8")}))
     for source in (images, arrays):
-        np.testing.assert_array_equal(TableReader(source, 3).read_example()["x"], pixels, strict=True)
+        np.testing.assert_array_equal(
+            TableReader(source, 3).read_example()["x"], pixels, strict=True
+        )

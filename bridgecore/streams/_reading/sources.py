@@ -57,7 +57,7 @@ def _kind(source: Any) -> str:
         return "table"
     if is_list:
         is_batch = source and (
-            _is_table(source[0]) or isinstance(source[0], tuple) and _has_arrays(source[0])
+            _is_table(source[0]) or (isinstance(source[0], tuple) and _has_arrays(source[0]))
         )
         return "stream" if is_batch else "table"
     if hasattr(cls, "__len__") and hasattr(cls, "__getitem__"):

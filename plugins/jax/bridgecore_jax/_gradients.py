@@ -14,7 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.interpreters.ad import Zero
 
 from bridgecore import GradientError, ShapeError, convert
-from bridgecore._bridge.engine import Call, Engine, Flat, Pullback, Run, Spec
+from bridgecore.plugin import Call, Engine, Flat, Pullback, Run, Spec
 from bridgecore_jax._callback import Callback
 from bridgecore_jax._jitted import jitted_vjp
 from bridgecore_jax._runs import RUNS

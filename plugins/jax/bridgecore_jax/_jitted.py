@@ -15,7 +15,7 @@ from typing import Any
 import jax
 from jax.interpreters.ad import Zero
 
-from bridgecore._bridge.engine import Flat, Run
+from bridgecore.plugin import Flat, Run
 
 _JITTED = type(jax.jit(abs))
 _forwards: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from bridgecore._bridge.engine import Pullback
+from bridgecore.plugin import Pullback
 
 Bookmark = Callable[[], AbstractContextManager[Any]]
 

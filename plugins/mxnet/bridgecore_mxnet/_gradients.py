@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bridgecore._bridge.engine import Engine
+from bridgecore.plugin import Engine
 from bridgecore_mxnet._ops import mx, parameter_data
 
 

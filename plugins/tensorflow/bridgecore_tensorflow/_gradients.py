@@ -18,7 +18,7 @@ from tensorflow.python.eager.record import stop_recording
 from tensorflow.python.ops.gradients_util import PossibleTapeGradientTypes
 
 from bridgecore import BridgeError, GradientError, ShapeError, convert
-from bridgecore._bridge.engine import Call, Engine, Flat, Pullback, Run, Spec
+from bridgecore.plugin import Call, Engine, Flat, Pullback, Run, Spec
 from bridgecore_numpy import hub
 
 _pullbacks: dict[int, Pullback] = {}

@@ -16,7 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from bridgecore._bridge.engine import Spec
+from bridgecore.plugin import Spec
 
 
 class _DryRun(TorchDispatchMode):

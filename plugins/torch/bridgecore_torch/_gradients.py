@@ -14,7 +14,7 @@ from torch.autograd.forward_ad import unpack_dual
 from torch.func import debug_unwrap
 
 from bridgecore import GradientError
-from bridgecore._bridge.engine import Call, Engine, Flat, Run, Spec
+from bridgecore.plugin import Call, Engine, Flat, Run, Spec
 from bridgecore_torch._dry_run import dry_run
 
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
