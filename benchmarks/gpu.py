@@ -17,7 +17,7 @@ from bridgecore import convert
 from bridgecore.streams import Stream
 from harness import Row, Table, race, write_page
 
-NAMES = {"convert": convert, "cupy": cupy, "jax": jax, "np": np, "torch": torch}
+NAMES = {"convert": convert, "Stream": Stream, "cupy": cupy, "jax": jax, "np": np, "torch": torch}
 IMAGE = (3, 224, 224)
 
 
@@ -27,31 +27,40 @@ def drain(batches):
     torch.cuda.synchronize()
 
 
+def staged(batch):
+    """The least that a copy through pinned memory can do."""
+    return torch.empty_like(batch, pin_memory=True).copy_(batch).to("cuda", non_blocking=True)
+
+
 def image_batches():
     rows, shares = [], []
     for size, dtype in itertools.product((64, 4096), (torch.uint8, torch.float32)):
         count = 8 if size > 1000 else 192
         images = torch.randint(255, (size * count, *IMAGE), dtype=dtype, device="cuda").cpu()
         loader = DataLoader(images.split(size), batch_size=None)
-        pinned = images[:size].pin_memory()
-        ours, peer, limit = race(
-            "drain(stream)",
+        pinned = [images[:size].pin_memory()] * count
+        ours, peer, limit, floor, ours_pinned = race(
+            "drain(Stream(loader).prefetch_to_device('cuda:0'))",
             "drain(batch.to('cuda') for batch in loader)",
-            "drain(pinned.to('cuda', non_blocking=True) for _ in range(count))",
+            "drain(batch.to('cuda', non_blocking=True) for batch in pinned)",
+            "drain(map(staged, loader.dataset))",
+            "drain(Stream(pinned).prefetch_to_device('cuda:0'))",
             rounds=3,
-            stream=Stream(loader).prefetch_to_device("cuda:0"),
-            drain=drain,
             loader=loader,
             pinned=pinned,
-            count=count,
+            drain=drain,
+            staged=staged,
+            **NAMES,
         )
         shares.append(limit / ours)
-        job = f"{count} batches of {size} {str(dtype).removeprefix('torch.')} images"
-        rows.append(
-            Row(job, ours, peer, f"{images.nbytes / ours / 1e9:.1f} GB/s, {shares[-1]:.0%}")
+        job = f"{count} batches of {size:,} {str(dtype).removeprefix('torch.')} images"
+        note = (
+            f"{limit / ours:.0%} of {images.nbytes / limit / 1e9:.0f} GB/s; "
+            f"{limit / floor:.0%}; {limit / ours_pinned:.0%}"
         )
+        rows.append(Row(job, ours, peer, note))
     table = Table("Image batches to the GPU", '`DataLoader`, `.to("cuda")`', rows)
-    table.note = "rate, and share of a bare pinned copy's"
+    table.note = "share of pinned bandwidth; of a bare staging loop; if pinned already"
     table.target = "at least 2x, and 90% of pinned-copy bandwidth"
     table.met = table.worst >= 2 and min(shares) >= 0.9
     return table
@@ -105,7 +114,10 @@ def crossings():
 
 
 if __name__ == "__main__":
-    tables = []
+    tables = [
+        f"The machine has one {torch.cuda.get_device_name()} and {os.cpu_count()} CPU cores, with "
+        f"torch {torch.__version__}, CuPy {cupy.__version__} and JAX {jax.__version__}."
+    ]
     for benchmark in (image_batches, transfers, crossings):
         tables.append(str(benchmark()))
         print(tables[-1], end="\n\n", flush=True)

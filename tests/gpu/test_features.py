@@ -45,7 +45,7 @@ def test_gradients_between_torch_and_jax(compiled):
 
     @bridge("torch")
     def cubes(x):
-        assert not x.is_cpu
+        assert compiled or x.is_cuda  # Compiled code calls back through the host.
         return (x**3).sum()
 
     assert read(wrap(jax.grad(cubes))(GPUS["jax"].make(VALUES))).tolist() == [3, 12, 27]

@@ -1,6 +1,7 @@
 import cupy
 
 from bridgecore.testing import Conformance, Native
+from bridgecore_numpy.device.arrays import download
 
 
 class TestCuPy(Conformance):
@@ -16,5 +17,6 @@ class TestCuPy(Conformance):
                 "reversed": lambda x: x[::-1],
                 "broadcast": lambda x: cupy.broadcast_to(x[:1], x.shape),
             },
-        )
+        ),
+        "dlpack.device": Native(read=download),
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -52,9 +52,7 @@ def upload(x: Tensor, device: str) -> Tensor:
         out = torch.empty(x.shape, dtype=x.dtype, device=stream.device)
         if direct := x.is_contiguous() and x.is_pinned():
             out.copy_(x, non_blocking=True)
-        else:
-            _stage(x, out, stream, in_flight)
-    done = stream.record_event()
+        done = stream.record_event() if direct else _stage(x, out, stream, in_flight)
     if direct or arrivals is None:
         done.synchronize()
 
@@ -68,21 +66,25 @@ def upload(x: Tensor, device: str) -> Tensor:
     return out
 
 
-def _stage(x: Tensor, out: Tensor, stream: Any, in_flight: deque[Any]) -> None:
-    if x.is_contiguous():
-        x, out = x.view(-1), out.view(-1)
-    for source, target in zip(_pieces(x), _pieces(out), strict=True):
+def _stage(x: Tensor, out: Tensor, stream: Any, in_flight: deque[Any]) -> Any:
+    """Queue the copy, and return the event that ends it."""
+    for source, target in _pieces(x, out):
         if len(in_flight) == _PIECES_IN_FLIGHT:
             in_flight[0].synchronize()
         # torch reuses a pinned block once the copy that reads it is done.
         staged = torch.empty(source.shape, dtype=x.dtype, device="cpu", pin_memory=True)
         target.copy_(staged.copy_(source), non_blocking=True)
-        in_flight.append(stream.record_event())
+        in_flight.append(done := stream.record_event())
+    return done
 
 
-def _pieces(x: Tensor) -> Sequence[Tensor]:
+def _pieces(x: Tensor, out: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
     count = -(-x.nbytes // _PIECE_BYTES)
-    return x.chunk(count) if count > 1 else (x,)
+    if count <= 1:
+        return [(x, out)]
+    if x.is_contiguous():
+        x, out = x.view(-1), out.view(-1)
+    return zip(x.chunk(count), out.chunk(count), strict=True)
 
 
 def _in_flight() -> deque[Any]:

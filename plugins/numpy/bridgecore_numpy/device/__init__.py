@@ -69,7 +69,9 @@ def declare_hub(registry: Registry, dtypes: Collection[str]) -> None:
     registry.kind(
         HUB, _arrays.DeviceArray, hub=True, traits=_arrays.traits, address=_arrays.address, **facts
     )
-    registry.transfer(HUB, "numpy", _arrays.download, requires=[c_contiguous])
+    # It copies all the memory that a view spans, so one with gaps is first packed on the GPU.
+    for need in (c_contiguous, Requirement("it has gaps", _arrays.is_gapless, mendable=True)):
+        registry.transfer(HUB, "numpy", _arrays.download, requires=[need])
 
     registry.kind(
         "foreign.device", object, when=_protocols.is_on_gpu, traits=_sources.traits, **facts

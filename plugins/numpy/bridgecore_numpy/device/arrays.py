@@ -97,6 +97,17 @@ def traits(array: DeviceArray) -> Traits:
     )
 
 
+def is_gapless(array: DeviceArray) -> bool:
+    """Return whether the elements fill their memory, in whatever order."""
+    layout = array.layout
+    filled = NUMERIC[layout.dtype].itemsize
+    for step, length in sorted((abs(step), length) for length, step in layout.steps()):
+        if step != filled:
+            return False
+        filled *= length
+    return True
+
+
 def download(array: DeviceArray, _device: str = "cpu") -> Array:
     """Return a host copy of all the memory from the first element to the last."""
     layout, dtype = array.layout, hub.dtype_of(array.layout.dtype)
