@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from bridgecore._errors import NoRouteError, type_name
@@ -29,27 +28,12 @@ def bridge(
         GradientError: From a call or its backward pass, if a gradient cannot be carried.
         ShapeError: From a traced call, if its result shapes are unknown or not as declared.
     """
-    from bridgecore._bridge.call import DISPATCH, Target
+    from bridgecore._bridge.call import Target
+    from bridgecore._bridge.wrappers import wrap
 
     if not isinstance(framework, (str, type)):
         raise NoRouteError(
             f"bridge takes a framework's name or array type, not a {type_name(type(framework))}. "
             'Write @bridge("name") above the function.'
         )
-    target = Target.of(framework, result_shapes)
-
-    def decorate(function: Callable[..., object]) -> Callable[..., Any]:
-        if isinstance(function, (staticmethod, classmethod)):
-            return type(function)(decorate(function.__func__))
-        if not callable(function):
-            raise NoRouteError(f"bridge decorates a function, not a {type_name(type(function))}.")
-
-        # The attributes of a module or a compiled function would not be bridged.
-        @functools.wraps(function, updated=["__dict__"] if inspect.isfunction(function) else [])
-        def bridged(*args: Any, **kwargs: Any) -> Any:
-            run, args, kwargs = DISPATCH.function(target, function, args, kwargs)
-            return run(*args, **kwargs)
-
-        return bridged
-
-    return decorate
+    return partial(wrap, Target.of(framework, result_shapes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from bridgecore._bridge.arrays import Facts, engine_of, facts_of, unwrap
+from bridgecore._bridge.arrays import Facts, engine_of, facts_of, is_stray_text, unwrap
 from bridgecore._bridge.trees import Path, carve, fill, spell
 from bridgecore._convert import convert
 from bridgecore._errors import BridgeError, GradientError
@@ -20,7 +20,8 @@ class Arguments:
     Without one it is the function's own, and the host only if there is nothing else.
 
     Attributes:
-        engine: The caller's engine.
+        caller: The caller's framework.
+        engine: Its engine.
         inputs: The caller's arrays, each once. There is none if the caller is the callee.
         tracked: Whether the caller records or traces one of them.
     """
@@ -40,7 +41,7 @@ class Arguments:
 
         def pick(value: Any, path: Path) -> int | None:
             array = unwrap(graph, value)
-            if (facts := facts_of(graph, array)) is None:
+            if (facts := facts_of(graph, array)) is None or is_stray_text(graph, facts, callee):
                 return None
             if facts.framework == callee:
                 own.append((array, facts, path))
@@ -57,7 +58,8 @@ class Arguments:
         # Frameworks without dense arrays of their own count as the host.
         foreign = next((facts for _, facts, _ in found if facts.home != HOST), None)
         caller = foreign.framework if foreign else callee if own and callee != HOST else None
-        self.engine = engine_of(graph, caller or HOST)
+        self.caller = caller or HOST
+        self.engine = engine_of(graph, self.caller)
         self.inputs: list[Any] = []
         self.tracked = False
         self._places: list[tuple[int, Path]] = []

@@ -56,6 +56,15 @@ def result_facts(graph: Graph, value: object) -> Facts | None:
     return None if facts is None or facts.is_handle else facts
 
 
+def is_stray_text(graph: Graph, facts: Facts, framework: str) -> bool:
+    """Return whether the array is text that the framework cannot hold. It passes through."""
+    return facts.dtype == "string" and not any(
+        "string" in (kind.current_dtypes() or ["string"])
+        for kind in graph.kinds.values()
+        if kind.framework == framework
+    )
+
+
 def unwrap(graph: Graph, value: Any) -> Any:
     """Return the array in a variable of a library that runs on several frameworks."""
     cls: type = type(value)
@@ -70,7 +79,7 @@ def _may_wrap(graph: Graph, cls: type) -> bool:
     return (
         not has_plugin
         and isinstance(getattr(cls, "value", None), property)
-        and (hasattr(cls, "__array__"))
+        and hasattr(cls, "__array__")
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +21,9 @@ from bridgecore._graph.discovery import current_graph
 from bridgecore._planning.request import parse
 
 Function = Callable[..., Any]
+
+# The engines of the recording callers whose bridged calls are running.
+_recording: ContextVar[tuple[Engine, ...]] = ContextVar("recording", default=())
 
 
 class Target(NamedTuple):
@@ -68,8 +72,9 @@ class Crossing:
 
     def __init__(self, target: Target, function: Function, arguments: Arguments) -> None:
         self._target, self._function, self._arguments = target, function, arguments
-        self._graph = arguments.graph
+        self._graph, self._caller = arguments.graph, arguments.caller
         self._callee = engine_of(self._graph, target.framework)
+        self._recorders = (arguments.engine,) * arguments.engine.is_recording()
         self._name = getattr(function, "__name__", type(function).__name__)
         self._layout: results.Layout | None = None
         self._expected: results.Layout | None = None
@@ -87,8 +92,10 @@ class Crossing:
 
     def run(self, inputs: Sequence[Any], *, copy: bool | None = None) -> list[Any]:
         """Return the outputs."""
+        if self._callee in _recording.get():  # Only a recorded run shows what it closes over.
+            return self.vjp(inputs, [False] * len(inputs), copy=copy)[0]
         (model,) = self._facts(inputs[:1])
-        found = self._split(self._call(self._arguments.enter(inputs, copy)))
+        found = self._split(self._within(self._call, self._arguments.enter(inputs, copy)))
         return self._leave(found, [array for array, _ in found.values()], model)
 
     def vjp(
@@ -121,8 +128,14 @@ class Crossing:
             return floats, rest
 
         flat = Flat(self._function, arguments, split)
-        floats, rest, pullback = self._callee.vjp(flat, [arrays[index] for index in sources])
-        if self._layout and isinstance(self._layout.whole, (float, complex)):
+        floats, rest, pullback = self._within(self._callee.vjp, flat, [arrays[i] for i in sources])
+        if self._callee in _recording.get() and self._callee.closes_over(floats):
+            raise GradientError(
+                f"{self._target.framework} is recording a gradient for a value that {self._name} "
+                "closes over, but only arguments are differentiated. Pass it as an argument "
+                "through each bridged call, or freeze it."
+            )
+        if sources and self._layout and isinstance(self._layout.whole, (float, complex)):
             raise GradientError(
                 f"A gradient is being recorded, but {self._name} returns a Python number, which "
                 "has none. Return an array, or stop the gradient at this call."
@@ -163,12 +176,20 @@ class Crossing:
     def _facts(self, inputs: Sequence[Any]) -> list[Any]:
         return [facts_of(self._graph, array) for array in inputs]
 
+    def _within(self, function: Function, *arguments: Any) -> Any:
+        """Call it so that the bridged calls inside know that this one's caller is recording."""
+        token = _recording.set(_recording.get() + self._recorders)
+        try:
+            return function(*arguments)
+        finally:
+            _recording.reset(token)
+
     def _call(self, arrays: Sequence[Any]) -> Any:
         args, kwargs = self._arguments.build(arrays)
         return self._function(*args, **kwargs)
 
     def _split(self, returned: object) -> results.Found:
-        self._layout, found = results.split(self._graph, returned, self._expected)
+        self._layout, found = results.split(self._graph, self._caller, returned, self._expected)
         return found
 
     def _leave(self, found: results.Found, arrays: Sequence[Any], model: Facts) -> list[Any]:
@@ -190,7 +211,7 @@ class Crossing:
             floats = (d for _, d in inputs if d in NUMERIC and NUMERIC[d].is_float)
             return results.declared(self._graph, declaration, next(floats, "float32"))
         try:
-            return results.traced(self._graph, self._callee, self._call, inputs)
+            return results.traced(self._graph, self._caller, self._callee, self._call, inputs)
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
             raise ShapeError(

@@ -74,6 +74,17 @@ class Engine:
         """Return whether a gradient is being recorded for `x`, or `x` is being traced."""
         return False
 
+    def is_recording(self) -> bool:
+        """Return whether a gradient may be recorded now for what a function closes over."""
+        return False
+
+    def closes_over(self, outputs: Sequence[Any]) -> bool:
+        """Return whether these outputs of `vjp` are recorded for more than its inputs.
+
+        It is asked only if the call is inside another, made while `is_recording` was true.
+        """
+        return any(map(self.tracks, outputs))
+
     def read(self, x: Any) -> Any:
         """Return a variable's current value, so that its gradient reaches the variable."""
         return x

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from bridgecore._bridge.arrays import Facts, result_facts, unwrap
+from bridgecore._bridge.arrays import Facts, is_stray_text, result_facts, unwrap
 from bridgecore._bridge.engine import Engine, Spec
 from bridgecore._bridge.trees import Path, Template, carve, fill, spell
 from bridgecore._containers.shapes import shape_of
@@ -38,13 +38,15 @@ class Layout(NamedTuple):
 Found = dict[Path, tuple[Any, Facts | None]]
 
 
-def split(graph: Graph, results: Any, expected: Layout | None) -> tuple[Layout, Found]:
+def split(graph: Graph, caller: str, results: Any, expected: Layout | None) -> tuple[Layout, Found]:
     """Return the results' layout and their arrays, in the order and shapes that are expected."""
     found: Found = {}
 
     def pick(value: Any, path: Path) -> int | None:
         value = unwrap(graph, value)
         facts = result_facts(graph, value)
+        if facts and is_stray_text(graph, facts, caller):
+            return None
         if facts is None and not (expected and path in expected.specs and _is_number(value)):
             return None
         found[path] = value, facts
@@ -90,13 +92,17 @@ def declared(graph: Graph, declaration: object, default_dtype: str) -> Layout:
 
 
 def traced(
-    graph: Graph, engine: Engine, function: Callable[[Sequence[Any]], Any], inputs: Sequence[Spec]
+    graph: Graph,
+    caller: str,
+    engine: Engine,
+    function: Callable[[Sequence[Any]], Any],
+    inputs: Sequence[Spec],
 ) -> Layout:
     """Return the layout that the function's own framework finds."""
     trials: list[Layout] = []
 
     def record(*arrays: Any) -> None:
-        layout, found = split(graph, function(arrays), None)
+        layout, found = split(graph, caller, function(arrays), None)
         for path, (array, facts) in found.items():
             layout.specs[path] = Spec(_lengths(array.shape), str(facts and facts.dtype))
         trials.append(layout)

@@ -20,8 +20,8 @@ from bridgecore._graph.hooks import PROJECT
 from bridgecore._graph.model import Kind
 from bridgecore._graph.references import TypeRef, loaded_type, resolve
 from bridgecore._graph.registry import Registry
+from bridgecore._graph.sites import package_of
 from bridgecore._known import EXTRAS, HOST, install_hint
-from bridgecore._trace.sites import package_of
 
 Status = Literal["ok", "broken", "no framework", "no device", "no hub", "not installed"]
 

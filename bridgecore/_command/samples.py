@@ -13,10 +13,10 @@ from bridgecore._errors import BridgeError, DeviceError, NoRouteError
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.model import Kind, Traits
 from bridgecore._graph.references import TypeRef
+from bridgecore._graph.sites import package_of
 from bridgecore._known import EXTRAS, HOST, install_hint
 from bridgecore._planning.planner import Fork, Question, plan
 from bridgecore._planning.request import parse
-from bridgecore._trace.sites import package_of
 from bridgecore._types import DenseTensor, Plan, Step
 
 Shape = tuple[int, ...]

@@ -1,19 +1,17 @@
-"""The object that a plugin declares itself to. Discovery adds its name and line to a refusal."""
+"""The object that a plugin declares itself to."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, get_args
+from typing import Any
 
-from bridgecore._dtypes import NUMERIC, STANDARD
+from bridgecore._dtypes import STANDARD
 from bridgecore._errors import PluginError
-from bridgecore._graph.model import FAMILIES, Action, Container, Edge, Kind, Role
+from bridgecore._graph import validation
+from bridgecore._graph.model import Action, Container, Edge, Kind, Role
 from bridgecore._graph.references import Function, TypeRef
 from bridgecore._graph.requirements import MAX_ALIGNMENT, Requirement
 from bridgecore._graph.sites import calling_site
-
-API_VERSIONS = range(1, 2)
-"""The versions of the plugin API that work here. An addition raises the last, a break the first."""
 
 
 class Registry:
@@ -40,18 +38,7 @@ class Registry:
 
         If that is too new or too old, the plugin is left out, and the error says what to upgrade.
         """
-        if type(version) is not int:
-            raise PluginError(f"{version!r} is no API version. Pass one like {API_VERSIONS[-1]}.")
-        if version > API_VERSIONS[-1]:
-            raise PluginError(
-                f"it needs plugin API {version}, and this bridgecore has only up to "
-                f"{API_VERSIONS[-1]}. Upgrade bridgecore, or install an older plugin."
-            )
-        if version < API_VERSIONS[0]:
-            raise PluginError(
-                f"it was written for plugin API {version}, and this bridgecore needs at least "
-                f"{API_VERSIONS[0]}. Upgrade the plugin, or install an older bridgecore."
-            )
+        validation.check_version(version)
 
     def kind(
         self,
@@ -123,30 +110,21 @@ class Registry:
                 only when `fill=` is given.
             label: `label(result, like)` gives a tensor's result the labels of `like=`.
         """
-        if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
-            raise PluginError(f"{name!r} is no name for a kind. Use one like 'acme.sparse'.")
+        validation.check_kind(name, role, family, alignment)
         if any(kind.name == name for kind in self.kinds):
             raise PluginError(f"it declares the kind {name!r} twice. Remove one.")
-        if not types or not all(isinstance(t, type) or _is_reference(t) for t in types):
-            raise PluginError(f"kind {name!r} needs its classes, written like 'acme:Array'.")
-        if alignment < 1 or MAX_ALIGNMENT % alignment:
-            raise PluginError(
-                f"kind {name!r} has alignment={alignment}. Use a power of two up to 64."
-            )
-        if role not in get_args(Role):
-            raise PluginError(f"kind {name!r} has role={role!r}. Use one of {get_args(Role)}.")
-        if family not in FAMILIES:
-            raise PluginError(f"kind {name!r} has family={family!r}. Use one of {FAMILIES}.")
-        exports_require = self._requirements(f"kind {name!r}", exports_require)
-        results_require = self._requirements(f"kind {name!r}", results_require)
-        self._check_functions(f"kind {name!r}", when, devices, traits, signature, address, seal)
-        self._check_functions(f"kind {name!r}", identity, nulls, label)
-        held: frozenset[str] | Function | None
-        if isinstance(dtypes, str) or callable(dtypes):
-            self._check_functions(f"the dtypes of kind {name!r}", dtypes)
-            held = dtypes
+        where = f"kind {name!r}"
+        validation.check_classes(where, *types)
+        validation.check_sentences(where, private=private, owns=owns, dtype_fix=dtype_fix)
+        for changes in (rounds or {}, prefers or {}):
+            validation.check_dtype_names(*changes, *changes.values())
+        self._check_functions(where, when, devices, traits, signature, address, seal)
+        self._check_functions(where, identity, nulls, label)
+        held: Any = dtypes
+        if validation.is_reference(dtypes) or (callable(dtypes) and not isinstance(dtypes, type)):
+            self._check_functions(where, dtypes)
         else:
-            held = self._dtype_names(dtypes)
+            held = validation.dtypes_of(where, dtypes)
         self.kinds.append(
             Kind(
                 plugin=self.plugin,
@@ -167,12 +145,12 @@ class Registry:
                 devices=devices,
                 host=host,
                 alignment=alignment,
-                exports_require=exports_require,
+                exports_require=self._requirements(where, exports_require),
                 traits=traits,
                 signature=signature,
                 address=address,
                 seal=seal,
-                results_require=results_require,
+                results_require=self._requirements(where, results_require),
                 hints=hints,
                 identity=identity,
                 leaf=leaf,
@@ -315,7 +293,7 @@ class Registry:
             from_example: `from_example(cls, example)` makes one from a table, for `to=cls`.
         """
         container = Container(items, rebuild, join, to_columns, from_example)
-        self._check_functions(f"the container {cls}", *container)
+        self._check_class(f"the container {cls}", cls, *container)
         self.containers.append((cls, container))
 
     def batch(self, kind: str, **operations: Function) -> None:
@@ -340,7 +318,7 @@ class Registry:
 
         With `shard`, each value is one process's part of the rows, and is not split again.
         """
-        self._check_functions(f"the stream {cls}", batches)
+        self._check_class(f"the stream {cls}", cls, batches)
         self.streams.append((cls, batches))
         if shard:
             self.shards.append(cls)
@@ -356,6 +334,8 @@ class Registry:
 
     def gradients(self, framework: str, engine: str) -> None:
         """Let `bridge` carry the framework's gradients. `engine` refers to an `Engine`."""
+        if not validation.is_reference(engine):
+            raise PluginError(f"{engine!r} is no reference to an engine. Write 'module:name'.")
         self.service(f"gradients.{framework}", engine)
 
     def alias(self, alias: str, name: str) -> None:
@@ -364,7 +344,7 @@ class Registry:
 
     def spelling(self, cls: TypeRef, function: Function) -> None:
         """Accept instances of `cls` as `dtype=` or `device=`. `function` gives a name or None."""
-        self._check_functions(f"the spelling of {cls}", function)
+        self._check_class(f"the spelling of {cls}", cls, function)
         self.spellings.append((cls, function))
 
     def service(self, name: str, function: Function) -> None:
@@ -396,7 +376,7 @@ class Registry:
             raise PluginError(f"{where} has no function. Pass one.")
         self._check_functions(where, function, *helpers.values())
         needs, gives = self._requirements(where, requires), self._requirements(where, ensures)
-        names = self._dtype_names(dtypes)
+        validation.check_sentences(where, reason=reason)
         self.edges.append(
             Edge(
                 self.plugin,
@@ -407,40 +387,26 @@ class Registry:
                 function,
                 needs,
                 gives,
-                names,
+                validation.dtypes_of(where, dtypes),
                 reason,
                 **helpers,
             )
         )
 
+    def _check_class(self, where: str, cls: TypeRef, *functions: object) -> None:
+        validation.check_classes(where, cls)
+        self._check_functions(where, *functions)
+
     def _check_functions(self, where: str, *functions: object) -> None:
         for function in functions:
-            if not (function is None or callable(function) or _is_reference(function)):
-                raise PluginError(
-                    f"{where} has {function!r} for a function. Pass one, or 'module:name'."
-                )
+            validation.check_function(where, function)
             if isinstance(function, str) and function not in self.references:
                 self.references[function] = self._site()
 
     def _requirements(self, where: str, given: Iterable[Requirement]) -> tuple[Requirement, ...]:
-        needs: tuple[Any, ...] = tuple(given) if isinstance(given, Iterable) else (None,)
-        for need in needs:
-            if not isinstance(need, Requirement):
-                raise PluginError(f"{where} takes a list of Requirement objects, like aligned(64).")
-            self._check_functions(where, need.test)
+        needs = validation.requirements_of(where, given)
+        self._check_functions(where, *(need.test for need in needs))
         return needs
 
     def _site(self) -> str:
         return calling_site(self._package)
-
-    def _dtype_names(self, dtypes: Collection[str] | None) -> frozenset[str] | None:
-        if dtypes is None:
-            return None
-        for name in dtypes:
-            if name not in NUMERIC and name != "string":
-                raise PluginError(f"{name!r} is no dtype's name. Use names like 'float32'.")
-        return frozenset(dtypes)
-
-
-def _is_reference(value: object) -> bool:
-    return isinstance(value, str) and all(value.partition(":"))

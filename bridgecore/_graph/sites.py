@@ -9,8 +9,8 @@ _MACHINERY = ("bridgecore", "pluggy", "importlib")
 
 
 def package_of(module: object) -> str:
-    """Return the top-level package of a module's name."""
-    return str(module).partition(".")[0]
+    """Return the top-level package of a module's name, or of a "module:name" reference."""
+    return str(module).partition(":")[0].partition(".")[0]
 
 
 def calling_site(package: str) -> str:

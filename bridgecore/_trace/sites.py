@@ -13,6 +13,7 @@ from typing import Any
 from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.hooks import PROJECT
+from bridgecore._graph.sites import package_of
 
 Site = tuple[str, int]
 
@@ -55,8 +56,3 @@ def _is_library(graph: Graph, module: str) -> bool:
 @cache
 def _plugin_modules() -> list[str]:
     return [point.module for point in entry_points(group=PROJECT)]
-
-
-def package_of(reference: str) -> str:
-    """Return the top-level package of a "module:name" reference."""
-    return reference.partition(":")[0].partition(".")[0]

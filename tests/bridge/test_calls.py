@@ -1,8 +1,12 @@
 """Arguments and results, without gradients."""
 
+import asyncio
 import collections
+import copy
 import dataclasses
+import functools
 import inspect
+import pickle
 import sys
 import types
 
@@ -93,6 +97,67 @@ def test_methods_and_metadata():
     assert str(inspect.signature(Model().scale)) == "(x, *, shift: int = 0)"
 
 
+def halve(x):
+    return x / 2
+
+
+def rebound(x):
+    return x / 2
+
+
+rebound = bridge("numpy")(rebound)
+
+
+@bridge("numpy")
+def decorated(x):
+    return x / 2
+
+
+@pytest.mark.needs("torch")
+def test_it_pickles_however_it_was_made():
+    originals = [halve, functools.partial(np.multiply, 0.5), np.full(1, 0.5).__mul__]
+    for function in [decorated, rebound, *map(bridge("numpy"), originals)]:
+        result = pickle.loads(pickle.dumps(function))(make("torch", [2]))
+        assert (framework_of(result), result.tolist()) == ("torch", [1])
+
+
+@pytest.mark.needs("torch")
+def test_a_copy_of_a_model_calls_its_own_layer():
+    import torch
+
+    model = torch.nn.Module()
+    model.layer = torch.nn.Linear(1, 1, bias=False)
+    model.whole, model.method = map(bridge("torch"), (model.layer, model.layer.forward))
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        torch.nn.init.constant_(twin.layer.weight, 7)
+        assert [twin.whole(np.ones(1, "f4")), twin.method(np.ones(1, "f4"))] == [7, 7]
+
+
+def test_it_binds_only_if_the_original_does():
+    class Number(float):
+        half, root = bridge("numpy")(halve), bridge("numpy")(np.sqrt)
+
+    assert [Number(4).half(), Number.half(6), Number(4).root(25)] == [2, 3, 5]
+    assert (Number.half.__name__, str(inspect.signature(Number.half))) == ("halve", "(x)")
+
+
+@pytest.mark.parametrize(("caller", "callee"), PAIRS)
+def test_text_passes_through_to_a_framework_that_has_none(caller, callee):
+    names = np.array(["a", "b"])
+
+    @bridge(callee)
+    def function(batch):
+        assert (batch["names"] is names) == (callee != "tensorflow")
+        return ops(callee).sum(batch["x"]), names
+
+    def loss(x):
+        total, returned = function({"x": x, "names": names})
+        assert (returned is names) == (caller != "tensorflow")
+        return total
+
+    close(gradients(caller, loss, make(caller, [1, 2]))[0], [1, 1])
+
+
 @pytest.mark.needs("torch", "scipy", "pandas")
 def test_sparse_and_tabular_callers():
     import pandas as pd
@@ -130,6 +195,10 @@ def test_mistakes():
         bridge(lambda x: x)
     with pytest.raises(NoRouteError, match="decorates a function"):
         bridge("numpy")(3)
+    with pytest.raises(NoRouteError, match="Bridge a plain function"):
+        bridge("numpy")(lambda x: (yield x))
+    with pytest.raises(NoRouteError, match="Bridge a plain function"):
+        bridge("numpy")(asyncio.sleep)
     cycle = []
     cycle.append(cycle)
     with pytest.raises(NoRouteError, match="holds itself"):

@@ -178,12 +178,18 @@ class Witness:
         return sum(array.shape == (77,) for array in jax.live_arrays())
 
 
+@pytest.fixture
+def witness(callee):
+    gc.freeze()  # A collection over all of the frameworks' objects takes a second.
+    yield Witness(callee)
+    gc.unfreeze()
+
+
 @pytest.mark.parametrize(
     ("caller", "callee", "way"),
     [w for w in WAYS if w.values[2] == "eager" or w.values[::2] == ("tensorflow", "outside")],
 )
-def test_state_goes_with_the_caller_s_graph(caller, callee, way):
-    witness = Witness(callee)
+def test_state_goes_with_the_caller_s_graph(caller, callee, way, witness):
     function = bridge(callee, result_shapes=())(witness)
     function = compiled(caller, function) if way == "outside" else function
     held = [vjp(caller, function, make(caller, np.ones(77))) for _ in range(3)]
@@ -194,8 +200,7 @@ def test_state_goes_with_the_caller_s_graph(caller, callee, way):
 
 @pytest.mark.needs("torch")
 @pytest.mark.parametrize("callee", EACH[1:])
-def test_torch_frees_the_state_after_backward(callee):
-    witness = Witness(callee)
+def test_torch_frees_the_state_after_backward(callee, witness):
     loss = bridge(callee)(witness)(make("torch", np.ones(77)).requires_grad_())
     loss.backward(retain_graph=True)
     assert witness.count()
@@ -239,7 +244,7 @@ def test_only_the_sharing_rules_copy(caller, callee):
 
 
 @pytest.mark.needs(*NAMES)
-@pytest.mark.parametrize(("caller", "callee", "way"), WAYS)
+@every_way
 def test_nested_bridges(caller, callee, way):
     (third,) = set(NAMES) - {caller, callee}
     back_home = bridge(caller)(lambda x: x * x)
@@ -263,8 +268,14 @@ def test_second_derivatives_raise(caller, callee, way):
         differentiate(caller, way, slope, make(caller, X))
 
 
-@pytest.mark.parametrize(("caller", "callee", "way"), WAYS)
-def test_a_numpy_function_raises_only_while_recording(caller, callee, way):
+@pytest.mark.parametrize(
+    ("caller", "way"),
+    [
+        pytest.param(name, way, marks=pytest.mark.needs(name))
+        for name, way in dict.fromkeys(w.values[::2] for w in WAYS)
+    ],
+)
+def test_a_numpy_function_raises_only_while_recording(caller, way):
     total = bridge("numpy", result_shapes=())(np.sum)
     with pytest.raises(GradientError, match="sum is written for numpy"):
         differentiate(caller, way, total, make(caller, X))

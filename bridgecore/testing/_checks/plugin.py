@@ -42,10 +42,7 @@ def lazy(registry: Registry, values: Values) -> None:
     if run.returncode:
         raise values.progress.failure(f"That failed:\n{run.stderr}", "Mend its import.")
     own, imported = json.loads(run.stdout.splitlines()[-1])
-    homes = {
-        cls.partition(":")[0] if isinstance(cls, str) else cls.__module__
-        for cls in _types(registry)
-    }
+    homes = {cls if isinstance(cls, str) else cls.__module__ for cls in _types(registry)}
     frameworks = {*map(package_of, homes), *EXTRAS} - sys.stdlib_module_names
     # The plugin's own package is imported in any case, even if the framework ships it.
     frameworks -= {"bridgecore", package_of(own)}

@@ -32,6 +32,9 @@ class TensorFlowEngine(Engine):
         values = x if isinstance(x, tf.Tensor) else x.values
         return _is_float(values) and bool(PossibleTapeGradientTypes([values]))
 
+    def is_recording(self) -> bool:
+        return True  # A tape tells only of a given tensor.
+
     def read(self, x: Any) -> Any:
         return tf.convert_to_tensor(x) if isinstance(x, tf.Variable) else x
 
@@ -92,7 +95,8 @@ def _attach_in_graph(call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
     def forward(*values: Any) -> list[Any]:
         if not any(wanted):
             return [*call.run(values), _token(None)]
-        outputs, pullback = call.vjp(values, wanted)
+        with tf.GradientTape():  # It watches variables, as the one that asked for a gradient does.
+            outputs, pullback = call.vjp(values, wanted)
         return [*outputs, _token(pullback)]
 
     def build() -> tuple[Sequence[Any], Callable[..., Any]]:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
+from torch.autograd.graph import get_gradient_edge
 from torch.func import debug_unwrap
 
 from bridgecore import GradientError
@@ -61,6 +62,21 @@ class _Entry(torch.autograd.Function):
 class TorchEngine(Engine):
     def tracks(self, x: Tensor) -> bool:
         return (x.requires_grad and torch.is_grad_enabled()) or _unsupported(x) is not None
+
+    def is_recording(self) -> bool:
+        return torch.is_grad_enabled()
+
+    def closes_over(self, outputs: Sequence[Tensor]) -> bool:
+        pending = [get_gradient_edge(x).node for x in outputs if x.requires_grad]
+        seen = set()
+        while pending:
+            if (node := pending.pop()) in seen or node.name() == f"{_Entry.__name__}Backward":
+                continue
+            if hasattr(node, "variable"):  # It accumulates a leaf's gradient.
+                return True
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions if earlier]
+        return False
 
     def attach(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         for x in inputs:
