@@ -52,6 +52,14 @@ class Bridged:
         binds = hasattr(type(function), "__get__") and not inspect.ismethod(function)
         return MethodType(self, instance) if binds and instance is not None else self
 
+    @property
+    def __signature__(self) -> inspect.Signature:
+        # inspect takes any other object with __get__ for a builtin, which has none.
+        try:
+            return inspect.signature(self._bridge[1])
+        except ValueError:
+            return inspect.signature(self.__call__)
+
     def __reduce__(self) -> Any:
         return vars(self)["__qualname__"] if _namesake(self) is self else (wrap, self._bridge)
 

@@ -139,6 +139,8 @@ def test_it_binds_only_if_the_original_does():
 
     assert [Number(4).half(), Number.half(6), Number(4).root(25)] == [2, 3, 5]
     assert (Number.half.__name__, str(inspect.signature(Number.half))) == ("halve", "(x)")
+    # Keras asks this of a function that becomes a layer.
+    assert [inspect.getfullargspec(bridge("numpy")(f)).args for f in (halve, max)] == [["x"], []]
 
 
 @pytest.mark.parametrize(("caller", "callee"), PAIRS)

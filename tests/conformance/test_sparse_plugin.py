@@ -23,7 +23,8 @@ def run(tmp_path_factory):
     subprocess.run([*pip, EXAMPLE], check=True)
     shutil.copy(EXAMPLE / "tests" / "test_conformance.py", folder)
     shutil.copy(ROOT / "tests" / "conformance" / "sparse_routes.py", folder / "test_routes.py")
-    return run_pytest(folder, PYTHONPATH=path_with(folder / "site", ROOT / "tests"))
+    # Most of the time is Numba's, which compiles for each dtype.
+    return run_pytest(folder, PYTHONPATH=path_with(folder / "site", ROOT / "tests"), NUMBA_OPT="0")
 
 
 @pytest.mark.parametrize(("group", "least"), [("TestSparse", 66), ("test_routes", 41)])
