@@ -29,8 +29,6 @@ def chart(tables):
             parts.append(
                 f'<circle cx="{across(row.speedup)}" cy="{y}" r="4" fill="{colour}" opacity=".6"/>'
             )
-    size = f'viewBox="0 0 {LABELS + PLOT + 10} {bottom + 8}"'
-    opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
-    )
+    size = f'viewBox="0 0 {LABELS + PLOT + 10} {bottom + 8}" font-size="12"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif">'
     return "\n".join([opening, *parts, "</svg>\n"])

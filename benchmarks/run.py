@@ -1,23 +1,24 @@
-"""Run the benchmarks, or those that are named. With --write, update docs/benchmarks.md."""
+"""Run the benchmarks, or those that are named. With --write, update their page and its chart."""
 
 import argparse
+import importlib
 import os
 from pathlib import Path
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-import containers
-import dense
-import documents
-import sparse
-import tables as table_jobs
+from chart import chart
 from harness import write_page
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+DOCS = Path(__file__).parents[1] / "docs"
+MODULES = (
+    *("dense", "pairs", "sparse", "tables", "containers", "documents", "readers"),
+    *("datasets_tf", "ray_batches", "streams", "bridges", "plugins"),
+)
 
 
 def main():
-    modules = (dense, sparse, table_jobs, containers, documents)
+    modules = map(importlib.import_module, MODULES)
     known = {job.__name__: job for module in modules for job in module.BENCHMARKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(known))
@@ -27,10 +28,11 @@ def main():
         parser.error("name only known benchmarks, and none with --write")
     tables = []
     for name in arguments.names or known:
-        tables.append(str(known[name]()))
+        tables.append(known[name]())
         print(tables[-1], end="\n\n", flush=True)
     if arguments.write:
-        write_page(PAGE, tables)
+        write_page(DOCS / "benchmarks.md", list(map(str, tables)))
+        (DOCS / "benchmarks.svg").write_text(chart(tables), encoding="utf-8")
 
 
 if __name__ == "__main__":
