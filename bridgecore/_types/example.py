@@ -155,6 +155,16 @@ class Example(_ByName):
         """Return the column's attribute if it was given, without looking at the column."""
         return self._declared.get(name)
 
+    def __copy__(self) -> Example:
+        return Example(self._items, self._declared, self.padding)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from bridgecore._graph.discovery import current_graph  # It imports these types.
+
+        portable = current_graph().provided("example.portable") or (lambda column: column)
+        columns = {name: portable(column) for name, column in self._items.items()}
+        return Example, (columns, self._declared, self.padding)
+
     # Comparing columns gives arrays, not an answer.
     __eq__ = object.__eq__
     __hash__ = object.__hash__

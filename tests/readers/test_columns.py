@@ -122,11 +122,20 @@ def test_tables_may_differ_where_nothing_is_lost():
         list(TableReader([{"b": [0.5]}, {"b": [2**53 + 1]}], 2))
 
 
+def test_text_stays_text_in_a_batch_of_nulls():
+    _, nulls = TableReader({"t": ["a", "b", None, None]}, 2)
+    assert convert(nulls, "tensor") == {"t": [None, None]}
+    assert convert(nulls, "numpy", fill="")["t"].tolist() == ["", ""]
+
+
 def test_dtypes():
     source = {"i": [1, 300], "f": [0.1, 2.0], "image": np.ones((2, 3), "u1"), "t": ["a", "b"]}
     one = TableReader(source, 2, dtype=np.float32)
     named = TableReader(source, 3, dtype={"i": "int16", "image": "float32"}, last_batch="pad")
-    for reader, dtypes in [(one, ["int64", "float32", "uint8"]), (named, ["int16", "float64", "float32"])]:
+    for reader, dtypes in [
+        (one, ["int64", "float32", "uint8"]),
+        (named, ["int16", "float64", "float32"]),
+    ]:
         assert [attribute.dtype for attribute in reader.read_schema().values()][:3] == dtypes
         assert [values.dtype.name for values in reader.read_example().values()][:3] == dtypes
     with pytest.raises(LossError, match=r"'i' has the int64 value 300 in row 1.*int8"):

@@ -161,7 +161,11 @@ def test_a_large_table_is_shuffled_evenly_and_keeps_its_rows_together(rows):
         got = np.ma.concatenate([batch[name] for batch in batches])
         assert (got.dtype, got.tolist()) == (column.dtype, column[order].tolist())
     coarse = order * 16 // rows
-    for one, other in [(coarse[1:], coarse[:-1]), (order % 16, number % 16), (coarse, np.sort(coarse))]:
+    for one, other in [
+        (coarse[1:], coarse[:-1]),
+        (order % 16, number % 16),
+        (coarse, np.sort(coarse)),
+    ]:
         counts = np.bincount(one * 16 + other, minlength=256)
         assert 130 < ((counts - counts.mean()) ** 2).sum() / counts.mean() < 340  # About 225.
 

@@ -133,7 +133,7 @@ def test_an_indexed_source_that_gives_other_rows_raises():
 
 @pytest.mark.parametrize("source", [None, 3, object(), {"a": 1}, [{"a": 1}], {1, 2}], ids=repr)
 def test_what_is_no_source(source):
-    with pytest.raises(NoRouteError, match="Pass"):
+    with pytest.raises(NoRouteError, match="[Pp]ass"):
         list(TableReader(source, 2))
 
 
@@ -201,7 +201,9 @@ def test_partition_folders_are_columns(tmp_path):
 
     table = pa.table({"id": [0, 1, 2], "year": [2023, 2024, None], "city": ["a b", "c", "c"]})
     pq.write_to_dataset(table, tmp_path, partition_cols=["year", "city"])
-    assert convert(TableReader(tmp_path, 3).read_example(), "arrow").to_pylist() == table.to_pylist()
+    assert (
+        convert(TableReader(tmp_path, 3).read_example(), "arrow").to_pylist() == table.to_pylist()
+    )
     assert TableReader(tmp_path, 3, columns="city").read_example()[0].tolist() == ["a b", "c", "c"]
 
 
@@ -227,7 +229,7 @@ def test_bad_files_are_named(folder, tmp_path):
                 list(attempt() if callable(attempt) else attempt)
     for rows in (2, 5):
         pq.write_table(pa.table(COLUMNS)[:rows], last)
-        with pytest.raises(BridgeError, match=rf"c\.parquet has {rows} rows .* had 3"):
+        with pytest.raises(BridgeError, match=r"c\.parquet has changed"):
             list(reader)
     pq.write_table(pa.table(COLUMNS | {"id": COLUMNS["x"]}), last)
     with pytest.raises(LossError, match=r"c\.parquet: Column 'id' changes"):
@@ -338,4 +340,6 @@ def test_hugging_face_images_and_arrays():
     images = Dataset.from_dict({"x": [fromarray(p) for p in pixels]}, Features({"x": Image()}))
     arrays = Dataset.from_dict({"x": pixels}, Features({"x": Array2D((4, 3), "uint8")}))
     for source in (images, arrays):
-        np.testing.assert_array_equal(TableReader(source, 3).read_example()["x"], pixels, strict=True)
+        np.testing.assert_array_equal(
+            TableReader(source, 3).read_example()["x"], pixels, strict=True
+        )

@@ -56,7 +56,10 @@ def test_features_and_dtypes():
     assert len(made) == 2
     for source in (made, dataset(Stream(reader).map(dict), ["x", "id"], "float16")):
         first = next(iter(source))
-        assert [(n, t.dtype) for n, t in first.items()] == [("x", torch.float16), ("id", torch.int64)]
+        assert [(n, t.dtype) for n, t in first.items()] == [
+            ("x", torch.float16),
+            ("id", torch.int64),
+        ]
     assert [batch["text"] for batch in convert(reader, "torch")] == [["a", "b"], ["c"]]
     assert next(iter(convert(reader, "torch", dtype="float32")))["x"].dtype == torch.float32
     with pytest.raises(NoRouteError, match="'y'"):
@@ -136,7 +139,12 @@ def test_other_streams_under_workers():
             own = range(info.id, 10, info.num_workers) if info else range(10)
             return ({"id": np.array([n])} for n in own)
 
-    for source in (Unordered(), SelfDividing(), TableReader(SelfDividing(), 3), source_of("stream", 10)):
+    for source in (
+        Unordered(),
+        SelfDividing(),
+        TableReader(SelfDividing(), 3),
+        source_of("stream", 10),
+    ):
         assert sorted(rows(loader(dataset(source)))) == list(range(10))
     for inner in (dataset(shuffled()), TableReader(Stream(shuffled()), 5)):
         nested = loader(dataset(inner))
@@ -169,11 +177,13 @@ def test_queries_under_forked_workers_work_or_raise():
     import polars as pl
 
     query = pl.DataFrame({"id": range(10)}).lazy()
-    for source in (query, lambda: query, duckdb.sql("select range id from range(10)")):
+    for source in (query, lambda: query):
         made = dataset(TableReader(source, 4))
         assert rows(made) == list(range(10))
-        with pytest.raises(BridgeError, match="fork"):
+        with pytest.raises(BridgeError, match=r"fork.*spawn"):
             list(loader(made))
+    relation = duckdb.sql("select range id from range(10)")
+    assert rows(loader(dataset(TableReader(relation, 4)))) == list(range(10))
 
 
 def test_two_ranks(tmp_path):
@@ -186,6 +196,10 @@ def test_two_ranks(tmp_path):
     for job, passes in first.items():
         for mine, theirs in zip(passes, second[job], strict=True):
             seen = [row for batch in mine + theirs for row in batch]
-            assert len(seen) == len(set(seen)) == (16 if "drop" in job else 17 if "reader" in job else 10), job
+            assert (
+                len(seen)
+                == len(set(seen))
+                == (16 if "drop" in job else 17 if "reader" in job else 10)
+            ), job
             assert len(mine) == len(theirs) or not ("drop" in job or "pad" in job), job
         assert passes[0] != passes[1] or "reader" not in job, job

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
 from typing import Any
 
-from bridgecore._convert import convert
+from bridgecore._convert import TRACES, convert
 from bridgecore._errors import BridgeError
 from bridgecore._graph.discovery import current_graph
 from bridgecore._planning.failures import diagnose
@@ -25,7 +25,7 @@ def converted(
     stage, is_checked = _stage(to, options), False
     for block in blocks:
         batches = None
-        if stage is not None:
+        if stage is not None and not TRACES:  # A trace sees only what goes through `convert`.
             if not is_checked:  # The general route refuses wrong names, dtypes and devices.
                 convert(next(batches_of(block, size)), to, **options)
                 is_checked = True

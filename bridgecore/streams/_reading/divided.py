@@ -12,6 +12,7 @@ from bridgecore._types.reader import DataReader
 from bridgecore.streams._reading.cursor import EpochCounter
 from bridgecore.streams._reading.options import integer
 from bridgecore.streams._reading.shares import ALONE, Share
+from bridgecore.streams._reading.streamed import cannot_travel
 from bridgecore.streams._steps import Source
 from bridgecore.streams._stream import Stream
 from bridgecore.streams._table_reader import TableReader
@@ -82,7 +83,7 @@ class Divided:
             elif worker is None and own == ALONE:
                 part = first
             else:
-                part = _Dealt(first, own, Share(*worker or ALONE))
+                part = _Dealt(_first_step(self._stream._last), own, Share(*worker or ALONE))
         if part is first and not isinstance(first, TableReader):
             return self._stream
         if self._is_bare and isinstance(part, TableReader):
@@ -100,6 +101,8 @@ class Divided:
     def _catch_up(self, epoch: int) -> None:
         """A worker has a copy of the source, which has not seen the other workers' epochs."""
         last = self.sources[-1]
+        if isinstance(last, Iterator) and not current_graph().stream(type(last)):
+            raise cannot_travel(last)
         self._tell(epoch, self.sources[isinstance(self.sources[0], TableReader) :])
         if isinstance(last, DataReader) and not hasattr(last, "set_epoch"):
             for _ in range(self._passes, epoch):
@@ -116,18 +119,22 @@ class Divided:
 class _Dealt:
     """A process's batches of a stream that only gives them all."""
 
-    def __init__(self, source: object, rank: Share, worker: Share) -> None:
-        self._source, self._rank, self._worker = source, rank, worker
+    def __init__(self, first: Source, rank: Share, worker: Share) -> None:
+        self._first, self._rank, self._worker = first, rank, worker
 
     def __iter__(self) -> Iterator[Any]:
         rank, worker = self._rank, self._worker
         # Copies of a stream may not agree on its order, and each would have to read all of it.
-        if not isinstance(self._source, Sequence):
+        if not isinstance(self._first.source, Sequence):
             if worker.position:
                 return
             worker = ALONE
         start, step = rank.position + rank.among * worker.position, rank.among * worker.among
-        yield from islice(Stream(self._source), start, None, step)
+        yield from islice(Stream._then(self._first), start, None, step)
+
+
+def _first_step(step: Any) -> Source:
+    return step if isinstance(step, Source) else _first_step(step.before)
 
 
 def _over(step: Any, source: Source) -> Any:

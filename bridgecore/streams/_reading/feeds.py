@@ -170,14 +170,17 @@ class InPieces(Feed):
                 continue
             at = first
             for table in source.read(piece):
-                start, at = at, at + len(table)
-                if at > wanted.start:
-                    rows = self.conformed(table, counted(source.label(piece), start - first))
-                    yield rows.take(
-                        range(len(rows))[max(0, wanted.start - start) : wanted.stop - start]
-                    )
+                rows = self.conformed(table, counted(source.label(piece), at - first))
+                own = range(len(rows))[max(0, wanted.start - at) : wanted.stop - at]
+                yield rows.take(own)
+                at += len(rows)
                 if at >= wanted.stop:
                     return
+            if at != end:
+                raise LossError(
+                    f"Only {at - first:,} of the {end - first:,} rows in {source.label(piece)} "
+                    "could be read. Restore the file."
+                )
 
 
 def counted(label: str, start: int) -> str:

@@ -46,7 +46,7 @@ class Streamed(Feed):
 
     def __getstate__(self) -> dict[str, Any]:
         if self._once:
-            raise self._cannot_travel()
+            raise cannot_travel(self.stream)
         return self.__dict__ | {"_begun": None, "_used": None}
 
     def schema(self, epoch: int) -> Schema:
@@ -76,7 +76,7 @@ class Streamed(Feed):
     def _begin(self, epoch: int) -> Iterator[Rows]:
         """Open the source, and read as far as its first rows."""
         if self._once and self._process != os.getpid():
-            raise self._cannot_travel()
+            raise cannot_travel(self.stream)
         source = self.stream() if self._opens else self.stream
         name = type_name(type(source))
         if self._used is not None and source is self._used():
@@ -107,11 +107,13 @@ class Streamed(Feed):
         if self.conformer.schema is None and empty is not None:
             self.conformed(empty, label)
 
-    def _cannot_travel(self) -> BridgeError:
-        return BridgeError(
-            f"This {type_name(type(self.stream))} can be read only once, so it cannot go to "
-            f"another process. {_REOPEN}"
-        )
+
+def cannot_travel(stream: object) -> BridgeError:
+    """Return the error for a stream whose place would be lost or shared."""
+    return BridgeError(
+        f"This {type_name(type(stream))} can be read only once, so it cannot go to another "
+        f"process. {_REOPEN}"
+    )
 
 
 def _reference(value: object) -> Callable[[], object]:

@@ -35,7 +35,7 @@ def adapt(value: Any, columns: tuple[str, ...] | None) -> Any:
     if all(isinstance(path, (str, os.PathLike)) for path in paths):
         return resolve(parquet.of_paths)(paths, columns)
     if _is_a(value, "pyarrow.dataset", "Dataset") and resolve(parquet.is_plain)(value):
-        return resolve(parquet.RowGroups)([value], columns)
+        return resolve(parquet.of_dataset)(value, columns)
     if _is_a(value, "pyarrow.dataset", "Dataset", "Scanner"):
         return resolve(streams.Scan)(value, columns)
     if _is_a(value, "datasets", "Dataset"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from bridgecore_arrow._streams import reading
 _CHUNK_BYTES, _CHUNK_ROWS = 8 << 20, 1 << 16
 _BUFFER_BYTES = 1 << 18
 _FOOTERS_KEPT = 8
+_ROW_LABELS = "__index_level_"  # pandas writes these to some files of a set and not to others.
 
 
 class _File(NamedTuple):
@@ -28,35 +29,36 @@ class _File(NamedTuple):
 
 
 class RowGroups:
-    """The pieces of some datasets' files.
+    """The pieces of some files, each given as its dataset's schema and its fragment.
 
     Attributes:
         sizes: The rows in each piece.
     """
 
-    def __init__(self, datasets: Sequence[Any], columns: tuple[str, ...] | None) -> None:
+    def __init__(
+        self, fragments: Iterable[tuple[Any, Any]], columns: tuple[str, ...] | None
+    ) -> None:
         self.sizes: list[int] = []
         self._pieces: list[tuple[_File, int | None]] = []
         self._footers: dict[tuple[object, ...], Any] = {}
         self._names: list[str] = []
-        for dataset in datasets:
-            for fragment in dataset.get_fragments():
-                self._add(dataset, fragment, columns)
+        for schema, fragment in fragments:
+            self._add(schema, fragment, columns)
         if not self.sizes:
             raise BridgeError(
                 "There are no Parquet files in that folder or dataset. Check its path."
             )
 
-    def _add(self, dataset: Any, given: Any, columns: tuple[str, ...] | None) -> None:
+    def _add(self, schema: Any, given: Any, columns: tuple[str, ...] | None) -> None:
         with _reading(given.path):
             groups, stored = given.row_groups, given.physical_schema.names
         found = ds.get_partition_keys(given.partition_expression)
         keys = {
             field.name: pa.scalar(found[field.name], field.type)
-            for field in dataset.schema
+            for field in schema
             if field.name in found and field.name not in stored
         }
-        names = [*stored, *keys]
+        names = [name for name in (*stored, *keys) if not name.startswith(_ROW_LABELS)]
         # With a name that is wrong, all are read, so that the reader can say which there are.
         if columns is not None and (self.sizes or set(columns) <= set(names)):
             names = [name for name in names if name in (self._names or columns)]
@@ -89,18 +91,10 @@ class RowGroups:
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
-            rows = 0
-            for table in self._tables(opened, file, group if self.sizes[piece] else None):
+            for table in self._tables(opened, file, group, self.sizes[piece]):
                 for name, key in file.keys.items():
                     table = table.append_column(name, pa.repeat(key, len(table)))
-                rows += len(table)
-                if rows <= self.sizes[piece]:
-                    yield table
-        if rows != self.sizes[piece]:
-            raise BridgeError(
-                f"{file.path} has {rows:,} rows in row group {group}, and had "
-                f"{self.sizes[piece]:,} when the reader was made. Make a new reader."
-            )
+                yield table
 
     def _footer(self, file: _File, handle: Any) -> Any:
         """A footer grows with the row groups, so it is not parsed again for each of them."""
@@ -110,13 +104,15 @@ class RowGroups:
             self._footers = dict([*self._footers.items(), (key, footer)][-_FOOTERS_KEPT:])
         return footer
 
-    def _tables(self, opened: Any, file: _File, group: int | None) -> Iterator[Any]:
+    def _tables(self, opened: Any, file: _File, group: int | None, rows: int) -> Any:
         names = [name for name in self._names if name not in file.keys]
-        if group is None:
-            return iter([opened.schema_arrow.empty_table().select(names)])
-        facts = opened.metadata.row_group(group)
-        rows = _CHUNK_BYTES * facts.num_rows // max(1, facts.total_byte_size)
-        return opened.iter_batches(min(max(rows, 1), _CHUNK_ROWS), [group], names)  # type: ignore[no-any-return]
+        if group is None or not rows:
+            return [opened.schema_arrow.empty_table().select(names)]
+        facts = opened.metadata.row_group(group) if group < opened.num_row_groups else None
+        if facts is None or facts.num_rows != rows:
+            raise BridgeError(f"{file.path} has changed since the reader was made. Make a new one.")
+        step = _CHUNK_BYTES * rows // max(1, facts.total_byte_size)
+        return opened.iter_batches(min(max(step, 1), _CHUNK_ROWS), [group], names)
 
 
 def _reading(path: str) -> AbstractContextManager[None]:
@@ -125,12 +121,23 @@ def _reading(path: str) -> AbstractContextManager[None]:
 
 def of_paths(paths: Sequence[Any], columns: tuple[str, ...] | None) -> RowGroups:
     """Return the row groups of files, folders and patterns."""
-    datasets = []
-    for path in (found for given in paths for found in _matches(os.fspath(given))):
-        with _reading(path):
-            hive = "hive" if os.path.isdir(path) or "://" in path else None
-            datasets.append(ds.dataset(path, format="parquet", partitioning=hive))
-    return RowGroups(datasets, columns)
+    found = (path for given in paths for path in _matches(os.fspath(given)))
+    return RowGroups((each for path in found for each in _fragments(path)), columns)
+
+
+def of_dataset(dataset: Any, columns: tuple[str, ...] | None) -> RowGroups:
+    """Return the row groups of a dataset that `is_plain`."""
+    return RowGroups(((dataset.schema, each) for each in dataset.get_fragments()), columns)
+
+
+def _fragments(path: str) -> Iterator[tuple[Any, Any]]:
+    with _reading(path):
+        hive = None if os.path.isfile(path) else "hive"
+        dataset = ds.dataset(path, format="parquet", partitioning=hive)
+    for kept in dataset.get_fragments():
+        # The dataset's own fragments would keep the footers of all files.
+        made = dataset.format.make_fragment(kept.path, kept.filesystem, kept.partition_expression)
+        yield dataset.schema, made
 
 
 def _matches(path: str) -> list[str]:

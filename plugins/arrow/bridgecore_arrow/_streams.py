@@ -71,7 +71,23 @@ def in_arrow_format(dataset: Any, columns: tuple[str, ...] | None) -> Any:
         shown = [*columns]
     if dataset.format["type"] is not None or any(_decodes(dataset.features[n]) for n in shown):
         return None
-    return dataset.with_format("arrow", columns=shown)
+    return Dataset(dataset.with_format("arrow", columns=shown))
+
+
+class Dataset:
+    """A Hugging Face dataset in Arrow format, which by itself gives each row a chunk of its own."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, ascending: list[int]) -> Any:
+        first = ascending[0] if ascending else 0
+        is_run = not ascending or ascending[-1] - first == len(ascending) - 1
+        rows = self._dataset[slice(first, first + len(ascending)) if is_run else ascending]
+        return rows.combine_chunks()
 
 
 def _decodes(feature: Any) -> bool:

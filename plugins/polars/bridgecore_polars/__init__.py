@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any
 
-from bridgecore import convert
+from bridgecore import BridgeError, convert
 from bridgecore.plugin import STANDARD, Registry, Traits, deferred, hookimpl, resolve
 
 __all__ = ["as_polars", "to_polars"]
@@ -18,7 +19,22 @@ _LAZY = Traits(opaque="A LazyFrame is a query, and holds no data yet. Call its c
 def adapt(value: object, columns: tuple[str, ...] | None) -> Any:
     """Return what a TableReader reads in place of a LazyFrame."""
     is_lazy = isinstance(value, getattr(sys.modules.get("polars"), "LazyFrame", ()))
+    if is_lazy and _forks:
+        raise BridgeError(
+            "Polars hangs on a query in a process made by fork. Start workers with "
+            "multiprocessing_context='spawn', or pass the LazyFrame's collect()."
+        )
     return resolve(ops.Query)(value, columns) if is_lazy else None
+
+
+def _note_fork() -> None:
+    if "polars" in sys.modules:  # Its threads are gone, and it would wait for them.
+        _forks.append(os.getpid())
+
+
+_forks: list[int] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 @hookimpl

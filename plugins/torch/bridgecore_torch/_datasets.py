@@ -11,8 +11,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, ge
 from torch.utils.data._utils import worker as worker_state
 
 from bridgecore import BridgeError
-from bridgecore.streams import Selection, Stream, TableReader
-from bridgecore.streams._reading.divided import Divided
+from bridgecore.streams import Divided, Selection, Stream, TableReader
 from bridgecore_torch._epochs import shared
 
 _ALONE = (0, 1)

@@ -11,6 +11,7 @@ batches = deferred("bridgecore_numpy.readers.batches")
 def declare(registry: Registry) -> None:
     """Declare the services that `bridgecore.streams` reads tables with."""
     registry.service("reader.conformer", conform.Conformer)
+    registry.service("example.portable", "bridgecore_numpy.tables.pickling:portable")
     registry.service("reader.for_shuffling", packed.for_shuffling)
     for name in ("permutation", "deal", "ascending"):
         registry.service(f"reader.{name}", getattr(order, name))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bridgecore import Attribute, Example, LossError, NoRouteError, Schema, convert
-from bridgecore.plugin import NUMERIC, Choice
+from bridgecore.plugin import NUMERIC, Choice, count_rows
 from bridgecore_numpy.hub.kernel import fill_value
 from bridgecore_numpy.readers.field import Field
 from bridgecore_numpy.readers.rows import Rows
@@ -67,7 +67,10 @@ class Conformer:
 
     def count(self, value: Any) -> int:
         """Return how many rows a table has, without fixing the schema."""
-        return len(convert(self._narrowed(value), "numpy.table", readonly=True))
+        value = self._narrowed(value)
+        if isinstance(value, Mapping):
+            return count_rows(value)
+        return len(convert(value, "numpy.table", readonly=True))
 
     def _narrowed(self, value: Any) -> Any:
         """Leave out a mapping's other entries before they are examined: they may be no columns."""

@@ -49,7 +49,10 @@ class Field:
         if self._pads:
             offsets, items = runs.of_lists(column)
             values, found = self._entries(items)
-            rows, found = Runs(offsets, [values]), replace(found, shape=(None, *found.shape))
+            rows, found = (
+                Runs(offsets, [values]),
+                replace(found, shape=(None, *found.shape), categories=None),
+            )
         elif column.sparse is not None:
             offsets, items, indices, layout = runs.of_sparse(column)
             values, found = self._entries(items)

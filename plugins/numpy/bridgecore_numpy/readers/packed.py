@@ -55,7 +55,9 @@ class Packed:
         for start in range(0, len(rows), self._step):
             tile = slice(start, start + self._step)
             for dtype, _, names, place in self._groups:
-                for target, name in zip(self._records[tile, place].view(dtype).T, names, strict=True):
+                for target, name in zip(
+                    self._records[tile, place].view(dtype).T, names, strict=True
+                ):
                     target[...] = narrow[name].values[tile]
 
     def __len__(self) -> int:
@@ -65,7 +67,9 @@ class Packed:
         """Return the rows at these positions, in memory that nothing else has."""
         count, records, step = len(where), self._records, self._step
         aligned = count + -count % _LINE
-        outs = [allocate((len(names), aligned), dtype)[:, :count] for dtype, _, names, _ in self._groups]
+        outs = [
+            allocate((len(names), aligned), dtype)[:, :count] for dtype, _, names, _ in self._groups
+        ]
 
         def work(starts: Sequence[int]) -> None:
             for start in starts:

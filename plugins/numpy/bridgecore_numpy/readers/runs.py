@@ -10,6 +10,7 @@ import numpy as np
 
 from bridgecore import CooTensor, LossError, convert
 from bridgecore_numpy.hub import Array
+from bridgecore_numpy.hub.sparse import is_canonical
 from bridgecore_numpy.readers.rows import offsets_of
 from bridgecore_numpy.tables import Column, from_array, from_objects, objects_of, stored
 from bridgecore_numpy.tables.objects import is_row, row_array
@@ -33,6 +34,7 @@ def of_lists(column: Column) -> tuple[Array, Column]:
             f"pad_values= names {column.name!r}, whose rows are not lists or dense arrays. "
             "Remove it from pad_values=."
         )
+    rows = [row if row is None or hasattr(row, "__len__") else row_array(row) for row in rows]
     offsets = offsets_of(np.array([0 if row is None else len(row) for row in rows], np.int64))
     return offsets, _items(column.name, [row for row in rows if row is not None and len(row)])
 
@@ -63,6 +65,7 @@ def of_sparse(column: Column) -> tuple[Array, Column, list[Array], str]:
     """Return the offsets, the values, their further indices, and the layout for batches."""
     tensor = convert(column.sparse, "tensor", readonly=True)
     if isinstance(tensor, CooTensor):
+        tensor = tensor if is_canonical(tensor) else convert(tensor, copy=True)  # That sorts it.
         rows, *indices = tensor.coords
         offsets = offsets_of(np.bincount(rows.astype(np.intp, copy=False), None, column.length))
     else:

@@ -19,6 +19,7 @@ from bridgecore_numpy.tables.column import Chunk, Column, from_array, stored
 
 OBJECTS = "it holds Python objects"
 ROWS_APART = "its rows are separate objects"
+_PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__")
 _LISTS = (list, tuple, range)
 _ELEMENTS_PER_CHUNK = 1 << 18
 _BYTES_PER_JOIN = 1 << 19
@@ -64,7 +65,7 @@ def is_row(cls: type) -> bool:
     """Return whether the class's values are lists or arrays."""
     if issubclass(cls, (np.generic, numbers.Number)):
         return False
-    return issubclass(cls, _LISTS) or hasattr(cls, "__array__") or hasattr(cls, "__dlpack__")
+    return issubclass(cls, _LISTS) or any(hasattr(cls, name) for name in _PROTOCOLS)
 
 
 def _row(position: int, nulls: Array | None, shape: tuple[int, ...]) -> int:

@@ -12,8 +12,8 @@ from bridgecore import Attribute, BridgeError, Example, LossError, NoRouteError,
 from bridgecore.plugin import NUMERIC, count_rows, is_sparse, traits_of
 from bridgecore_numpy import WIDER
 from bridgecore_numpy.hub import Array, name_of
-from bridgecore_numpy.tables.column import SPARSE, Chunk, Column, from_array
-from bridgecore_numpy.tables.objects import from_objects, objects_of
+from bridgecore_numpy.tables.column import SPARSE, TEXT, Chunk, Column, from_array, stored
+from bridgecore_numpy.tables.objects import OBJECTS, from_objects, objects_of
 from bridgecore_numpy.tables.table import Table, Vector
 
 
@@ -91,7 +91,19 @@ def from_example(example: Example) -> Table:
 
 def example_column(example: Example, name: str) -> Column:
     """Return one column of an Example."""
-    return _declared(any_column(name, example[name]), example.declared(name))
+    column, attribute = any_column(name, example[name]), example.declared(name)
+    is_objects = attribute is not None and attribute.dtype in (*TEXT, "object")
+    if (
+        attribute
+        and is_objects
+        and column.dtype in NUMERIC
+        and column.first_row(null=False) is None
+    ):
+        # With only nulls, or no rows, nothing but the schema says that these are no numbers.
+        nones = np.full((column.length, *column.shape), None)
+        nulls = np.ones(nones.shape, bool)
+        return stored(name, attribute.dtype, nones, nulls, obstacle=OBJECTS, flaw="has only nulls.")
+    return _declared(column, attribute)
 
 
 def any_column(name: object, value: Any) -> Column:

@@ -1,0 +1,31 @@
+"""Lets an Example's columns go out of band, as NumPy does only for plain, contiguous numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bridgecore_numpy.hub import Array, DType
+
+
+def portable(column: object) -> object:
+    """Return something that unpickles as the column."""
+    if type(column) is np.ma.MaskedArray and column.dtype.names is None:
+        return _Call(np.ma.MaskedArray, portable(column.data), portable(np.ma.getmaskarray(column)))
+    if type(column) is not np.ndarray or column.dtype.hasobject or not column.nbytes:
+        return column
+    return _Call(_from_bytes, column.ravel().view(np.uint8), column.dtype, column.shape)
+
+
+class _Call:
+    def __init__(self, function: object, *arguments: object) -> None:
+        self._reduced = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
+
+
+def _from_bytes(raw: Array, dtype: DType, shape: tuple[int, ...]) -> Array:
+    array = raw.view(dtype).reshape(shape)
+    return array if array.flags.aligned else array.copy()  # A transport puts buffers anywhere.
