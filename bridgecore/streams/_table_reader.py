@@ -11,7 +11,7 @@ from bridgecore._errors import NoRouteError
 from bridgecore._types.dense import service
 from bridgecore._types.example import Example, Schema
 from bridgecore._types.reader import DataReader
-from bridgecore.streams._reading import options
+from bridgecore.streams._reading import arguments
 from bridgecore.streams._reading.converted import converted
 from bridgecore.streams._reading.cursor import Cursor, EpochCounter, LocalEpochs, batches_of
 from bridgecore.streams._reading.shares import ALONE, Pass
@@ -64,25 +64,25 @@ class TableReader(DataReader):
         pad_values: Mapping[Any, object] | None = None,
         window: int | None = None,
     ) -> None:
-        if last_batch not in options.LAST_BATCHES:
+        if last_batch not in arguments.LAST_BATCHES:
             raise NoRouteError(
-                f"last_batch={last_batch!r} is not known. Use one of {options.LAST_BATCHES}."
+                f"last_batch={last_batch!r} is not known. Use one of {arguments.LAST_BATCHES}."
             )
         if shuffle not in (True, False):
             raise NoRouteError(f"shuffle={shuffle!r} is not understood. Pass True or False.")
         self._plan = Pass(
-            options.integer("batch_size", batch_size, 1),
+            arguments.integer("batch_size", batch_size, 1),
             last_batch,
-            options.integer("seed", seed, 0) if shuffle else None,
-            None if window is None else options.integer("window", window, 2),
-            ALONE if shard is None else options.share("shard", shard),
+            arguments.integer("seed", seed, 0) if shuffle else None,
+            None if window is None else arguments.integer("window", window, 2),
+            ALONE if shard is None else arguments.share("shard", shard),
         )
-        names = options.names(columns)
+        names = arguments.names(columns)
         conformer = service("reader.conformer")(
             names,
-            *options.values(dtype, fill),
-            options.vocabularies(categories),
-            options.by_name("pad_values", pad_values, "{'input_ids': 0}"),
+            *arguments.values(dtype, fill),
+            arguments.vocabularies(categories),
+            arguments.by_name("pad_values", pad_values, "{'input_ids': 0}"),
             last_batch == "pad",
         )
         self._feed = feed_for(source, conformer, names, shuffles=shuffle)
@@ -107,7 +107,7 @@ class TableReader(DataReader):
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of that epoch. Later ones count on from it."""
-        self.epochs.upcoming = options.integer("epoch", epoch, 0)
+        self.epochs.upcoming = arguments.integer("epoch", epoch, 0)
         self.reset()
 
     def read_schema(self) -> Schema:
@@ -153,7 +153,9 @@ class TableReader(DataReader):
         """
         blocks = self.blocks()
         if columns is not None:
-            names = tuple(columns)
+            names = arguments.names(columns) or ()
+            if unknown := [name for name in names if name not in self.read_schema()]:
+                raise NoRouteError(f"columns= names {unknown[0]!r}, which is no column. Remove it.")
             schema = Schema(map(self.read_schema().__getitem__, names))
             blocks = (
                 Example.unchecked({n: b[n] for n in names}, schema, b.padding) for b in blocks
@@ -168,8 +170,8 @@ class TableReader(DataReader):
         This reader's own `shard` takes the place of `rank`. The two count epochs together, unless
         `epoch` says where the new one starts.
         """
-        own = options.share("rank", self.shard or rank)
-        plan = replace(self._plan, rank=own, worker=options.share("worker", worker))
+        own = arguments.share("rank", self.shard or rank)
+        plan = replace(self._plan, rank=own, worker=arguments.share("worker", worker))
         if plan == self._plan and epoch is None:
             return self
         reader = copy.copy(self)

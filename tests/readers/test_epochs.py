@@ -247,6 +247,14 @@ def test_a_failed_epoch_does_not_look_finished():
     assert ids(reader.read_example()) == [0, 1]
 
 
+def test_a_failed_peek_can_be_tried_again():
+    attempts = iter([[{"id": 1}], [{"id": [7]}]])
+    reader = TableReader(lambda: next(attempts), 2)
+    with pytest.raises(NoRouteError):
+        reader.peek_example()
+    assert [ids(batch) for batch in reader] == [[7]]
+
+
 def test_breaking_off_closes_the_source():
     closed = []
 

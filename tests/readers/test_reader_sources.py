@@ -133,7 +133,7 @@ def test_an_indexed_source_that_gives_other_rows_raises():
 
 @pytest.mark.parametrize("source", [None, 3, object(), {"a": 1}, [{"a": 1}], {1, 2}], ids=repr)
 def test_what_is_no_source(source):
-    with pytest.raises(NoRouteError, match="[Pp]ass"):
+    with pytest.raises(NoRouteError, match=r"[Pp]ass"):
         list(TableReader(source, 2))
 
 
@@ -333,8 +333,9 @@ def test_a_hugging_face_split_has_only_its_own_rows():
 
 @current
 def test_hugging_face_images_and_arrays():
-    from datasets import Array2D, Dataset, Features, Image
     from PIL.Image import fromarray
+
+    from datasets import Array2D, Dataset, Features, Image
 
     pixels = np.arange(36, dtype="u1").reshape(3, 4, 3)
     images = Dataset.from_dict({"x": [fromarray(p) for p in pixels]}, Features({"x": Image()}))

@@ -67,7 +67,7 @@ def _by_column(
         own = _options_for(name, options)
         plain = is_plain(column)
         if plain is not None and (not plain or own.get("dtype") is not None):
-            values = {option: own.get(option) for option in ("dtype", "fill")}
+            values: dict[str, Any] = {option: own.get(option) for option in ("dtype", "fill")}
             try:
                 column = convert(_only(block, name), stage.request.graph.host().name, **values)[
                     name

@@ -44,7 +44,7 @@ class Cursor:
     """Steps through one epoch.
 
     Attributes:
-        is_started: A batch has been read, and not only looked at.
+        is_started: A batch has been read, and not only looked at, or the epoch has failed.
     """
 
     def __init__(self, blocks: Iterator[Example], size: int, epoch: int) -> None:
@@ -83,5 +83,5 @@ class Cursor:
         try:
             return next(self._blocks, None)
         except BaseException as error:
-            self._failure = error
+            self._failure, self.is_started = error, True
             raise

@@ -9,8 +9,8 @@ from typing import Any
 
 from bridgecore._graph.discovery import current_graph
 from bridgecore._types.reader import DataReader
+from bridgecore.streams._reading.arguments import integer
 from bridgecore.streams._reading.cursor import EpochCounter
-from bridgecore.streams._reading.options import integer
 from bridgecore.streams._reading.shares import ALONE, Share
 from bridgecore.streams._reading.streamed import cannot_travel
 from bridgecore.streams._steps import Source

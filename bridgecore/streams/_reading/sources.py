@@ -56,10 +56,7 @@ def _kind(source: Any) -> str:
     if _is_table(source) or graph.leaf_kind(source):
         return "table"
     if is_list:
-        is_batch = source and (
-            _is_table(source[0]) or isinstance(source[0], tuple) and _has_arrays(source[0])
-        )
-        return "stream" if is_batch else "table"
+        return "stream" if source and _is_batch(source[0]) else "table"
     if hasattr(cls, "__len__") and hasattr(cls, "__getitem__"):
         return "indexed"
     if isinstance(source, Iterable):
@@ -79,8 +76,9 @@ def _is_table(value: object) -> bool:
     return isinstance(value, Mapping) or has_columns or (kind is not None and kind.is_tabular)
 
 
-def _has_arrays(items: Iterable[object]) -> bool:
-    return any(map(current_graph().leaf_kind, items))
+def _is_batch(value: object) -> bool:
+    is_arrays = isinstance(value, tuple) and any(map(current_graph().leaf_kind, value))
+    return is_arrays or _is_table(value)
 
 
 def _is_once(source: object, columns: Names) -> bool:

@@ -59,7 +59,7 @@ class Streamed(Feed):
         return super().schema(epoch)
 
     def blocks(self, plan: Pass) -> Generator[Example, None, None]:
-        """Yield the rank's batches. Every worker would have to read all, so the first alone does."""
+        """Yield the rank's batches. Each worker would read all, so the first alone does."""
         if plan.worker.position == 0:
             yield from super().blocks(plan)
 

@@ -36,13 +36,14 @@ class Batches(IterableDataset[Any]):
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        # This is no generator: every worker must join the epoch, even one that is asked for nothing.
+        # No generator: every worker must join the epoch, even one that is asked for nothing.
         info = get_worker_info()
         if info is None:
             return self._converted(self._divided.part(self._rank(), None))
         self._check_workers()
         part = self._divided.part(self._rank(), (info.id, info.num_workers))
-        return _undivided(self._converted(part))
+        may_divide = not isinstance(self._divided.sources[-1], (TableReader, list, tuple))
+        return _undivided(self._converted(part)) if may_divide else self._converted(part)
 
     def __getstate__(self) -> dict[str, Any]:
         if not get_spawning_popen():

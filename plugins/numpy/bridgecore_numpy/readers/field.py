@@ -119,10 +119,8 @@ class Field:
             return column
         if column.first_row(null=False) is None:
             shape = (column.length, *first.shape)
-            values, nulls = np.zeros(shape, first.storage()), np.ones(shape, bool)
-            return stored(
-                column.name, first.dtype, values, nulls, zone=first.zone, obstacle=OBJECTS
-            )
+            blank, gaps = np.zeros(shape, first.storage()), np.ones(shape, bool)
+            return stored(column.name, first.dtype, blank, gaps, zone=first.zone, obstacle=OBJECTS)
         both_numbers = column.dtype in NUMERIC and first.dtype in NUMERIC
         if not both_numbers or not (self._was_guessed or _is_guessed(column)):
             return column

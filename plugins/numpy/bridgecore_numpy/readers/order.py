@@ -29,7 +29,7 @@ def _scrambled(count: int, random: np.random.Generator) -> Array:
     mask, half, odd = word(2**bits - 1), word(bits // 2), word(1)
     out, done = np.empty(count, np.intp), 0
     for start in range(0, 2**bits, _RUN):
-        numbers = np.arange(start, start + _RUN, dtype=word)
+        numbers: Array = np.arange(start, start + _RUN, dtype=word)
         for factor, offset in keys:
             numbers *= factor | odd
             numbers += offset

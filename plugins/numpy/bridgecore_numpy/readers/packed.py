@@ -12,6 +12,7 @@ import numpy as np
 
 from bridgecore_numpy.hub import Array, DType, allocate
 from bridgecore_numpy.hub.tiling import in_parallel
+from bridgecore_numpy.readers import recycling
 from bridgecore_numpy.readers.rows import Dense, Rows, Runs
 
 _LINE, _TILE_BYTES = 64, 1 << 19
@@ -68,7 +69,8 @@ class Packed:
         count, records, step = len(where), self._records, self._step
         aligned = count + -count % _LINE
         outs = [
-            allocate((len(names), aligned), dtype)[:, :count] for dtype, _, names, _ in self._groups
+            recycling.allocate((len(names), aligned), dtype)[:, :count]
+            for dtype, _, names, _ in self._groups
         ]
 
         def work(starts: Sequence[int]) -> None:

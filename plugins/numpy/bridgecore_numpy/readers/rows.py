@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bridgecore_numpy.hub import Array, DType, allocate
+from bridgecore_numpy.hub import Array, DType
+from bridgecore_numpy.readers.recycling import allocate
 
 _BLANKS: dict[str, Any] = {"string": "", "bytes": b"", "object": None}
 _SAMPLE = 16

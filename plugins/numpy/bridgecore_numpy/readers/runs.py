@@ -28,7 +28,7 @@ def of_lists(column: Column) -> tuple[Array, Column]:
         return np.zeros(column.length + 1, np.int64), from_array(column.name, np.empty(0))
     if column.sparse is None and column.shape:
         return _of_equal_rows(column)
-    rows = column.whole().with_nones().tolist() if column.dtype == "object" else [0]
+    rows: list[Any] = column.whole().with_nones().tolist() if column.dtype == "object" else [0]
     if not all(map(is_row, set(map(type, rows)) - {type(None)})):
         raise LossError(
             f"pad_values= names {column.name!r}, whose rows are not lists or dense arrays. "
