@@ -189,7 +189,7 @@ def test_queries_under_forked_workers_work_or_raise():
 def test_two_ranks(tmp_path):
     script = Path(__file__).with_name("two_ranks.py")
     command = [sys.executable, str(script), str(tmp_path)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     assert len(first) > 20

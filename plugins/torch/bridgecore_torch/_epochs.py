@@ -15,7 +15,8 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
-_PASSES, _WORKERS = 8, 1024
+# From 32 KiB on, torch would share it on OpenMP threads, which hang in a process forked later.
+_PASSES, _WORKERS = 7, 512
 _NUMBER_BITS, _KEYS = 28, 2**35 - 1
 _TAKEN, _OFFSET, _LOG = 0, 1, 2
 
@@ -63,9 +64,9 @@ class SharedEpochs:
             log = words[_LOG:].reshape(_PASSES, _WORKERS)
             entries = log[log >> _NUMBER_BITS == key]
             # A script that seeds torch repeats keys, but no worker is in one pass twice.
-            if len(entries) and (latest := entries.max()) not in log[:, worker.id % _WORKERS]:
+            if len(entries) and (latest := entries.max()) not in log[:, worker.id]:
                 number = int(latest) % 2**_NUMBER_BITS
-            log[number % _PASSES, worker.id % _WORKERS] = key << _NUMBER_BITS | number
+            log[number % _PASSES, worker.id] = key << _NUMBER_BITS | number
         words[_TAKEN] = max(words[_TAKEN], number + 1)
         return number + int(words[_OFFSET])
 
