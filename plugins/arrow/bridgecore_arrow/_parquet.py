@@ -116,7 +116,8 @@ class RowGroups:
 
 
 def _reading(path: str) -> AbstractContextManager[None]:
-    return reading(f"{path} could not be read as Parquet", "Restore the file, or leave it out.")
+    fix = "Restore the file, or leave it out. For CSV, pass lambda: pyarrow.csv.open_csv(path)."
+    return reading(f"{path} could not be read as Parquet", fix)
 
 
 def of_paths(paths: Sequence[Any], columns: tuple[str, ...] | None) -> RowGroups:
