@@ -122,6 +122,12 @@ def test_tables_may_differ_where_nothing_is_lost():
         list(TableReader([{"b": [0.5]}, {"b": [2**53 + 1]}], 2))
 
 
+def test_text_stays_text_in_a_batch_of_nulls():
+    _, nulls = TableReader({"t": ["a", "b", None, None]}, 2)
+    assert convert(nulls, "tensor") == {"t": [None, None]}
+    assert convert(nulls, "numpy", fill="")["t"].tolist() == ["", ""]
+
+
 def test_dtypes():
     source = {"i": [1, 300], "f": [0.1, 2.0], "image": np.ones((2, 3), "u1"), "t": ["a", "b"]}
     one = TableReader(source, 2, dtype=np.float32)

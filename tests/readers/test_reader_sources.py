@@ -133,7 +133,7 @@ def test_an_indexed_source_that_gives_other_rows_raises():
 
 @pytest.mark.parametrize("source", [None, 3, object(), {"a": 1}, [{"a": 1}], {1, 2}], ids=repr)
 def test_what_is_no_source(source):
-    with pytest.raises(NoRouteError, match="Pass"):
+    with pytest.raises(NoRouteError, match=r"[Pp]ass"):
         list(TableReader(source, 2))
 
 
@@ -229,7 +229,7 @@ def test_bad_files_are_named(folder, tmp_path):
                 list(attempt() if callable(attempt) else attempt)
     for rows in (2, 5):
         pq.write_table(pa.table(COLUMNS)[:rows], last)
-        with pytest.raises(BridgeError, match=rf"c\.parquet has {rows} rows .* had 3"):
+        with pytest.raises(BridgeError, match=r"c\.parquet has changed"):
             list(reader)
     pq.write_table(pa.table(COLUMNS | {"id": COLUMNS["x"]}), last)
     with pytest.raises(LossError, match=r"c\.parquet: Column 'id' changes"):

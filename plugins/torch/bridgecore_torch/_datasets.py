@@ -11,8 +11,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, ge
 from torch.utils.data._utils import worker as worker_state
 
 from bridgecore import BridgeError
-from bridgecore.streams import Selection, Stream, TableReader
-from bridgecore.streams._reading.divided import Divided
+from bridgecore.streams import Divided, Selection, Stream, TableReader
 from bridgecore_torch._epochs import shared
 
 _ALONE = (0, 1)
@@ -37,13 +36,14 @@ class Batches(IterableDataset[Any]):
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        # This is no generator: every worker must join the epoch, even one that is asked for nothing.
+        # No generator: every worker must join the epoch, even one that is asked for nothing.
         info = get_worker_info()
         if info is None:
             return self._converted(self._divided.part(self._rank(), None))
         self._check_workers()
         part = self._divided.part(self._rank(), (info.id, info.num_workers))
-        return _undivided(self._converted(part))
+        may_divide = not isinstance(self._divided.sources[-1], (TableReader, list, tuple))
+        return _undivided(self._converted(part)) if may_divide else self._converted(part)
 
     def __getstate__(self) -> dict[str, Any]:
         if not get_spawning_popen():
