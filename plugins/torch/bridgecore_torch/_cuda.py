@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from bridgecore.plugin import pending_arrivals
 from bridgecore_numpy.device.arrays import DeviceArray
@@ -32,7 +33,7 @@ def export(x: Tensor) -> DeviceArray:
 
 def adopt(array: DeviceArray) -> Tensor:
     stream = torch.cuda.current_stream(array.layout.device_id).cuda_stream
-    return torch.from_dlpack(array.__dlpack__(stream=stream))
+    return from_dlpack(array.__dlpack__(stream=stream))
 
 
 def has_valid_bools(x: Tensor) -> bool:
