@@ -43,7 +43,7 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     # like= would be kept alive by that cache, and fill= compares too loosely to be its key.
     if options.get("like") is None and options.get("fill") is None:
         with suppress(TypeError):
-            remember(TABLES, (to, *options.items()) if options else to, stage.table)
+            remember(TABLES, (to, *_strictly(options)) if options else to, stage.table)
         if graph is not current_graph():
             TABLES.clear()
     if TRACES:
@@ -101,12 +101,36 @@ def _stage(graph: Graph, to: object, options: dict[str, Any]) -> Stage:
         keyed["like"] = type(like), _plain_stage(graph).entry(type(like))[0](like)
     if (fill := options.get("fill")) is not None:
         keyed["fill"] = type(fill), fill, repr(fill)
-    key = (graph, to, *keyed.items())
     try:
-        stage = _stages.get(key)
+        if stage := _stages.get((graph, to, *keyed.items())):
+            return stage
     except TypeError:  # Something is unhashable.
         return stage_for(parse(graph, to, options))
-    return stage or remember(_stages, key, stage_for(parse(graph, to, options)))
+    return remember(_stages, (graph, to, *_strictly(keyed)), stage_for(parse(graph, to, options)))
+
+
+class _OwnType:
+    """Stands in a stored key for a value that poses as a number, as enums and some dtypes do."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        other = other.value if isinstance(other, _OwnType) else other
+        return other is self.value or (type(other) is type(self.value) and other == self.value)
+
+
+def _strictly(options: dict[str, Any]) -> list[tuple[str, object]]:
+    """Return the items for a key to store, which no option that would be refused is equal to."""
+    return [
+        (name, _OwnType(item) if not isinstance(item, bool) and item == hash(item) else item)
+        for name, item in options.items()
+    ]
 
 
 @lru_cache(maxsize=1)

@@ -70,9 +70,8 @@ def _forecast(route: Route, start: int, value: Any) -> list[Step]:
             loaded, reason = True, "the object decides whether to share, copy or read its data"
         elif loaded and copies and not route.owes_copy:
             copies = None
-        steps.append(
-            Step(edge.source, edge.target, copies, reason, 0 if copies is False else nbytes)
-        )
+        size = nbytes if copies else None if copies is None else 0
+        steps.append(Step(edge.source, edge.target, copies, reason, size))
     return steps
 
 

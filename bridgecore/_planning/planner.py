@@ -123,7 +123,9 @@ def _cheapest(request: Request, start: State, goals: tuple[Kind, ...]) -> tuple[
             refusals.append(error)
     if not found:
         raise refusals[0]
-    _, moves, search = min(found, key=lambda entry: entry[0])
+    # A copy alone is no reason to become another of the framework's kinds.
+    own = [entry for entry in found if entry[2].goal is start.kind and start.kind.family == "dense"]
+    _, moves, search = min(own or found, key=lambda entry: entry[0])
     return search, moves
 
 

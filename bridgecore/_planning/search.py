@@ -58,8 +58,9 @@ class Move(NamedTuple):
 class Cost(NamedTuple):
     """An order, not a number: each field counts only when those before it are equal."""
 
-    # A third plugin's edges, so that installing it changes no existing route; and a framework's
-    # own host cast on a route that keeps no gradient, as the hub's is exact where some are not.
+    # A third plugin's edges, so that installing it changes no existing route; a framework's own
+    # host cast on a route that keeps no gradient, as the hub's is exact where some are not; and
+    # leaving a framework only to come back, which drops the gradient.
     last_resorts: int = 0
     transfers: int = 0
     copies: int = 0
@@ -236,20 +237,21 @@ class Search:
         lasting = frozenset(need for need in origin.met if not need.mendable)
         mended = edge.action is Action.CAST or (target.family == "dense" and not is_host(device))
         origin = origin._replace(copied=True, mended=mended, met=lasting)
-        unmet = frozenset(need for need in state.unmet if not need.mendable)
+        kept = no_nulls if edge.action is Action.NATIVE_MOVE else None
+        unmet = frozenset(need for need in state.unmet if not need.mendable or need is kept)
         return State(target, dtype, device, False, unmet, origin)
 
     def _add(self, cost: Cost, move: Move) -> Cost:
         before, edge, after = move
         host = self.request.graph.kinds.get(HOST, after.kind)
         owners = (before.kind.plugin, after.kind.plugin, host.plugin)
-        needless = (
-            edge.action is Action.NATIVE_CAST
-            and self._ends[0].framework != self.goal.framework
-            and is_host(before.device)
-        )
+        if self._ends[0].framework != self.goal.framework:
+            needless = edge.action is Action.NATIVE_CAST
+        else:
+            leaves = after.origin.crossed and not before.origin.crossed
+            needless = leaves and all(kind.family == "dense" for kind in self._ends)
         return Cost(
-            cost.last_resorts + (edge.plugin not in owners or needless),
+            cost.last_resorts + (edge.plugin not in owners or (needless and is_host(before.device))),
             cost.transfers + (edge.action is Action.NATIVE_MOVE and before.device != after.device),
             cost.copies + bool(edge.action.copies),
             cost.hops + 1,

@@ -99,6 +99,7 @@ def bridgecore_register(registry: Registry) -> None:
     for name in ("restride", "seal", "traits", "view"):
         registry.service(name, getattr(arrays, name))
     registry.service("versioned", kernels.has_versioned_dlpack)
+    registry.service("mark_copied", "bridgecore_numpy.hub.dlpack:mark_copied")
     for spelling in ("numpy:dtype", type, str):
         registry.spelling(spelling, arrays.dtype_name)
 

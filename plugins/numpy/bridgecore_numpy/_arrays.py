@@ -15,7 +15,7 @@ from bridgecore.plugin import (
     native_order,
     whole_elements,
 )
-from bridgecore_numpy import writable
+from bridgecore_numpy import _text, writable
 from bridgecore_numpy.hub import Array, DType, address_of, name_of, view_memory
 from bridgecore_numpy.hub.memory import without_repeats
 
@@ -43,9 +43,9 @@ def traits(array: Array) -> Traits:
 
 @lru_cache(maxsize=1024)
 def _traits(dtype: DType, flags: int, backward: bool, uneven: bool, repeats: bool) -> Traits:
-    name = name_of(dtype)
+    name = None if _text.may_hold_none(dtype) else name_of(dtype)
     can_write = flags > 0 and bool(flags & _WRITEABLE)  # The sign bit says "warn on write".
-    return Traits(None if name == "object" else name, protected=repeats or not can_write).meeting(
+    return Traits(name, protected=repeats or not can_write).meeting(
         {
             c_contiguous: bool(flags & _C_CONTIGUOUS),
             forward_strides: not backward,
@@ -105,7 +105,7 @@ def is_nonnumeric(array: Array) -> bool:
 
 
 def has_none(array: Array) -> bool:
-    return array.dtype == object and type(None) in set(map(type, array.flat))
+    return _text.may_hold_none(array.dtype) and type(None) in set(map(type, array.flat))
 
 
 def has_valid_bools(array: Array) -> bool:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from bridgecore.plugin import Cast, Preview, Traits, no_nulls
-from bridgecore_numpy import _arrays, _objects, hub
+from bridgecore_numpy import _arrays, _objects, _text, hub
 from bridgecore_numpy.hub import Array
 
 
 def traits(array: Array) -> Traits:
-    whole = _nulls(array) is None and array.dtype != object  # An object may be None.
-    return _arrays.traits(_arrays.view(array)).meeting({no_nulls: whole})
+    values = _arrays.view(array)
+    whole = _nulls(array) is None and not _arrays.has_none(values)
+    found = _arrays.traits(values).meeting({no_nulls: whole})
+    # Text and times are another kind once their mask is gone, so planning must resume there.
+    return found._replace(dtype=None) if array.dtype.kind in "SUTmM" else found
 
 
 def wrap(array: Array) -> Array:
@@ -19,17 +22,23 @@ def wrap(array: Array) -> Array:
 
 
 def filled(value: object, cast: Cast) -> Array:
+    if _text.stays_text(value, cast):
+        return _text.filled(value, cast.fill)
     values, nulls = _split(value, cast)
     return hub.copy(values, cast, nulls)
 
 
 def preview_filled(value: object, cast: Cast) -> Preview:
+    if _text.stays_text(value, cast):
+        return _text.preview(value, cast.fill)
     values, nulls = _split(value, cast)
     return hub.preview(values, cast, nulls)
 
 
 def copy(value: object, cast: Cast) -> Array:
     """Return a masked copy, in which nulls stay null unless `fill=` is given."""
+    if _text.stays_text(value, cast):
+        return _text.masked(value) if cast.fill is None else wrap(_text.filled(value, cast.fill))
     values, nulls = _split(value, cast)
     keep = nulls is not None and cast.fill is None
     result = hub.copy(values, cast, nulls, keep_nulls=keep)
@@ -37,6 +46,8 @@ def copy(value: object, cast: Cast) -> Array:
 
 
 def preview_copy(value: object, cast: Cast) -> Preview:
+    if _text.stays_text(value, cast):
+        return _text.preview(value, "" if cast.fill is None else cast.fill)
     values, nulls = _split(value, cast)
     return hub.preview(values, cast, nulls, keep_nulls=cast.fill is None)
 

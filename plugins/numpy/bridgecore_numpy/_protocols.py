@@ -27,6 +27,10 @@ def has_buffer(value: Any) -> bool:
     return True
 
 
+def has_interface(value: object) -> bool:
+    return _declares(value, "__array_interface__")
+
+
 def speaks_array(value: object) -> bool:
     if any(_declares(value, name) for name in _ARRAY_NAMES):
         return True

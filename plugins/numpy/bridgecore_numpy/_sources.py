@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from bridgecore_numpy import _arrays, _protocols, hub
 from bridgecore_numpy.device import arrays as device_arrays
 from bridgecore_numpy.hub import Array, dlpack
 from bridgecore_numpy.hub.layout import CUDA
+from bridgecore_numpy.hub.memory import alias
 
 _ALLOW_A_COPY = "Allow a copy: drop copy=False, or call to_ in place of as_."
 
@@ -64,6 +66,17 @@ def load(value: object) -> Array:
             f"This {type(value).__name__} offers no data in host memory. "
             "Move it to the host with its own library first."
         )
+    return _adopted(array) if _protocols.has_interface(value) else array
+
+
+def _adopted(array: Array) -> Array:
+    """Return a new array as writable if it is over bytes that were made for it alone.
+
+    PIL exports such bytes. Left read-only, they would count as its own, and be copied again.
+    """
+    # The two references are the array's and this call's. PIL's booleans need the copy.
+    if type(array.base) is bytes and sys.getrefcount(array.base) == 2 and array.dtype != bool:
+        return alias(array)
     return array
 
 

@@ -127,7 +127,17 @@ def cast(x: Tensor, dtype: str) -> Tensor:
         x = x.real
     if x.layout is not torch.strided or x.is_nested:
         return x.to(target, copy=True)
-    return x.to(target, copy=True, memory_format=torch.contiguous_format)
+    result = x.to(target, copy=True, memory_format=torch.contiguous_format)
+    if (x.dtype, target) == (torch.float64, torch.float16) and x.is_cpu and not _why_opaque(x):
+        _undo_overflow(result.detach(), x.detach())
+    return result
+
+
+def _undo_overflow(half: Tensor, double: Tensor) -> None:
+    """Torch rounds twice, by way of float32, which takes what is just below 65520 to infinity."""
+    if half.numel() and not all(end.isfinite() for end in half.aminmax()):
+        limit = torch.finfo(half.dtype).max
+        half.copy_(torch.where(double.isfinite(), half.clamp(-limit, limit), half))
 
 
 def fits(x: Tensor, source: str, choice: Choice) -> bool:

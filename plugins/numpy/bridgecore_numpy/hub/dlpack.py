@@ -21,8 +21,9 @@ from bridgecore_numpy.hub.layout import CUDA, Layout
 from bridgecore_numpy.hub.memory import Array, alias, view_memory
 
 _FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+_FIRST_FLOAT8 = 7
 _PATCHED = {"bfloat16": (4, 16), "bool": (6, 8)} | {
-    f"float8_{name}": (code, 8) for code, name in enumerate(_FLOAT8, start=7)
+    f"float8_{name}": (code, 8) for code, name in enumerate(_FLOAT8, start=_FIRST_FLOAT8)
 }
 _NAMES = (
     {code: name for name, code in _PATCHED.items()}
@@ -37,7 +38,7 @@ _CUDA_MANAGED = 13
 _BYTE = np.dtype(np.uint8)
 _EXTENTS = ctypes.POINTER(ctypes.c_int64)
 _HOST_DEVICES = (1, 3, 11)  # Plain, and pinned for CUDA or ROCm.
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 _TIDY = 0x401  # Row-major and writable, in `flags.num`.
 _TIDY_MASK = _TIDY | 1 << 31  # That bit says "warn on write".
 _USED = {b"dltensor": b"used_dltensor", b"dltensor_versioned": b"used_dltensor_versioned"}
@@ -117,8 +118,17 @@ def _patched_code(dtype: DType) -> tuple[int, int] | None:
 
 def _export_as(code: tuple[int, int], array: Array, **options: Any) -> Any:
     capsule = array.view(bits_of(array.dtype)).__dlpack__(**options)
-    tensor = _struct(capsule).tensor
-    tensor.code, tensor.bits = code
+    struct = _struct(capsule)
+    struct.tensor.code, struct.tensor.bits = code
+    if isinstance(struct, _Versioned) and code[0] >= _FIRST_FLOAT8:
+        struct.minor = max(struct.minor, 1)  # DLPack 1.0 has no such codes.
+    return capsule
+
+
+def mark_copied(capsule: object) -> object:
+    """Return the capsule, flagged as its consumer's own memory if it is versioned."""
+    if isinstance(struct := _struct(capsule), _Versioned):
+        struct.flags |= _IS_COPIED
     return capsule
 
 

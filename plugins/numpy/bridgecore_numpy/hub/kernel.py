@@ -114,9 +114,11 @@ def fill_value(fill: object, choice: Choice) -> Array | None:
     limits = NUMERIC[choice.dtype]
     if fill is None and not limits.has_nan:
         return None
-    value, out = np.array([math.nan if fill is None else fill]), np.empty(1, dtype_of(choice.dtype))
     # A float such as 0.1 is meant as the nearest one; an integer is meant exactly.
     rounds = limits.is_float and (choice.rounds or not isinstance(fill, int))
+    if isinstance(fill, int) and 2**63 <= abs(fill) <= NUMERIC["float64"].high:
+        fill = float(fill) if rounds or float(fill) == fill else fill  # NumPy's ints end there.
+    value, out = np.array([math.nan if fill is None else fill]), np.empty(1, dtype_of(choice.dtype))
     fits = name_of(value.dtype) in NUMERIC and writer(value.dtype, out.dtype, rounds)(out, value)
     return out.reshape(()) if fits else None
 
