@@ -56,7 +56,8 @@ def origin_of(kind: Kind, traits: Traits, earlier: Origin | None) -> Origin:
     if earlier is None:
         protected = traits.protected or not kind.writable
         return Origin(kind, traits.device, protected, kind.writable and not traits.constant)
-    if not traits.protected:
+    # A framework's own copy may look protected, as by a gradient, but only the route has it.
+    if not traits.protected or (earlier.copied and not earlier.crossed and kind is earlier.kind):
         return earlier
     # A converter's read-only copy is no more ours to write than a read-only view.
     volatile = earlier.volatile and not earlier.copied

@@ -136,7 +136,11 @@ def _dtype(start, old, call, kind):
     held = [name for name in HOLDS[kind] if kind != "jax" or call.x64 or name not in _ONLY_X64]
     if call.dtype:
         return (call.dtype if call.dtype in held else None), is_float(call.dtype)
-    if framework(kind) == "numpy" != framework(start) and old not in PLAIN and call.copy is not False:
+    if (
+        framework(kind) == "numpy" != framework(start)
+        and old not in PLAIN
+        and call.copy is not False
+    ):
         return "float32" if is_float(old) else "int8" if FORMATS[old].signed else "uint8", False
     if old in held or start == kind:
         return old, False
@@ -178,7 +182,7 @@ def _memory(source, call, kind, dtype, device, fills):
         return "shared"
     if "mxnet" in (ours, theirs) or (source.volatile and theirs in _CONSTANT):
         return "copied"
-    sealed = theirs in (*_CONSTANT, "numpy", "tensor")
+    sealed = kind in (*_CONSTANT, "numpy", "masked", "tensor")
     return "copied" if source.protected and (source.volatile or not sealed) else "shared"
 
 
@@ -195,7 +199,11 @@ def _fits(source, target):
     boundary = 64 if target in _CONSTANT else view.dtype.alignment
     if target == "torch" and dtype == "complex128":
         boundary = 16
-    if not view.dtype.isnative or address % boundary or any(s < 0 or s % view.itemsize for s in steps):
+    if (
+        not view.dtype.isnative
+        or address % boundary
+        or any(s < 0 or s % view.itemsize for s in steps)
+    ):
         return False
     if target in ("torch", "tensor"):
         return True

@@ -94,7 +94,9 @@ def few(options, most):
 @cache
 def _items(name):
     if name is None:
-        return st.one_of([st.lists(st.sampled_from(p), min_size=1, max_size=3) for p in _PYTHON_NUMBERS])
+        return st.one_of(
+            [st.lists(st.sampled_from(p), min_size=1, max_size=3) for p in _PYTHON_NUMBERS]
+        )
     edges = edge_codes(name)
     # Small whole numbers survive most casts, so that not every narrowing is refused.
     small = [code for code in edges if FORMATS[name].decode(code) in (0, 1, 2, 3)]
@@ -105,7 +107,9 @@ def _items(name):
 
 @cache
 def _parts(kind):
-    names = [None] if kind in PYTHON else [*_DTYPES[kind], *(n for n in _DTYPES[kind] if n in PLAIN)]
+    names = (
+        [None] if kind in PYTHON else [*_DTYPES[kind], *(n for n in _DTYPES[kind] if n in PLAIN)]
+    )
     shapes = [()] if kind == "scalar" else _SHAPES[:10] if kind in PYTHON else _SHAPES
     if kind in ("scalar", "python", *TWO_DEVICES):
         views = []
@@ -172,7 +176,9 @@ def build(recipe):
         value = on_device(kind, whole, "cpu:1" in odd)
         frozen = kind in ("tensorflow", "jax")
         protected = frozen or kind == "variable"
-        return source._replace(value=value, seen=see(value), protected=protected, volatile=not frozen)
+        return source._replace(
+            value=value, seen=see(value), protected=protected, volatile=not frozen
+        )
     return (_torch if kind == "torch" else _over_numpy)(source, whole)
 
 
@@ -266,7 +272,9 @@ def _over_numpy(source, whole):
     if kind in ("dlpack", "exporter") and not view.flags.writeable:
         view, protected = aligned(view), False  # An unversioned capsule cannot say so.
     if kind == "masked":
-        value = np.ma.MaskedArray(view, source.which == len(source.numbers) - 1 if source.recipe.nulls else False)
+        value = np.ma.MaskedArray(
+            view, source.which == len(source.numbers) - 1 if source.recipe.nulls else False
+        )
     elif kind == "tensor":
         value, view = _dense_tensor(owner, base, view)
         protected = not base.flags.writeable or _repeats(view)

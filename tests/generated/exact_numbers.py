@@ -101,8 +101,8 @@ class Float(NamedTuple):
         power -= size < Fraction(2) ** power
         step = Fraction(2) ** (max(power, least) - self.mantissa)
         steps = {round(size / step) if self.signed else max(1, round(size / step))}
-        if not self.signed and size / step == Fraction(3, 2):
-            steps = {1, 2}  # Neither is even.
+        if not self.signed and (size / step == Fraction(3, 2) or power == least):
+            steps = {1, 2}  # Neither is even, and the libraries differ in the lowest octave.
         negative = number < 0 or (number == 0 and math.copysign(1, number) < 0)
         found = [float(n * step) if n * step <= self.high else None for n in steps]
         keeps_zeros_sign = self.specials != "fnuz"

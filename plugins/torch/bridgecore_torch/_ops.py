@@ -127,17 +127,24 @@ def cast(x: Tensor, dtype: str) -> Tensor:
         x = x.real
     if x.layout is not torch.strided or x.is_nested:
         return x.to(target, copy=True)
-    result = x.to(target, copy=True, memory_format=torch.contiguous_format)
-    if (x.dtype, target) == (torch.float64, torch.float16) and x.is_cpu and not _why_opaque(x):
-        _undo_overflow(result.detach(), x.detach())
-    return result
+    narrow = target.is_floating_point and target.itemsize < 4
+    if narrow and x.dtype is torch.float64 and x.is_cpu and x.numel() and not _why_opaque(x):
+        x = _clamped(x, torch.finfo(target).max)
+    return x.to(target, copy=True, memory_format=torch.contiguous_format)
 
 
-def _undo_overflow(half: Tensor, double: Tensor) -> None:
-    """Torch rounds twice, by way of float32, which takes what is just below 65520 to infinity."""
-    if half.numel() and not all(end.isfinite() for end in half.aminmax()):
-        limit = torch.finfo(half.dtype).max
-        half.copy_(torch.where(double.isfinite(), half.clamp(-limit, limit), half))
+def _clamped(x: Tensor, limit: float) -> Tensor:
+    """Return the values with those that round to the limit set to it, and the same gradient.
+
+    torch rounds twice, by way of float32, which takes the largest of them to infinity or NaN.
+    """
+    low, high = x.detach().aminmax()
+    if -limit <= low and high <= limit:
+        return x
+    x = x.clone()
+    values = x.detach()
+    values.copy_(torch.where(values.isfinite(), values.clamp(-limit, limit), values))
+    return x
 
 
 def fits(x: Tensor, source: str, choice: Choice) -> bool:

@@ -111,7 +111,9 @@ def _round_extension(out: Array, block: Array) -> bool:
     half_step = 2.0 ** (math.frexp(limits.high)[1] - limits.digits - 1)
     with np.errstate(all="ignore"):
         old, new = block.astype(np.promote_types(block.dtype, np.float64)), out.astype(np.float32)
-        near = np.isfinite(new) & (abs(old) <= limits.high + half_step)
+        # Without a NaN, nothing in the result shows that a tie was rounded up, and out of range.
+        below = np.less_equal if limits.has_nan else np.less
+        near = np.isfinite(new) & below(abs(old), limits.high + half_step)
         if limits.low > 0:
             near &= old > 0
         return bool((near | _equal(old, new)).all())
