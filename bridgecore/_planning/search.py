@@ -251,7 +251,8 @@ class Search:
             leaves = after.origin.crossed and not before.origin.crossed
             needless = leaves and all(kind.family == "dense" for kind in self._ends)
         return Cost(
-            cost.last_resorts + (edge.plugin not in owners or (needless and is_host(before.device))),
+            cost.last_resorts
+            + (edge.plugin not in owners or (needless and is_host(before.device))),
             cost.transfers + (edge.action is Action.NATIVE_MOVE and before.device != after.device),
             cost.copies + bool(edge.action.copies),
             cost.hops + 1,

@@ -11,7 +11,7 @@ from bridgecore._errors import BridgeError, LossError, NoRouteError
 from bridgecore._known import HOST
 from bridgecore._types.example import Example
 from bridgecore.documents._array import DocumentArray
-from bridgecore.documents._fields import Field, located
+from bridgecore.documents._fields import Field, TensorField, located
 from bridgecore.documents._nested import NestedField
 from bridgecore.documents._spec import Spec
 from bridgecore.documents._storage import Columns
@@ -67,7 +67,7 @@ def _nest(spec: Spec, example: Example, prefix: str, unused: dict[str, None]) ->
                 f"The table has no column {key!r}. Add it, or give the field a default."
             )
         try:
-            if key in example:
+            if key in example and not _lost_its_shape(field, example, key):
                 values = _as_list(example, key) if type(field) is Field else example[key]
             else:
                 values = [field.default and field.default() for _ in range(length)]
@@ -76,6 +76,13 @@ def _nest(spec: Spec, example: Example, prefix: str, unused: dict[str, None]) ->
             raise located(error, key) from error.__cause__
     spec.check_axes(columns, skip=1)
     return Columns(spec, length, columns)
+
+
+def _lost_its_shape(field: Field, example: Example, name: str) -> bool:
+    """Return whether the column has no rows to show their shape, as in an empty pandas frame."""
+    shape = field.shape if isinstance(field, TensorField) else None
+    flat = not example.num_rows and not example.schema[name].shape
+    return flat and shape is not None and shape.match(()) is None
 
 
 def _as_list(example: Example, name: str) -> list[Any]:

@@ -260,3 +260,25 @@ def test_the_array_protocol_serves_where_dlpack_cannot():
 @every_target
 def test_a_load_is_not_blamed_on_a_rare_dtype(target):
     assert "dtype" not in str(explain(Loader(VALUES), target))
+
+
+@pytest.mark.parametrize("target", ["numpy", "torch", "tensor"])
+def test_bytes_that_were_made_for_the_call_are_not_copied_again(target):
+    class Decoder:
+        @property
+        def __array_interface__(self):
+            data = bytes(range(12))
+            self.address = np.frombuffer(data, "u1").ctypes.data
+            return {"version": 3, "shape": (12,), "typestr": "u1", "data": data}
+
+    source = Decoder()
+    result = np.asarray(convert(source, target))
+    assert (result.ctypes.data, result.flags.writeable) == (source.address, True)
+    assert not convert(Image.new("RGB", (4, 4)), "numpy").flags.owndata
+
+
+def test_bytes_that_their_owner_keeps_are_never_written():
+    source = Interface(VALUES)
+    source.__array_interface__["data"] = VALUES.tobytes()
+    convert(source, "numpy")[...] = 0
+    assert source.__array_interface__["data"] == VALUES.tobytes()

@@ -96,3 +96,9 @@ def test_no_row_is_lost_to_a_table(fw):
     posts = DocumentArray[fw.Post]
     assert len(convert(convert(posts(), "example"), posts)) == 0
     assert len(concat([DocumentArray(), posts([post(fw, 0)])])) == 1
+
+
+@pytest.mark.needs("pandas")
+def test_a_selection_of_no_rows_comes_back_from_pandas(posts):
+    back = convert(convert(posts.stack()[[]], "pandas"), type(posts))
+    assert (len(back), tuple(back.score.shape)) == (0, (0,))

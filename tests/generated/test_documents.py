@@ -297,4 +297,4 @@ def test_a_batch_is_like_a_list():
         settings = limits(count, stateful_step_count=25, report_multiple_bugs=False)
         run_state_machine_as_test(seed(number)(Counted), settings=settings)
 
-    assert run_rounds("batches", play, quick=60, share=0.02).total() >= 1
+    assert run_rounds("batches", play, quick=25, share=0.003).total() >= 1

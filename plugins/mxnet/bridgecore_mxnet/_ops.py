@@ -81,9 +81,14 @@ def move(x: Any, device: str) -> Any:
 
 
 def cast(x: Any, dtype: str) -> Any:
-    if dtype == "bfloat16" and x.ctx.device_type == "cpu" and not mx.autograd.is_recording():
-        return convert(peek(x), like=x, dtype=dtype)  # MXNet would truncate, not round.
-    return _natively(x, lambda array: mx.nd.cast(array, dtype))
+    """The hub rounds to 16 bits: MXNet truncates, or rounds twice and so overflows early."""
+    by_hub = dtype in ("bfloat16", "float16") and x.ctx.device_type == "cpu"
+    if by_hub and not mx.autograd.is_recording():
+        return convert(peek(x), like=x, dtype=dtype)
+    result = _natively(x, lambda array: mx.nd.cast(array, dtype))
+    if by_hub:
+        to_host(result)[...] = convert(peek(x), dtype=dtype)
+    return result
 
 
 def _natively(x: Any, operation: Any) -> Any:

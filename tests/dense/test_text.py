@@ -1,0 +1,37 @@
+"""Arrays of text and other objects, with and without nulls."""
+
+import numpy as np
+import pytest
+
+from bridgecore import LossError, convert, explain
+from support.checks import refused
+
+WITH_NULLS = [np.array(["a", None], object), np.ma.array(["a", "b"], mask=[0, 1])]
+if hasattr(np.dtypes, "StringDType"):
+    WITH_NULLS.append(np.array(["a", None], np.dtypes.StringDType(na_object=None)))
+
+
+@pytest.mark.parametrize("text", WITH_NULLS, ids=lambda text: text.dtype.kind)
+def test_fill_replaces_nulls_among_text(text):
+    for target in (None, "numpy", np.ma.MaskedArray):
+        assert convert(text, target, fill="longer").tolist() == ["a", "longer"]
+        assert explain(text, target, fill="longer").zero_copy is False
+    assert convert(text, "tf", fill="é").numpy().tolist() == [b"a", "é".encode()]
+    refused(LossError, r"null at index \[1\] among text", text, "tf")
+    refused(LossError, "Pass a string", text, "numpy", fill=0)
+    assert text.tolist() == convert(text, np.ma.MaskedArray, copy=True).tolist() == ["a", None]
+
+
+@pytest.mark.parametrize("items", [["a", "b"], [1, 2**70], [{}, None]])
+@pytest.mark.parametrize("target", [None, "numpy"])
+def test_a_copy_of_objects_holds_the_same_objects(items, target):
+    objects = np.array(items, object)
+    result = convert(objects, target, copy=True)
+    assert (result.dtype, result.tolist()) == (object, items)
+    assert not np.shares_memory(result, objects)
+
+
+@pytest.mark.parametrize("values", [np.array(["a"]), np.array([1], "M8[s]")])
+def test_a_mask_that_hides_nothing_comes_off(values):
+    result = convert(np.ma.array(values), "numpy")
+    assert (type(result), result.tolist()) == (np.ndarray, values.tolist())
