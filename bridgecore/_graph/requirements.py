@@ -21,6 +21,7 @@ class Requirement:
         test: Looks at the value, on every call. Without it, the kind's `Traits` decide.
         dtypes: The only dtypes that it applies to.
         mendable: Whether a fresh row-major copy always meets it.
+        of_shape: Its test reads only `.shape`, so a sparse route asks its source, before any copy.
         boundary: Set by `aligned`, whose test needs the kind's `address`.
     """
 
@@ -29,6 +30,7 @@ class Requirement:
     _: KW_ONLY
     dtypes: Collection[str] | None = None
     mendable: bool = False
+    of_shape: bool = False
     boundary: int | None = None
 
     @property
@@ -50,7 +52,7 @@ PLAIN_STRIDES = (forward_strides, native_order, whole_elements)
 @cache
 def has_rank(rank: int) -> Requirement:
     """Require that many axes."""
-    return Requirement(f"its rank is not {rank}", lambda value: len(value.shape) == rank)
+    return Requirement(f"its rank is not {rank}", lambda x: len(x.shape) == rank, of_shape=True)
 
 
 def aligned(boundary: int, *, dtypes: Collection[str] | None = None) -> Requirement:

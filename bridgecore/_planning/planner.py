@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from bridgecore._errors import BridgeError, CopyRequiredError, NoRouteError
-from bridgecore._graph.model import Action, Kind, Traits
+from bridgecore._graph.model import SPARSE, Action, Kind, Traits
 from bridgecore._graph.requirements import Requirement, no_nulls
 from bridgecore._planning.cast import Cast
 from bridgecore._planning.request import Request
@@ -142,13 +142,20 @@ def _first_doubt(moves: list[Move], end: State) -> Fork | int | None:
                 continue
             at = index
             # A copy would not change the answer, so ask before making it.
-            while not need.mendable and at and moves[at - 1].before.kind is state.kind:
+            while at and _keeps_answer(moves[at - 1], need, state.kind):
                 at -= 1
             if need.is_guard and all(move.edge.action is Action.SHARE for move in moves[:at]):
                 return Fork(moves[:at], state.kind, need)
             if index:
                 return index
     return None
+
+
+def _keeps_answer(move: Move, need: Requirement, kind: Kind) -> bool:
+    """Return whether the value before the move can answer for the one after it."""
+    if need.of_shape and move.after.kind.family in SPARSE:
+        return True
+    return not need.mendable and move.before.kind is kind
 
 
 def _why(search: Search, moves: list[Move], *, crossed: bool) -> str | None:
@@ -178,5 +185,8 @@ def _why(search: Search, moves: list[Move], *, crossed: bool) -> str | None:
     if blocked:
         fewest = min(blocked, key=len)
         reasons += fewest
+    if not any(reasons):  # It mends what a later edge needs.
+        needs = (need for move in moves[1:] for need in move.edge.requires)
+        reasons = [need.failure for need in needs if need in before.unmet]
     fallback = f"no edge from {edge.source} to {onward or edge.target} shares {after.dtype or 'it'}"
     return "; ".join(dict.fromkeys(filter(None, reasons))) or fallback

@@ -154,6 +154,9 @@ class Search:
         graph = self.request.graph
         frameworks = [kind.framework for kind in self._ends]
         stays_sparse = all(kind.family in SPARSE for kind in self._ends)
+        stays_dense = self._ends[0].family == "dense" and not (
+            self.goal.family in SPARSE or self.request.layout in SPARSE
+        )
         for edge in graph.edges.get(state.kind.name, ()):
             target = graph.kinds.get(edge.target)
             if target is None or not (target.hub or target.framework in frameworks):
@@ -163,7 +166,8 @@ class Search:
                 continue
             if edge.action is Action.BUILD and target is not self.goal:
                 continue
-            if not edge.takes(state.dtype) or (stays_sparse and target.family not in SPARSE):
+            strays = stays_dense if target.family in SPARSE else stays_sparse
+            if strays or not edge.takes(state.dtype):
                 continue
             # It serves a few odd dtypes, so it is no guess at what an unknown one will need.
             if (

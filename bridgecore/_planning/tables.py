@@ -8,18 +8,19 @@ from typing import Any
 
 from bridgecore._containers.shapes import Shape
 from bridgecore._graph.graph import Graph
+from bridgecore._graph.model import SPARSE
 from bridgecore._graph.references import Function, resolve
 from bridgecore._planning.request import Request
 from bridgecore._types.example import Example, Schema
 
 
-def is_one_table(request: Request, value: object) -> bool:
+def is_one_table(request: Request, value: Any) -> bool:
     """Return whether the target takes this mapping as a table, and not leaf by leaf."""
     if not any(kind.family == "table" for kind in request.kinds or ()):
         return False
     if isinstance(value, Example):
         return True
-    return isinstance(value, Mapping) and not any(
+    return _is_mapping(request.graph, value) and not any(
         _holds_table(request.graph, column) for column in value.values()
     )
 
@@ -40,8 +41,14 @@ def builder(graph: Graph, to: object, like: object) -> tuple[type, Function] | N
     return None
 
 
+def _is_mapping(graph: Graph, value: object) -> bool:
+    """A sparse matrix can be a dict of its entries, and is a tensor all the same."""
+    kinds = graph.candidates(type(value))
+    return isinstance(value, Mapping) and not any(kind.family in SPARSE for kind in kinds)
+
+
 def _holds_table(graph: Graph, value: object) -> bool:
-    if isinstance(value, Mapping):
+    if _is_mapping(graph, value):
         return True
     kind = graph.leaf_kind(value[0] if isinstance(value, (list, tuple)) and value else value)
     return kind is not None and kind.family == "table"

@@ -32,7 +32,9 @@ sparse_ops = deferred("bridgecore_mxnet._sparse")
 _DTYPES = {"bool", "uint8", "int8", "int32", "int64", "bfloat16", "float16", "float32", "float64"}
 _LATER = "MXNet runs its operations later, so it would race with the other side"
 
-indexable = Requirement("it has more elements than this MXNet build can index", ops.is_indexable)
+indexable = Requirement(
+    "it has more elements than this MXNet build can index", ops.is_indexable, of_shape=True
+)
 
 
 @hookimpl
