@@ -67,6 +67,12 @@ def test_the_copy_of_a_tracked_conjugate_is_the_caller_s_own():
     assert (result.tolist(), result.flags.writeable) == ([-1j], True)
 
 
+def test_a_dense_route_never_passes_through_a_sparse_tensor():
+    x = torch.tensor([1j, 0], requires_grad=True).conj()
+    assert convert(x, "numpy", dtype="complex128").tolist() == [-1j, 0]
+    assert not any("coo" in step.target for step in explain(x, "numpy", dtype="complex128").steps)
+
+
 def test_a_plan_that_may_copy_gives_no_size():
     plan = explain(tf.Variable([1.0]), "numpy", readonly=True)
     assert (plan.zero_copy, plan.bytes_copied) == (None, None)

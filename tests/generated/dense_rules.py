@@ -241,7 +241,7 @@ def _check_usable(source, call, promised, result, seen):
     elif target in ("numpy", "tensor") and source.protected and not source.volatile and view.size:
         assert view.flags.writeable == (promised.memory == "copied")
     if target == "torch":
-        assert not (result.is_conj() or result.is_neg())
+        assert (result.is_conj(), result.is_neg()) == (False, False)
         tracked = not crossed and source.value.requires_grad and is_float(promised.dtype)
         assert result.requires_grad == tracked
     if target in _CONSTANT and view.size and promised.dtype not in PACKED:

@@ -134,7 +134,8 @@ def container(case):
         assert same_refusal(plan, result) or any(source.lazy for source in sources)
         check_refusal(result, leaves, promises, unknown, call, own)
         return "refused"
-    assert not (unknown or any(promised.must_fail for promised in promises))
+    assert not unknown
+    assert not any(promised.must_fail for promised in promises)
     results = list(arrays_in(tree, value["root"], result["root"]))
     tied = {}
     for leaf, (source, leaf_call), promised, array in zip(

@@ -69,15 +69,15 @@ def load(value: object) -> Array:
     return _adopted(array) if _protocols.has_interface(value) else array
 
 
-def _adopted(array: Array) -> Array:
+def _adopted(array: Any) -> Array:
     """Return a new array as writable if it is over bytes that were made for it alone.
 
     PIL exports such bytes. Left read-only, they would count as its own, and be copied again.
     """
     # The two references are the array's and this call's. PIL's booleans need the copy.
     if type(array.base) is bytes and sys.getrefcount(array.base) == 2 and array.dtype != bool:
-        return alias(array)
-    return array
+        array = alias(array)
+    return array  # type: ignore[no-any-return]
 
 
 def share(value: object) -> Array:
