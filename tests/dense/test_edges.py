@@ -20,7 +20,12 @@ def test_rounding_does_not_overflow_early(name):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "tie", "top"), [("float16", 65520, 65504), ("float8_e5m2fnuz", 61440, 57344)]
+    ("dtype", "tie", "top"),
+    [
+        ("float16", 65520, 65504),
+        # An older ml_dtypes rounds twice as well, and so the value is refused.
+        pytest.param("float8_e5m2fnuz", 61440, 57344, marks=pytest.mark.needs("jax")),
+    ],
 )
 def test_torch_keeps_the_gradient_of_the_largest_values(dtype, tie, top):
     x = torch.tensor([math.nextafter(tie, 0)], dtype=torch.float64, requires_grad=True)

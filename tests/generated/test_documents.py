@@ -39,6 +39,8 @@ TENSORS, NESTED = ("tensor", "extra", "score"), ("tensor", "index", "extra")
 POSITIONS = st.integers(-5, 5)
 BOUNDS = st.none() | POSITIONS
 SLICES = st.builds(slice, BOUNDS, BOUNDS, st.sampled_from([None, None, 2, -1, -2]))
+# Whether to go on with the new batch, and what to write to it at once.
+AFTER_A_FORK = st.tuples(st.booleans(), RECORDS | st.none())
 TABLES = ["example", *(name for name in ("pandas", "arrow", "polars") if name in ASKED)]
 
 
@@ -68,7 +70,9 @@ class Batches(RuleBasedStateMachine):
     """A record that is in the list twice stands for one document that is in the batch twice."""
 
     @initialize(
-        name=st.sampled_from(NAMES), records=st.lists(RECORDS, max_size=4), stacked=st.booleans()
+        name=st.sampled_from(NAMES),
+        records=st.lists(RECORDS, min_size=1, max_size=4),
+        stacked=st.sampled_from([True, False]),
     )
     def start(self, name, records, stacked):
         self.suite, self.others = SUITES[name], []
@@ -89,13 +93,16 @@ class Batches(RuleBasedStateMachine):
     def detach(self):
         self.records = [dict(record) for record in self.records]
 
-    def fork(self, batch, records, follow):
+    def fork(self, batch, records, then):
         """Keep a batch that was made from this one. Stacked, no later write may reach it."""
         assert (type(batch), batch.is_stacked()) == (type(self.batch), self.stacked)
+        follow, record = then
         other = batch, [dict(record) for record in records] if self.stacked else records
         if follow:
             other, (self.batch, self.records) = (self.batch, self.records), other
         self.others = [*self.others[-1:], other]
+        if record:
+            self.assign_a_row(0, record)
 
     @invariant()
     def all_batches_match_their_lists(self):
@@ -224,48 +231,48 @@ class Batches(RuleBasedStateMachine):
             column = [item if item is None else read(item).tolist() for item in column]
         assert column == [record[field] for record in self.records]
 
-    @rule(cut=SLICES, follow=st.booleans())
-    def slice(self, cut, follow):
-        self.fork(self.batch[cut], self.records[cut], follow)
+    @rule(cut=SLICES, then=AFTER_A_FORK)
+    def slice(self, cut, then):
+        self.fork(self.batch[cut], self.records[cut], then)
 
     @rule(
         positions=st.lists(POSITIONS, max_size=4),
         as_mask=st.booleans(),
         source=st.sampled_from([None, *NAMES]),
-        follow=st.booleans(),
+        then=AFTER_A_FORK,
     )
-    def select(self, positions, as_mask, source, follow):
+    def select(self, positions, as_mask, source, then):
         key, rows = positions, range(len(self.records))
         if as_mask:
             key = [row in positions for row in rows]
             positions = [row for row in rows if key[row]]
         key = make(source, key, "bool" if as_mask else "int32") if source else key
         if all(-len(rows) <= position < len(rows) for position in positions):
-            self.fork(self.batch[key], [self.records[position] for position in positions], follow)
+            self.fork(self.batch[key], [self.records[position] for position in positions], then)
         else:
             assert failure(operator.getitem, self.batch, key) is IndexError
 
-    @rule(follow=st.booleans())
-    def shallow_copy(self, follow):
-        self.fork(self.batch.copy(), list(self.records), follow)
+    @rule(then=AFTER_A_FORK)
+    def shallow_copy(self, then):
+        self.fork(self.batch.copy(), list(self.records), then)
 
-    @rule(how=st.sampled_from([2, 5, "deepcopy"]), follow=st.booleans())
-    def duplicate(self, how, follow):
+    @rule(how=st.sampled_from([2, 5, "deepcopy"]), then=AFTER_A_FORK)
+    def duplicate(self, how, then):
         deep = how == "deepcopy"
         again = copy.deepcopy(self.batch) if deep else pickle.loads(pickle.dumps(self.batch, how))
         assert again == self.batch
-        self.fork(again, copy.deepcopy(self.records), follow)
+        self.fork(again, copy.deepcopy(self.records), then)
 
     @rule(
         to=st.sampled_from(NAMES),
         options=st.sampled_from([{}, {"copy": True}, {"readonly": True}]),
-        follow=st.booleans(),
+        then=AFTER_A_FORK,
     )
-    def convert_to(self, to, options, follow):
+    def convert_to(self, to, options, then):
         result = convert(self.batch, to, **options)
         assert {framework_of(post.score) for post in result} <= {to}
         if result is not self.batch:
-            self.fork(result, copy.deepcopy(self.records), follow)
+            self.fork(result, copy.deepcopy(self.records), then)
 
     @rule(table=st.sampled_from(TABLES))
     def through_a_table(self, table):
@@ -297,4 +304,4 @@ def test_a_batch_is_like_a_list():
         settings = limits(count, stateful_step_count=25, report_multiple_bugs=False)
         run_state_machine_as_test(seed(number)(Counted), settings=settings)
 
-    assert run_rounds("batches", play, quick=25, share=0.003).total() >= 1
+    assert run_rounds("batches", play, quick=200, share=0.02).total() >= 1
