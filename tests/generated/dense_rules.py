@@ -17,6 +17,8 @@ _FRAMEWORK = {"masked": "numpy", "scalar": "numpy", "objects": "numpy", "variabl
 _FRAMEWORK |= {"mxnet.np": "mxnet"}
 _ONLY_X64 = {"int64", "uint64", "float64", "complex128"}
 _CONSTANT = ("tensorflow", "jax")
+# Only converting shows what these hold, so `explain` may not know.
+LOADED = ("interface", "array", "exporter", "variable")
 
 
 class Call(NamedTuple):
@@ -209,6 +211,12 @@ def _fits(source, target):
         return True
     dirty = dtype == "bool" and view.view("u1").max() > 1
     return not dirty and (target == "dlpack" or view.flags.c_contiguous)
+
+
+def is_foreseeable(source):
+    """Return whether `explain` sees the values, with no load or copy in its way."""
+    kind = source.recipe.kind
+    return not (kind in LOADED or source.lazy or _by_copy(kind, source.recipe.dtype, "out"))
 
 
 def check_result(source, call, promised, result):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bridgecore import BridgeError, NoRouteError, convert, explain
 from generated.dense_calls import DTYPE_OPTIONS, FILL_OPTIONS, attempt, calls, same_refusal
-from generated.dense_rules import check_result, fingerprint, promise
+from generated.dense_rules import check_result, fingerprint, is_foreseeable, promise
 from generated.dense_sources import HOLDS, build, recipes
 from generated.exact_numbers import FORMATS, Complex, Float, is_float
 from support.generated import run_cases
@@ -131,7 +131,7 @@ def container(case):
     promises = [promise(*each) for each in own]
     unknown = {name for named in by_name.values() for name in named or ()} - keys_in(tree)
     if isinstance(result, BridgeError):
-        assert same_refusal(plan, result) or any(source.lazy for source in sources)
+        assert same_refusal(plan, result) or not all(map(is_foreseeable, sources))
         check_refusal(result, leaves, promises, unknown, call, own)
         return "refused"
     assert not unknown

@@ -4,12 +4,9 @@ from hypothesis import strategies as st
 
 from bridgecore import BridgeError, convert, explain
 from generated.dense_calls import attempt, calls, same_refusal
-from generated.dense_rules import check_result, fingerprint, promise
+from generated.dense_rules import LOADED, check_result, fingerprint, is_foreseeable, promise
 from generated.dense_sources import KINDS, build, recipes
 from support.generated import run_cases
-
-# Only converting shows what these hold, so `explain` may not know.
-LOADED = ("interface", "array", "exporter", "variable")
 
 
 def dense_value(case):
@@ -22,7 +19,7 @@ def dense_value(case):
     assert fingerprint(source) == before
     if isinstance(result, BridgeError):
         assert type(result) in promised.errors, result
-        foreseen = isinstance(plan, BridgeError) or not (recipe.kind in LOADED or source.lazy)
+        foreseen = isinstance(plan, BridgeError) or is_foreseeable(source)
         assert same_refusal(plan, result) or not foreseen, (plan, result)
         return "refused"
     assert not promised.must_fail, promised
