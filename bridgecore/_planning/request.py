@@ -96,7 +96,7 @@ class Request:
             "variant",
             "target",
         )
-        if own and source.is_tabular and self.dtype is None:
+        if own and source.is_tabular and not source.hub and self.dtype is None:
             return ((source,),)
         sparse = source.family in SPARSE
         kinds = tuple(k for k in kinds if (k.family in SPARSE) == sparse) or kinds

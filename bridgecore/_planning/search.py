@@ -86,8 +86,10 @@ class Search:
         requested = self.cast.requested_for(start.dtype)
         self.dtype = requested or start.dtype
         # Only an edge that visits each column can tell whether these options change anything.
-        self._visits_columns = request.by_name or (
-            goal.is_tabular and bool(request.dtype or request.fill or request.layout)
+        gathered = start.origin.copied and not (start.kind.is_tabular or goal.is_tabular)
+        self._visits_columns = not gathered and (
+            request.by_name
+            or (goal.is_tabular and bool(request.dtype or request.fill or request.layout))
         )
         if request.by_name and not (start.origin.kind.is_tabular or goal.is_tabular):
             raise NoRouteError(

@@ -44,6 +44,8 @@ def prepared(request: Request, column: Any, ready: Any) -> Step | None:
     ready = ready.value if isinstance(ready, Finished) else ready
     with suppress(Exception):
         if ready is not column and _owner(ready) is not _owner(column):
+            if (kind := request.graph.leaf_kind(ready)) and kind.family == "column":
+                return None  # It is only described so far, and its route records the copy.
             reason = "text, categories, nulls or Python objects are rewritten"
             target = request.graph.framework_of(ready) or type(ready).__name__
             return Step("example", target, True, reason, size_of(request.graph, ready))

@@ -132,7 +132,8 @@ class DenseTensor:
         if stream not in (None, -1) or dl_device not in (None, _CPU):
             raise BufferError("A DenseTensor is in host memory. Pass no stream and no dl_device.")
         versioned = max_version is not None and max_version[0] >= 1 and service("versioned")()
-        return convert(self, "dlpack.versioned" if versioned else "dlpack", copy=copy)
+        capsule = convert(self, "dlpack.versioned" if versioned else "dlpack", copy=copy)
+        return service("mark_copied")(capsule) if copy else capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _CPU

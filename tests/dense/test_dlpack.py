@@ -140,3 +140,10 @@ def test_dropping_during_an_exception_and_at_exit(python):
         queued = [convert(np.ones(1 << 20, "f4"), t) * 2 for t in {NAMES}]
     """
     assert python(code) == "caught"
+
+
+@pytest.mark.without("mxnet")
+@pytest.mark.parametrize(("copy", "flags"), [(None, 0), (True, 2)])
+def test_a_copy_is_flagged_as_one(copy, flags):
+    capsule = convert(np.arange(3), "tensor").__dlpack__(max_version=(1, 0), copy=copy)
+    assert field(capsule, ctypes.c_uint64, 24).value == flags

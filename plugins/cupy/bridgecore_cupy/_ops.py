@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import cache
-from itertools import permutations
 from typing import Any
 
 import cupy
@@ -23,14 +22,16 @@ from bridgecore_numpy.hub.tiling import in_parallel
 _PIECE_BYTES = 4 << 20
 
 # CuPy compiles its kernels to take single-precision subnormals for zero. These two keep them.
-_SINGLE, _DOUBLE = ("bfloat16", "float32", "complex64"), ("float64", "complex128")
+_SINGLE, _DOUBLE = ("float16", "bfloat16", "float32", "complex64"), ("float64", "complex128")
 _widen = cupy.ElementwiseKernel(
     "T x", "float64 y", 'asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(float(x)))', "widen_exactly"
 )
+# Rounding twice, by way of float32, could take a value just above the limit to infinity.
 _narrow = cupy.ElementwiseKernel(
-    "float64 x",
+    "float64 x, float64 limit",
     "T y",
-    'float f; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(f) : "d"(x)); y = T(f)',
+    "double near = isfinite(x) ? fmin(fmax(x, -limit), limit) : x; float f;"
+    'asm("cvt.rn.f32.f64 %0, %1;" : "=f"(f) : "d"(near)); y = T(f)',
     "narrow_exactly",
 )
 
@@ -98,18 +99,16 @@ def cast(x: Any, dtype: str) -> Any:
     if x.dtype.kind == "c" and not dtype.startswith("complex"):
         x = x.real
     source = hub.name_of(x.dtype)
+    widens, narrows = source in _SINGLE and dtype in _DOUBLE, source in _DOUBLE and dtype in _SINGLE
     with x.device:
-        if not any(
-            one in _SINGLE and other in _DOUBLE for one, other in permutations((source, dtype))
-        ):
+        if not (widens or narrows):
             return x.astype(hub.dtype_of(dtype), "C")
-        kernel, out = (
-            _widen if source in _SINGLE else _narrow,
-            cupy.zeros(x.shape, hub.dtype_of(dtype)),
-        )
-        kernel(x.real, out.real)
-        if x.dtype.kind == "c":
-            kernel(x.imag, out.imag)
+        out = cupy.zeros(x.shape, hub.dtype_of(dtype))
+        for part in ("real", "imag") if x.dtype.kind == "c" else ("real",):
+            if widens:
+                _widen(getattr(x, part), getattr(out, part))
+            else:
+                _narrow(getattr(x, part), float(NUMERIC[dtype].high), getattr(out, part))
         return out
 
 

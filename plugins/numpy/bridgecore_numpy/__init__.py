@@ -239,6 +239,7 @@ def _declare_tables(registry: Registry) -> None:
             nulls=table.hides_nulls,
         )
         registry.as_(kind, "numpy", table.share, requires=[one_array])
+        registry.as_(kind, "numpy.masked", table.share_masked, requires=[one_array])
         registry.cast(kind, "numpy", gather.gather, preview=gather.preview)
         registry.cast(kind, "numpy.masked", gather.gather_masked, preview=gather.preview_masked)
     registry.as_("numpy.column", "numpy.table", table.widen)

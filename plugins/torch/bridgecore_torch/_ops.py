@@ -128,7 +128,7 @@ def cast(x: Tensor, dtype: str) -> Tensor:
     if x.layout is not torch.strided or x.is_nested:
         return x.to(target, copy=True)
     narrow = target.is_floating_point and target.itemsize < 4
-    if narrow and x.dtype is torch.float64 and x.is_cpu and x.numel() and not _why_opaque(x):
+    if narrow and x.dtype is torch.float64 and x.numel() and not _why_opaque(x):
         x = _clamped(x, torch.finfo(target).max)
     return x.to(target, copy=True, memory_format=torch.contiguous_format)
 
