@@ -16,8 +16,8 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 )
 
 
-def field(capsule, kind, offset):
-    return kind.from_address(_pointer(capsule, b"dltensor") + offset)
+def field(capsule, kind, offset, name=b"dltensor"):
+    return kind.from_address(_pointer(capsule, name) + offset)
 
 
 @pytest.mark.parametrize("name", ["bool", "int32", "bfloat16"])
@@ -146,4 +146,4 @@ def test_dropping_during_an_exception_and_at_exit(python):
 @pytest.mark.parametrize(("copy", "flags"), [(None, 0), (True, 2)])
 def test_a_copy_is_flagged_as_one(copy, flags):
     capsule = convert(np.arange(3), "tensor").__dlpack__(max_version=(1, 0), copy=copy)
-    assert field(capsule, ctypes.c_uint64, 24).value == flags
+    assert field(capsule, ctypes.c_uint64, 24, b"dltensor_versioned").value == flags
