@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import threading
 from importlib.metadata import entry_points
 
@@ -17,20 +18,27 @@ from bridgecore._graph.sites import blame, package_of, raising_site
 from bridgecore._known import EXTRAS
 from bridgecore._types import declarations
 
-# Reentrant, because a plugin's module may call register() while it is being discovered.
+# It is not held while a plugin is imported: another thread may be importing that plugin, and about
+# to call register(). It is reentrant, because a plugin's hook may call register() too.
 _lock = threading.RLock()
 _graph: Graph | None = None
 _found: list[Registry] = []
-"""The declarations so far, while discovery is under way."""
+"""The declarations so far. Racing threads, or a call after an interrupt, go on from here."""
 _plugins: list[object] = []
+_this_thread = threading.local()
 
 
 def current_graph() -> Graph:
-    """Return the graph of all plugins."""
+    """Return the graph of all plugins. A plugin that is being discovered gets those before it."""
     if _graph is not None:
         return _graph
-    with _lock:
-        return _graph or (Graph(_found, {}) if _found else _discover())
+    if getattr(_this_thread, "is_discovering", False):
+        return Graph(_found, {})
+    try:
+        _this_thread.is_discovering = True
+        return _discover()
+    finally:
+        _this_thread.is_discovering = False
 
 
 def traits_of(value: object) -> Traits:
@@ -47,51 +55,58 @@ def is_sparse(value: object) -> bool:
 def add_plugin(plugin: object) -> None:
     """Add a plugin, or raise and leave the graph as it was. Adding one twice changes nothing."""
     global _graph
+    current_graph()  # Discover without the lock.
     with _lock:
-        old = current_graph()
-        if any(plugin is known for known in _plugins):
+        if _is_added(plugin):
             return
         registry = declarations_of(getattr(plugin, "__name__", type(plugin).__name__), plugin)
+        old = current_graph()
         graph = Graph([*old.registries, registry], old.broken)
         graph.check_unique([*registry.kinds, *registry.edges])
         _check_edges(registry, graph)
-        _plugins.append(plugin)
-        if _found:
+        if _graph is None:
             _found.append(registry)
         else:
             _graph = graph
+        _plugins.append(plugin)
+
+
+def _is_added(plugin: object) -> bool:
+    return any(plugin is known for known in _plugins)
 
 
 def _discover() -> Graph:
     global _graph
     broken: dict[str, Exception] = {}
-    _found.append(declarations_of("bridgecore", declarations))
-    try:
-        # pluggy's own loader would stop at the first plugin that fails.
-        for point in sorted(entry_points(group=hooks.PROJECT), key=lambda point: point.name):
-            try:
-                plugin = point.load()
-                if not any(plugin is known for known in _plugins):
-                    _found.append(declarations_of(point.name, plugin))
-                    _plugins.append(plugin)
-            except Exception as error:
-                broken[point.name] = error
-        graph = Graph(_found, broken)
-    except BaseException:
-        # An interrupt must not leave half a graph for the next call.
-        _plugins.clear()
-        raise
-    finally:
-        _found.clear()
-    sound = []
+    _note("bridgecore", declarations)
+    # pluggy's own loader would stop at the first plugin that fails.
+    for point in sorted(entry_points(group=hooks.PROJECT), key=lambda point: point.name):
+        try:
+            _note(point.name, point.load())
+        except Exception as error:
+            broken[point.name] = error
+    with _lock:
+        _graph = _graph or _sound_part(Graph(_found, broken))
+        return _graph
+
+
+def _note(name: str, plugin: object) -> None:
+    with _lock:
+        if _graph is None and not _is_added(plugin):
+            _found.append(declarations_of(name, plugin))
+            _plugins.append(plugin)
+
+
+def _sound_part(graph: Graph) -> Graph:
+    """Return the graph without the plugins whose edges are wrong."""
+    sound, broken = [], dict(graph.broken)
     for registry in graph.registries:
         try:
             _check_edges(registry, graph)
             sound.append(registry)
         except PluginError as error:
             broken[registry.plugin] = error
-    _graph = graph if len(sound) == len(graph.registries) else Graph(sound, broken)
-    return _graph
+    return graph if len(sound) == len(graph.registries) else Graph(sound, broken)
 
 
 def declarations_of(name: str, plugin: object) -> Registry:
@@ -155,3 +170,13 @@ def _mistake(edge: Edge, text: str) -> PluginError:
     return PluginError(
         f"{blame(edge.plugin, edge.site)}: the edge from {edge.source!r} to {edge.target!r} {text}"
     )
+
+
+def _renew_lock() -> None:
+    """The thread that held the lock at the fork is not in the child to release it."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)

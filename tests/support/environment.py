@@ -1,7 +1,8 @@
 """A pytest plugin that fits the run to the frameworks which its environment asks for.
 
 `BRIDGECORE_TEST_FRAMEWORKS` lists them. One that is listed and missing fails the run. With "cuda"
-among them, tests/gpu runs too; without it, any GPU is hidden.
+among them, tests/gpu runs too; without it, any GPU is hidden. `BRIDGECORE_TEST_LONG=1` adds the
+tests that are marked `long`.
 """
 
 import os
@@ -16,6 +17,7 @@ from hypothesis import settings
 ROOT = Path(__file__).parents[2]
 CURRENT = "numpy scipy pandas arrow polars torch tensorflow jax ray"
 ASKED = os.environ.get("BRIDGECORE_TEST_FRAMEWORKS", CURRENT).split()
+LONG = os.environ.get("BRIDGECORE_TEST_LONG") == "1"
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
@@ -30,6 +32,7 @@ settings.load_profile("quick")
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*frameworks): runs where all of them are asked for")
     config.addinivalue_line("markers", "without(*frameworks): runs where none of them is asked for")
+    config.addinivalue_line("markers", "long: runs where BRIDGECORE_TEST_LONG=1")
 
 
 def pytest_ignore_collect(collection_path):
@@ -45,7 +48,8 @@ def pytest_collection_modifyitems(config, items):
     def fits(item):
         needs = {name for mark in item.iter_markers("needs") for name in mark.args}
         without = {name for mark in item.iter_markers("without") for name in mark.args}
-        return needs <= set(ASKED) and without.isdisjoint(ASKED)
+        has_time = LONG or not item.get_closest_marker("long")
+        return has_time and needs <= set(ASKED) and without.isdisjoint(ASKED)
 
     config.hook.pytest_deselected(items=[item for item in items if not fits(item)])
     items[:] = filter(fits, items)
