@@ -78,7 +78,9 @@ def _flat(end):
 
 
 DENSE = [End(name, each.make, each.read) for name, each in FRAMEWORKS.items()]
-SPARSE = [End(name, partial(_sparse, name), partial(_stored, name)) for name in sparse_kinds.TARGETS]
+SPARSE = [
+    End(name, partial(_sparse, name), partial(_stored, name)) for name in sparse_kinds.TARGETS
+]
 FRAMES = [End(n, partial(_frame, each), partial(_columns, each)) for n, each in LIBRARIES.items()]
 VECTORS = [End(n, partial(_vector, each), partial(_entries, each)) for n, each in LIBRARIES.items()]
 _FLAT = list(map(_flat, DENSE))
