@@ -15,7 +15,7 @@ from typing import Any
 import jax
 from jax.interpreters.ad import Zero
 
-from bridgecore._bridge.engine import Flat, Run
+from bridgecore.plugin import Flat, Run
 
 _JITTED = type(jax.jit(abs))
 _forwards: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -62,7 +62,7 @@ class _Backward:
             streams = iter(held), iter(residuals)
             pull = pullback.unflatten([next(streams[source is None]) for source in sources])
             seeds = [z if cotangents.get(i) is None else cotangents[i] for i, z in enumerate(zeros)]
-            return pull(tree.unflatten(seeds))
+            return pull(jax.tree.unflatten(tree, seeds))
 
         self.run = jax.jit(run)
 

@@ -16,14 +16,14 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from bridgecore._bridge.engine import Spec
+from bridgecore.plugin import Spec
 
 
 class _DryRun(TorchDispatchMode):
     """Really runs what needs no fake tensor, unless that writes to an older tensor."""
 
     def __init__(self, fakes: FakeTensorMode) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._fakes = fakes
         self._made: set[int] = set()
 
