@@ -177,17 +177,19 @@ def test_queries_under_forked_workers_work_or_raise():
     import polars as pl
 
     query = pl.DataFrame({"id": range(10)}).lazy()
-    for source in (query, lambda: query, duckdb.sql("select range id from range(10)")):
+    for source in (query, lambda: query):
         made = dataset(TableReader(source, 4))
         assert rows(made) == list(range(10))
-        with pytest.raises(BridgeError, match="fork"):
+        with pytest.raises(BridgeError, match=r"fork.*spawn"):
             list(loader(made))
+    relation = duckdb.sql("select range id from range(10)")
+    assert rows(loader(dataset(TableReader(relation, 4)))) == list(range(10))
 
 
 def test_two_ranks(tmp_path):
     script = Path(__file__).with_name("two_ranks.py")
     command = [sys.executable, str(script), str(tmp_path)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     assert len(first) > 20

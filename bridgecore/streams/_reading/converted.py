@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
 from typing import Any
 
-from bridgecore._convert import convert
+from bridgecore._convert import TRACES, convert
 from bridgecore._errors import BridgeError
 from bridgecore._graph.discovery import current_graph
 from bridgecore._planning.failures import diagnose
@@ -25,7 +25,7 @@ def converted(
     stage, is_checked = _stage(to, options), False
     for block in blocks:
         batches = None
-        if stage is not None:
+        if stage is not None and not TRACES:  # A trace sees only what goes through `convert`.
             if not is_checked:  # The general route refuses wrong names, dtypes and devices.
                 convert(next(batches_of(block, size)), to, **options)
                 is_checked = True
@@ -67,7 +67,7 @@ def _by_column(
         own = _options_for(name, options)
         plain = is_plain(column)
         if plain is not None and (not plain or own.get("dtype") is not None):
-            values = {option: own.get(option) for option in ("dtype", "fill")}
+            values: dict[str, Any] = {option: own.get(option) for option in ("dtype", "fill")}
             try:
                 column = convert(_only(block, name), stage.request.graph.host().name, **values)[
                     name
