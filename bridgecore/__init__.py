@@ -1,5 +1,6 @@
 """Move data between array frameworks: the same values, by the cheapest safe route."""
 
+from bridgecore import _forks  # noqa: F401
 from bridgecore._convert import as_dlpack, concat, convert, explain, framework_of, register, stack
 from bridgecore._errors import (
     BridgeError,

@@ -18,9 +18,11 @@ from bridgecore._graph.references import resolve
 from bridgecore._planning.cast import Cast
 from bridgecore._planning.failures import diagnose
 from bridgecore._planning.request import Request
+from bridgecore._planning.sizes import dense_size, size_check
 
 How = Literal["stack", "concat"]
 
+_MANY_ELEMENTS = 1 << 24
 _MIXED = "The items' dtypes differ. Give them one dtype, or pass a float dtype= to allow rounding."
 
 
@@ -79,6 +81,7 @@ def _natively(how: How, values: Sequence[Any], request: Request, goal: Kind) -> 
             return convert(value, dtype=dtype)
 
         values = _each(how, values, cast)
+    _check_room(graph, goal, values)
     result = resolve(graph.batches[goal.name][how])(values)
     if result is not NotImplemented:
         _note(how, request, goal, goal, result)
@@ -86,6 +89,14 @@ def _natively(how: How, values: Sequence[Any], request: Request, goal: Kind) -> 
         return result
     wanted = Cast(request, goal, goal).requested_for(goal.describe(result).dtype)
     return convert(result, dtype=wanted, device=request.device)
+
+
+def _check_room(graph: Graph, goal: Kind, values: Sequence[Any]) -> None:
+    """Refuse a join that cannot fit. The first value says if it is worth adding them all up."""
+    if len(values) * (dense_size(values[0], "uint8") or 0) > _MANY_ELEMENTS:
+        traits = goal.describe(values[0])
+        if not traits.opaque and (check := size_check(graph, goal, traits.device)):
+            check(sum(dense_size(value, traits.dtype) or 0 for value in values))
 
 
 def _by_hub(how: How, values: Sequence[Any], request: Request, source: Kind, goal: Kind) -> Any:

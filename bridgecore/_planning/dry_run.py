@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from bridgecore._devices import is_host
-from bridgecore._dtypes import NUMERIC
 from bridgecore._graph.model import Action, Preview
 from bridgecore._graph.references import resolve
 from bridgecore._planning.planner import Fork, Question, Route, plan
 from bridgecore._planning.request import Request
 from bridgecore._planning.search import Move
 from bridgecore._planning.sharing import sharing_for
+from bridgecore._planning.sizes import dense_size, size_check
 from bridgecore._planning.stage import fork_test, look, native_cast_check, stage_for
 from bridgecore._types import Plan, Step
 
@@ -66,6 +65,9 @@ def _forecast(route: Route, start: int, value: Any) -> list[Step]:
             check = native_cast_check(route, move)
             if is_host(before.device):  # Elsewhere the check would have to copy.
                 check(value)
+        has_room = size_check(route.question.request.graph, after.kind, after.device)
+        if has_room and copies and nbytes and not route.question.traits.opaque:
+            has_room(nbytes)
         if edge.action is Action.LOAD:
             loaded, reason = True, "the object decides whether to share, copy or read its data"
         elif loaded and copies and not route.owes_copy:
@@ -80,13 +82,3 @@ def preview_build(route: Route, move: Move, table: object) -> Preview:
     assert move.edge.preview is not None
     sharing = sharing_for(route.question.request, move.before.origin, move.after.kind)
     return resolve(move.edge.preview)(table, route.cast, sharing)  # type: ignore[no-any-return]
-
-
-def dense_size(value: Any, dtype: str | None) -> int | None:
-    """Return the bytes of a dense array of the value's shape and that dtype, if they are known."""
-    if dtype not in NUMERIC:
-        return None
-    try:
-        return int(math.prod(value.shape)) * NUMERIC[dtype].itemsize
-    except (AttributeError, TypeError, ValueError, RuntimeError):
-        return None  # No shape, or one with unknown dimensions.

@@ -17,6 +17,7 @@ from bridgecore._planning.planner import Fork, Question, Route, plan
 from bridgecore._planning.request import Request
 from bridgecore._planning.search import Move
 from bridgecore._planning.sharing import Origin, sharing_for
+from bridgecore._planning.sizes import dense_size, size_check
 
 Run = Callable[[Any], Any]
 Entry = tuple[Callable[[Any], Hashable], dict[Hashable, Run]]
@@ -163,7 +164,7 @@ def compile_move(route: Route, index: int) -> Run:
             sharing = sharing_for(request, move.before.origin, after.kind)
             return lambda value: function(value, cast, sharing)
         case Action.NATIVE_MOVE:
-            return lambda value: function(value, after.device)
+            return _sized(lambda value: function(value, after.device), route, move)
         case Action.NATIVE_CAST:
             check = native_cast_check(route, move)
 
@@ -171,8 +172,21 @@ def compile_move(route: Route, index: int) -> Run:
                 check(value)
                 return function(value, after.dtype)
 
-            return checked_cast
+            return _sized(checked_cast, route, move)
     return function
+
+
+def _sized(copy: Run, route: Route, move: Move) -> Run:
+    """Return a framework's own copy, which first checks that the result can fit in memory."""
+    check = size_check(route.question.request.graph, move.after.kind, move.after.device)
+    if check is None or route.question.traits.opaque:
+        return copy
+
+    def run(value: object) -> Any:
+        check(dense_size(value, move.after.dtype) or 0)
+        return copy(value)
+
+    return run
 
 
 def native_cast_check(route: Route, move: Move) -> Run:

@@ -11,10 +11,11 @@ from bridgecore._errors import CopyRequiredError
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.model import SPARSE, Action
 from bridgecore._graph.references import resolve
-from bridgecore._planning.dry_run import dense_size, dry_run, preview_build
+from bridgecore._planning.dry_run import dry_run, preview_build
 from bridgecore._planning.planner import Route
 from bridgecore._planning.request import Request
 from bridgecore._planning.search import Move
+from bridgecore._planning.sizes import dense_size
 from bridgecore._planning.tables import Finished
 from bridgecore._types import Step
 

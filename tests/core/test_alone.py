@@ -21,7 +21,7 @@ def test_import_loads_next_to_nothing(python):
         import bridgecore
         print(*sorted(set(sys.modules) - before - {"__future__"}))
     """
-    assert python(code) == "bridgecore bridgecore._convert bridgecore._errors"
+    assert python(code) == "bridgecore bridgecore._convert bridgecore._errors bridgecore._forks"
 
 
 def test_the_core_imports_only_pluggy_and_the_standard_library():

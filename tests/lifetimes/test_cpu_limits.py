@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from bridgecore import convert
-from bridgecore_numpy.hub import tiling
 
 
 @pytest.fixture
@@ -24,21 +23,6 @@ def threads(machine, monkeypatch):
 
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     return count
-
-
-@pytest.fixture
-def machine(tmp_path, monkeypatch):
-    """Put files in the place of /proc and /sys."""
-
-    def write(files):
-        for name, text in files.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(f"{text}\n")
-        monkeypatch.setattr(tiling, "_ROOT", tmp_path)
-        tiling._cpu_quotas.cache_clear()
-
-    yield write
-    tiling._cpu_quotas.cache_clear()
 
 
 def v2(path, **limits):

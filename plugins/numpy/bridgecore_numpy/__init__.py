@@ -98,6 +98,7 @@ def bridgecore_register(registry: Registry) -> None:
         registry.service(f"batch.{name}", getattr(batches, name))
     for name in ("restride", "seal", "traits", "view"):
         registry.service(name, getattr(arrays, name))
+    registry.service("check_size", "bridgecore_numpy.hub.limits:check_size")
     registry.service("versioned", kernels.has_versioned_dlpack)
     registry.service("mark_copied", "bridgecore_numpy.hub.dlpack:mark_copied")
     for spelling in ("numpy:dtype", type, str):

@@ -17,6 +17,7 @@ from bridgecore.plugin import (
 )
 from bridgecore_numpy import _text, writable
 from bridgecore_numpy.hub import Array, DType, address_of, name_of, view_memory
+from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.memory import without_repeats
 
 # Bits of `flags.num`. Reading `flags.writeable` warns for the results of `broadcast_arrays`.
@@ -105,7 +106,8 @@ def is_nonnumeric(array: Array) -> bool:
 
 
 def has_none(array: Array) -> bool:
-    return _text.may_hold_none(array.dtype) and type(None) in set(map(type, array.flat))
+    items = without_repeats(array).flat
+    return _text.may_hold_none(array.dtype) and type(None) in set(map(type, items))
 
 
 def has_valid_bools(array: Array) -> bool:
@@ -138,6 +140,7 @@ def restride(array: Array, shape: tuple[int, ...], strides: tuple[int, ...]) -> 
 
 
 def copy_nonnumeric(array: Array, _device: str) -> Array:
+    check_size(array.nbytes)
     return np.array(array, order="C")
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from bridgecore.plugin import Cast, Preview, Traits, no_nulls
 from bridgecore_numpy import _arrays, _objects, _text, hub
 from bridgecore_numpy.hub import Array
+from bridgecore_numpy.hub.limits import check_size
+from bridgecore_numpy.hub.memory import without_repeats
 
 
 def traits(array: Array) -> Traits:
@@ -59,6 +61,7 @@ def _split(value: object, cast: Cast) -> tuple[Array, Array | None]:
     values = _arrays.view(value)
     if values.dtype != object:
         return values, _nulls(value)
+    check_size(values.nbytes)
     objects = values.copy()
     objects[np.ma.getmaskarray(value)] = None
     return _objects.parse(objects, cast)
@@ -68,4 +71,4 @@ def _nulls(array: Array) -> Array | None:
     mask = np.ma.getmask(array)
     if mask.dtype != bool:  # A record array has one mask per field.
         mask = np.ma.flatten_mask(mask)  # type: ignore[no-untyped-call, unused-ignore]
-    return np.asarray(mask) if mask.any() else None
+    return np.asarray(mask) if without_repeats(np.asarray(mask)).any() else None

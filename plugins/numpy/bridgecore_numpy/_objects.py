@@ -17,6 +17,8 @@ from bridgecore import LossError, SizeError
 from bridgecore.plugin import NUMERIC, Cast
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array
+from bridgecore_numpy.hub.limits import check_size
+from bridgecore_numpy.hub.memory import without_repeats
 
 MAX_DEPTH = 32
 MAX_LEAVES = 2**31
@@ -28,7 +30,7 @@ _EXACT_UP_TO = 2**53
 def holds_text(array: Array) -> bool:
     if array.dtype.kind in "SU":
         return True
-    types = set(map(type, array.flat))
+    types = set(map(type, without_repeats(array).flat))
     return bool(types) and all(issubclass(cls, (str, bytes)) for cls in types)
 
 
@@ -37,6 +39,7 @@ def parse(value: Any, cast: Cast | None) -> tuple[Array, Array | None]:
     if isinstance(value, np.generic):
         return np.asarray(value), None
     if isinstance(value, np.ndarray):
+        check_size(value.nbytes)
         shape, leaves, types = _flatten(value.ravel().tolist(), value.shape)
     else:
         shape, leaves, types = _flatten([value], ())

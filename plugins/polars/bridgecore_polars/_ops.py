@@ -108,6 +108,8 @@ def _is_foreign(kind: Any) -> bool:
     lacking = (types.is_union, types.is_interval, types.is_decimal256, types.is_run_end_encoded)
     if any(test(kind) for test in (*lacking, types.is_list_view, types.is_large_list_view)):
         return True
+    if types.is_map(kind) and not hasattr(pl, "Map"):
+        return True  # Polars 1 would make lists of them, and an empty one of a null.
     if types.is_decimal(kind):
         return bool(kind.scale < 0 or kind.scale > kind.precision)
     return any(_is_foreign(kind.field(index).type) for index in range(kind.num_fields))
@@ -173,7 +175,7 @@ class _Writer(tables.Writer):
         if self.result is pl.Series:
             return arrays[0].alias("" if columns[0].name is None else names[0])
         if not arrays:  # Only Arrow's way in can give rows to a frame with no columns.
-            return pl.DataFrame(arrow_write.without_columns(len(table)))
+            return pl.DataFrame(pa.Table.from_batches([arrow_write.without_columns(len(table))]))
         return pl.DataFrame(dict(zip(names, arrays, strict=True)))
 
 

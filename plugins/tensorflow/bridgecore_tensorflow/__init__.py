@@ -39,6 +39,7 @@ BY_COPY = frozenset(
     | {"float4_e2m1fn", "int2", "int4", "uint2", "uint4"}
 )
 DTYPES = _BY_DLPACK | BY_COPY | {"string"}
+_TOO_OLD = "this TensorFlow lacks its dtype, so upgrade that or pass a wider dtype="
 
 
 @hookimpl
@@ -132,6 +133,7 @@ def _declare_dense(registry: Registry) -> None:
         "tensorflow",
         ops.copy_from_host,
         dtypes=BY_COPY,
+        requires=[Requirement(_TOO_OLD, ops.has_dtype, dtypes=["float4_e2m1fn", "int2", "uint2"])],
         reason="TensorFlow imports this dtype only by copying",
     )
     registry.to_(

@@ -156,6 +156,10 @@ def from_host(array: Array) -> Any:
     return _from_dlpack(hub.to_dlpack(array))
 
 
+def has_dtype(array: Array) -> bool:
+    return hasattr(tf.dtypes.experimental, hub.name_of(array.dtype))
+
+
 def copy_from_host(array: Array) -> Any:
     return _constant(array)
 

@@ -101,7 +101,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def devices() -> list[str]:
     accelerator = torch.accelerator.current_accelerator()
-    count = torch.accelerator.device_count() if accelerator else 0
+    # Without a driver, torch.accelerator.device_count() raises in torch 2.7.
+    count = torch.get_device_module(accelerator).device_count() if accelerator else 0
     return ["cpu", *(f"{accelerator.type}:{i}" for i in range(count) if accelerator)]
 
 

@@ -16,6 +16,7 @@ from bridgecore_numpy.hub import kernel
 from bridgecore_numpy.hub.casting import writer
 from bridgecore_numpy.hub.dtypes import dtype_of, name_of
 from bridgecore_numpy.hub.kernel import Job
+from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.memory import Array, allocate
 from bridgecore_numpy.hub.tiling import in_parallel
 
@@ -94,11 +95,13 @@ def equal(first: Array, second: Array) -> bool:
 
 def stack_whole(arrays: Sequence[Array]) -> Array:
     """Stack arrays whose nulls or text the numeric kernel would not keep."""
+    check_size(sum(map(attrgetter("nbytes"), arrays)))
     return (np.ma if isinstance(arrays[0], np.ma.MaskedArray) else np).stack(arrays)  # type: ignore[no-any-return, unused-ignore]
 
 
 def concat_whole(arrays: Sequence[Array]) -> Array:
     """Concatenate arrays whose nulls or text the numeric kernel would not keep."""
+    check_size(sum(map(attrgetter("nbytes"), arrays)))
     return (np.ma if isinstance(arrays[0], np.ma.MaskedArray) else np).concatenate(arrays)  # type: ignore[no-any-return, unused-ignore]
 
 

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bridgecore import LossError, SizeError
+from bridgecore import LossError
 from bridgecore.plugin import NUMERIC, Cast, Choice, Preview, holds
 from bridgecore_numpy.hub.casting import Writer, first_loss, within, writer
 from bridgecore_numpy.hub.dtypes import DType, dtype_of, is_extension, name_of
+from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.memory import Array, allocate, without_repeats
 from bridgecore_numpy.hub.tiling import BYTES_PER_THREAD, Tile, in_parallel, tiles
 
@@ -23,7 +24,6 @@ _TILE_BYTES = 1 << 20
 _FEW_CHANNELS = 4
 # Strides that are multiples of this put a column's elements in the same few cache sets.
 _CLASHING_STRIDE = 256
-_MAX_BYTES = 1 << 47
 
 
 class Job(NamedTuple):
@@ -56,9 +56,8 @@ def copy(
         out = allocate(array.shape, job.dtype, cast.alignment)
         if job.write(out, array if type(array) is np.ndarray else np.asarray(array)):
             return out
-    fill = None if nulls is None or keep_nulls else _fill_for(nulls, job, cast.fill)
-    _check_size(array, job)
     out = allocate(array.shape, job.dtype, cast.alignment)
+    fill = None if nulls is None or keep_nulls else _fill_for(nulls, job, cast.fill)
     write(out, np.asarray(array), job, nulls, fill)
     return out
 
@@ -68,9 +67,9 @@ def preview(
 ) -> Preview:
     """Raise what `copy` would, using no more memory than a tile."""
     job = job_for(array.dtype, cast)
+    nbytes = check_size(array.size * job.dtype.itemsize)
     if nulls is not None and not keep_nulls:
         _fill_for(nulls, job, cast.fill)
-    nbytes = _check_size(array, job)
     if job.can_lose:
         array = np.asarray(array) if nulls is not None else without_repeats(array)
         if array.size > _SMALL or not job.surely_fits(array):
@@ -97,16 +96,6 @@ def at(index: Iterable[Any]) -> str:
 
 def _is_one_run(array: Array) -> bool:
     return array.flags.c_contiguous and array.nbytes < 2 * BYTES_PER_THREAD
-
-
-def _check_size(array: Array, job: Job) -> int:
-    nbytes = array.size * job.dtype.itemsize
-    if nbytes > _MAX_BYTES:
-        raise SizeError(
-            f"A copy of shape {array.shape} takes {nbytes:,} bytes. Convert it in slices, or "
-            "share it with readonly=True."
-        )
-    return nbytes
 
 
 def fill_value(fill: object, choice: Choice) -> Array | None:

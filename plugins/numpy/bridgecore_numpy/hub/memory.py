@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bridgecore_numpy.hub.dtypes import DType, bits_of, is_extension
+from bridgecore_numpy.hub.limits import check_size
 
 Array = NDArray[Any]
 
@@ -36,9 +37,10 @@ def allocate(
 
     It is uninitialised, unless `new` is `np.zeros`.
     """
+    nbytes = check_size(math.prod(shape) * dtype.itemsize)
     if alignment <= _MALLOC_ALIGNMENT:
         return new(shape, dtype)  # type: ignore[no-any-return]
-    block = new(math.prod(shape) * dtype.itemsize + alignment, _BYTE)
+    block = new(nbytes + alignment, _BYTE)
     return np.ndarray(shape, dtype, block, -address_of(block) % alignment)
 
 

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from bridgecore_numpy.hub.limits import usable_cpus
 from bridgecore_numpy.hub.memory import Array
 
 Tile = tuple[Any, ...]
@@ -23,7 +20,6 @@ T = TypeVar("T")
 _MAX_THREADS = 8
 # Starting a thread costs as much as copying a few hundred KiB.
 BYTES_PER_THREAD = 2 << 20
-_ROOT = Path("/")
 
 
 def tiles(source: Array, elements: int) -> list[Tile]:
@@ -80,51 +76,3 @@ def in_parallel(work: Callable[[Sequence[T]], None], jobs: Sequence[T], nbytes: 
             raise errors[min(errors)]
         finally:
             errors.clear()  # The traceback holds this frame; a cycle would keep the result alive.
-
-
-def usable_cpus() -> int:
-    """Return the least of the CPU affinity, the cgroup's quota and `OMP_NUM_THREADS`.
-
-    torchrun, Ray and joblib set that variable to give each worker its part of a machine.
-    """
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [count or 1, *_cpu_quotas()]
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal() and int(asked):
-        limits.append(int(asked))
-    return min(limits)
-
-
-@cache
-def _cpu_quotas() -> list[int]:
-    quotas = []
-    for group in _cgroups("cpu"):
-        match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
-            case [quota, period] if quota and period:
-                quotas.append(math.ceil(quota / period))
-    return quotas
-
-
-def _cgroups(controller: str) -> Iterator[Path]:
-    """Yield the folders of this process's cgroup, v1 or v2, and of those above it.
-
-    A container may see its own group at the top, and none of the folders below.
-    """
-    for line in _text(_ROOT / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            top = _ROOT / "sys/fs/cgroup" / (controller if controllers else "")
-            group = Path(path.lstrip("/"))
-            yield from (top / folder for folder in (group, *group.parents))
-
-
-def _numbers(folder: Path, *names: str) -> list[int]:
-    """Return the numbers in those of the files that exist, without "max" and -1 for no limit."""
-    words = (word for name in names for word in _text(folder / name).split())
-    return [int(word) for word in words if word.isdecimal()]
-
-
-def _text(file: Path) -> str:
-    with suppress(OSError):
-        return os.fsdecode(file.read_bytes())
-    return ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bridgecore_numpy.hub import Array
+from bridgecore_numpy.hub import Array, allocate
 
 _LARGEST_SWAPPED = _RUN = 1 << 16
 _ROUNDS = 5
@@ -27,7 +27,7 @@ def _scrambled(count: int, random: np.random.Generator) -> Array:
     word = np.uint32 if bits < 32 else np.uint64
     keys = random.integers(2**bits, size=(_ROUNDS, 2), dtype=word)
     mask, half, odd = word(2**bits - 1), word(bits // 2), word(1)
-    out, done = np.empty(count, np.intp), 0
+    out, done = allocate((count,), np.dtype(np.intp)), 0
     for start in range(0, 2**bits, _RUN):
         numbers: Array = np.arange(start, start + _RUN, dtype=word)
         for factor, offset in keys:

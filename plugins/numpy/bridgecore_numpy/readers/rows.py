@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bridgecore_numpy.hub import Array, DType
+from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.readers.recycling import allocate
 
 _BLANKS: dict[str, Any] = {"string": "", "bytes": b"", "object": None}
@@ -83,6 +84,7 @@ def _taken(values: Array, where: range | Array, dtype: DType | None = None) -> A
             return values.take(where, 0, allocate((len(where), *values.shape[1:]), dtype), "clip")
         rows = values.take(where, 0)
     else:
+        check_size(len(where) * values[:1].nbytes)
         rows = values[where]
     if dtype.hasobject:
         return rows.copy()

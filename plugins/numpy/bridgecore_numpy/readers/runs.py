@@ -10,6 +10,7 @@ import numpy as np
 
 from bridgecore import CooTensor, LossError, convert
 from bridgecore_numpy.hub import Array
+from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.sparse import is_canonical
 from bridgecore_numpy.readers.rows import offsets_of
 from bridgecore_numpy.tables import Column, from_array, from_objects, objects_of, stored
@@ -67,6 +68,7 @@ def of_sparse(column: Column) -> tuple[Array, Column, list[Array], str]:
     if isinstance(tensor, CooTensor):
         tensor = tensor if is_canonical(tensor) else convert(tensor, copy=True)  # That sorts it.
         rows, *indices = tensor.coords
+        check_size(column.length * 16)  # Each row's length, and then its offset.
         offsets = offsets_of(np.bincount(rows.astype(np.intp, copy=False), None, column.length))
     else:
         tensor = convert(tensor, layout="csr", readonly=True)

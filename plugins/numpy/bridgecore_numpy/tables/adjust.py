@@ -10,6 +10,7 @@ import numpy as np
 
 from bridgecore.plugin import NUMERIC, Cast
 from bridgecore_numpy import hub
+from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.tables.column import Chunk, Column, decoded, stored
 from bridgecore_numpy.tables.lanes import Lane, as_numbers, misfit
 from bridgecore_numpy.tables.objects import objects_of
@@ -34,6 +35,7 @@ def adjusted(column: Column, cast: Cast, *, check: bool) -> Column:
         return column
     lane = Lane(column, choice, fill, keep_nulls=True)
     if check:
+        check_size(column.length * lane.width * lane.dtype.itemsize)
         lane.check()
 
     def read() -> Iterator[Chunk]:

@@ -12,6 +12,7 @@ import numpy as np
 from bridgecore import LossError, SizeError
 from bridgecore.plugin import NUMERIC, Cast
 from bridgecore_numpy.hub import Array, dtype_of, name_of
+from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.sparse.kernel import DENSE_LIMIT
 
 TEXT = ("string", "bytes")
@@ -111,6 +112,7 @@ class Column:
         """Yield the rows with every null reported, marked ones too."""
         for values, nulls in self.read():
             if self.marked:
+                check_size(values.size)
                 marks = values != values
                 nulls = marks if nulls is None else nulls | marks
             yield Chunk(values, nulls if nulls is not None and nulls.any() else None)

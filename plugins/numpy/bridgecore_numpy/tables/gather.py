@@ -14,6 +14,7 @@ from bridgecore.plugin import NUMERIC, Cast, Choice, Preview
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array, DType
 from bridgecore_numpy.hub.casting import writer
+from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_numpy.tables.adjust import adjusted, filled
 from bridgecore_numpy.tables.column import TEXT, Column, check_dense, check_times, decoded
@@ -52,10 +53,11 @@ def preview(table: Table, cast: Cast, *, keep_nulls: bool = False) -> Preview:
     if not keep_nulls and (others := _not_numeric(columns, cast)):
         return Preview(others[0].dtype, sum(column.nbytes for column in others))
     lanes, choice = _lanes(columns, cast, keep_nulls=keep_nulls)
+    count = len(table) * sum(lane.width for lane in lanes)
+    nbytes = check_size(count * NUMERIC[choice.dtype].itemsize)
     for lane in lanes:
         lane.check()
-    count = len(table) * sum(lane.width for lane in lanes)
-    return Preview(choice.dtype, count * NUMERIC[choice.dtype].itemsize, choice.reason)
+    return Preview(choice.dtype, nbytes, choice.reason)
 
 
 def gather_masked(table: Table, cast: Cast) -> Array:

@@ -12,9 +12,14 @@ from bridgecore import Attribute, BridgeError, Example, LossError, NoRouteError,
 from bridgecore.plugin import NUMERIC, count_rows, is_sparse, traits_of
 from bridgecore_numpy import WIDER
 from bridgecore_numpy.hub import Array, name_of
+from bridgecore_numpy.hub.limits import check_size
+from bridgecore_numpy.hub.memory import without_repeats
 from bridgecore_numpy.tables.column import SPARSE, TEXT, Chunk, Column, from_array, stored
 from bridgecore_numpy.tables.objects import OBJECTS, from_objects, objects_of
 from bridgecore_numpy.tables.table import Table, Vector
+
+# What it takes to describe a column, even an empty one.
+_BYTES_PER_COLUMN = 1024
 
 
 def array_column(name: object, array: Array) -> Column:
@@ -23,6 +28,8 @@ def array_column(name: object, array: Array) -> Column:
     if isinstance(array, np.ma.MaskedArray):
         nulls = array.mask if array.mask.shape and array.mask.dtype == bool else None
     values = np.asarray(array)
+    if nulls is not None or values.dtype.kind in "OT":
+        check_size(values.size)  # Each entry is about to be looked at.
     if values.dtype.kind == "T":
         values = values.astype(object)
         nulls = (values != values) | (False if nulls is None else nulls)
@@ -36,6 +43,9 @@ class Matrix(Table):
 
     def describe(self) -> Sequence[Column]:
         """Return a view of each column."""
+        check_size(self.source.shape[1] * _BYTES_PER_COLUMN)
+        if without_repeats(self.source).size < self.source.size:
+            check_size(self.source.nbytes)
         return [array_column(index, column) for index, column in enumerate(self.source.T)]
 
     def view(self) -> Array | None:

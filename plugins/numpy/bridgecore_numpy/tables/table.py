@@ -13,6 +13,7 @@ from bridgecore import NoRouteError
 from bridgecore.plugin import NUMERIC, STANDARD, Traits
 from bridgecore_numpy import _arrays, one_array
 from bridgecore_numpy.hub import Array, DType, name_of
+from bridgecore_numpy.hub.memory import without_repeats
 from bridgecore_numpy.tables.column import Column
 
 
@@ -153,9 +154,10 @@ def traits(table: Table) -> Traits:
 def hides_nulls(table: Table) -> bool:
     """Return whether the one array that could be shared has NaN that stands for a null."""
     view = table.view()
-    if view is None or view.dtype.kind not in "fc" or not np.isnan(view.min(initial=0)):
+    if view is None or view.dtype.kind not in "fc":
         return False
-    return any(column.marked for column in table.columns)
+    has_nan = bool(np.isnan(without_repeats(view).min(initial=0)))
+    return has_nan and any(column.marked for column in table.columns)
 
 
 def share(table: Table) -> Array:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from bridgecore import CopyRequiredError, LossError
 from bridgecore.plugin import NUMERIC, Cast, Preview, Sharing
 from bridgecore_numpy import hub
+from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.tables.adjust import adjusted
 from bridgecore_numpy.tables.column import SPARSE, Column, check_dense
 from bridgecore_numpy.tables.sources import Matrix
@@ -119,6 +121,7 @@ class Writer:
                 f"{cast.framework} cannot share this value: {_summary(columns, reasons)}. "
                 "Allow a copy: drop copy=False, or call to_ in place of as_."
             )
+        check_size(sum(c.nbytes for c in compress(columns, reasons) if c.obstacle != SPARSE))
         return columns, names, reasons
 
 
@@ -176,8 +179,12 @@ def text_names(columns: Sequence[Column]) -> list[str]:
 
 
 def _size(column: Column) -> int:
-    held_by_arrow = column.arrow is not None and column.dtype not in NUMERIC
-    return int(column.arrow.nbytes) if held_by_arrow else column.nbytes
+    if column.arrow is None or column.dtype in NUMERIC:
+        return column.nbytes
+    try:
+        return int(column.arrow.nbytes)
+    except TypeError:  # pyarrow 21 and older cannot measure a slice of views, such as Polars' text.
+        return int(column.arrow.get_total_buffer_size())
 
 
 def _summary(columns: Sequence[Column], reasons: Sequence[str | None]) -> str | None:

@@ -14,6 +14,7 @@ from bridgecore_numpy.hub import kernel as dense
 from bridgecore_numpy.hub.casting import writer
 from bridgecore_numpy.hub.dtypes import DType
 from bridgecore_numpy.hub.kernel import Job
+from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.memory import Array, allocate
 from bridgecore_numpy.hub.sparse.checks import Sparse, check, in_order, major_axis
 from bridgecore_numpy.hub.sparse.formats import index_arrays, index_dtype, new_coords
@@ -51,7 +52,8 @@ def preview(value: Sparse | Array, layout: str, cast: Cast) -> Preview:
     """Raise what `copy` would. Only entries that are out of order are gathered to find out."""
     job = _job(value, layout, cast)
     if isinstance(value, np.ndarray):
-        dense.preview(value, cast)
+        if job.can_lose:
+            dense.write(None, np.asarray(value), job)
         count = int(np.count_nonzero(value))
     else:
         own = "csr" if value.layout == "coo" else value.layout
@@ -59,7 +61,7 @@ def preview(value: Sparse | Array, layout: str, cast: Cast) -> Preview:
         _write_values(None, tensor, job)
         count = tensor.nnz
     if layout == "dense":
-        return Preview(job.choice.dtype, math.prod(value.shape) * job.dtype.itemsize)
+        return Preview(job.choice.dtype, check_size(math.prod(value.shape) * job.dtype.itemsize))
     indices = (
         count * len(value.shape) if layout == "coo" else count + value.shape[major_axis(layout)] + 1
     )
@@ -74,13 +76,24 @@ def _job(value: Sparse | Array, layout: str, cast: Cast) -> Job:
     if NUMERIC[job.choice.dtype].low > 0:
         raise LossError(f"{job.choice.dtype} has no zero. Pass another dtype=.")
     nbytes = math.prod(value.shape) * job.dtype.itemsize
-    if layout == "dense" and nbytes > (DENSE_LIMIT if cast.layout is None else 1 << 47):
+    if layout != "dense":
+        if isinstance(value, np.ndarray):
+            check_size(value.size)  # A flag for each entry.
+    elif nbytes > DENSE_LIMIT and cast.layout is None:
         raise SizeError(
             f"As a dense array, shape {value.shape} takes {nbytes / 2**30:,.1f} GiB. Convert to a "
-            "target with sparse tensors"
-            + ("." if cast.layout else ', or insist with layout="dense".')
+            'target with sparse tensors, or insist with layout="dense".'
         )
+    if layout in ("csr", "csc"):
+        _check_pointers(value.shape, layout)
     return job
+
+
+def _check_pointers(shape: tuple[int, ...], layout: str) -> None:
+    try:
+        check_size(shape[major_axis(layout)] * 12)  # Each line's count, and then its pointer.
+    except SizeError:
+        raise SizeError(f'Shape {shape} needs too many pointers. Pass layout="coo".') from None
 
 
 def _format(cast: Cast) -> Format:
@@ -95,6 +108,7 @@ def _index_dtype(value: Sparse | Array, count: int, buffers: Format) -> DType:
 def _nonzeros(array: Array) -> CooTensor:
     array = np.asarray(array)
     stored = array.view(np.uint8) != 0 if array.dtype == bool else array.astype(bool)
+    check_size(int(np.count_nonzero(stored)) * (array.ndim + 1) * np.dtype(np.intp).itemsize)
     flat = np.flatnonzero(stored)
     coords = np.unravel_index(flat, array.shape) if flat.size else (flat,) * array.ndim
     return CooTensor.unchecked(array.shape, array[coords], list(coords))
@@ -153,8 +167,6 @@ def _lines(pointers: Array, run: slice) -> Array:
 
 def _compress(tensor: Sparse, layout: str, dtype: DType) -> list[Array]:
     major = major_axis(layout)
-    if (tensor.shape[major] + 1) * dtype.itemsize > 1 << 47:
-        raise SizeError(f'Shape {tensor.shape} needs too many pointers. Pass layout="coo".')
     indices = allocate((tensor.nnz,), dtype)
     pointers = allocate((tensor.shape[major] + 1,), dtype)
     if isinstance(tensor, CooTensor):
