@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray, Tracer
 from jax.custom_derivatives import SymbolicZero
-from jax.interpreters.ad import Zero
 
 from bridgecore import GradientError, ShapeError, convert
 from bridgecore.plugin import Call, Engine, Flat, Pullback, Run, Spec
 from bridgecore_jax._callback import Callback
 from bridgecore_jax._jitted import jitted_vjp
 from bridgecore_jax._runs import RUNS
+from bridgecore_jax._seeds import gated, pull_back
 
 _NUMBER = ShapedArray((), np.dtype(np.int32))
 
@@ -42,14 +42,12 @@ class JaxEngine(Engine):
 
 
 def _eager_vjp(function: Flat, inputs: Sequence[Any]) -> Run:
-    outputs, pullback, rest = jax.vjp(function.__call__, *inputs, has_aux=True)
-    # Real zeros times an infinite slope would be NaN.
-    zeros = [Zero(jax.typeof(output)) for output in outputs]
+    def run(*arrays: Any) -> tuple[list[Any], Any]:
+        outputs, rest = function(*arrays)
+        return gated(outputs), rest
 
-    def pull_back(seeds: Sequence[Any]) -> Any:
-        return pullback([z if s is None else s for s, z in zip(seeds, zeros, strict=True)])
-
-    return outputs, rest, pull_back
+    outputs, pullback, rest = jax.vjp(run, *inputs, has_aux=True)
+    return outputs, rest, partial(pull_back, pullback, types=list(map(jax.typeof, outputs)))
 
 
 @jax.tree_util.register_static

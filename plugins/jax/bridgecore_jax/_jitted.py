@@ -13,9 +13,9 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax.interpreters.ad import Zero
 
 from bridgecore.plugin import Flat, Run
+from bridgecore_jax._seeds import gated, pull_back
 
 _JITTED = type(jax.jit(abs))
 _forwards: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -53,16 +53,14 @@ class _Backward:
         reused: The arguments that are residuals. As outputs, XLA would copy them.
     """
 
-    def __init__(self, pullback: Any, sources: Sequence[int | None], results: Any) -> None:
+    def __init__(self, pullback: Any, sources: Sequence[int | None], outputs: list[Any]) -> None:
         self.reused = [source for source in sources if source is not None]
-        outputs, tree = jax.tree.flatten(results)
-        zeros = [Zero(jax.typeof(output).to_tangent_aval()) for output in outputs]
+        types = list(map(jax.typeof, outputs))
 
         def run(residuals: list[Any], held: list[Any], cotangents: dict[int, Any]) -> Any:
             streams = iter(held), iter(residuals)
             pull = pullback.unflatten([next(streams[source is None]) for source in sources])
-            seeds = [z if cotangents.get(i) is None else cotangents[i] for i, z in enumerate(zeros)]
-            return pull(jax.tree.unflatten(tree, seeds))
+            return pull_back(pull, list(map(cotangents.get, range(len(types)))), types)
 
         self.run = jax.jit(run)
 
@@ -70,17 +68,21 @@ class _Backward:
 def _forward(
     function: Callable[[], Any], tree: Any, wanted: Sequence[int | None], leaves: list[Any]
 ) -> tuple[Any, list[Any], _Backward]:
+    shapes = []
+
     def run(*inputs: Any) -> Any:
         pairs = zip(leaves, wanted, strict=True)
         args, kwargs = tree.unflatten([x if index is None else inputs[index] for x, index in pairs])
-        return function()(*args, **kwargs)
+        outputs, shape = jax.tree.flatten(function()(*args, **kwargs))
+        shapes.append(shape)
+        return gated(outputs)
 
     inputs = [leaves[wanted.index(index)] for index in sorted({*wanted} - {None})]  # type: ignore[type-var]
-    results, pullback = jax.vjp(run, *inputs)
+    outputs, pullback = jax.vjp(run, *inputs)
     residuals, structure = jax.tree.flatten(pullback)
     sources = _positions(residuals, leaves)
     computed = [x for x, source in zip(residuals, sources, strict=True) if source is None]
-    return results, computed, _Backward(structure, sources, results)
+    return shapes[0].unflatten(outputs), computed, _Backward(structure, sources, outputs)
 
 
 def _positions(items: Sequence[Any], among: Sequence[Any]) -> tuple[int | None, ...]:
