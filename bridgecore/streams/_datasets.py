@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from bridgecore._convert import convert
@@ -12,7 +12,11 @@ from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.graph import packages_of
 from bridgecore._planning.request import OPTIONS, dtype_name
 from bridgecore._types import DataReader, Example, Plan, Step
+from bridgecore.streams._reading.arguments import check_known
+from bridgecore.streams._reading.sources import has_columns
 from bridgecore.streams._stream import Stream
+
+_check_known = partial(check_known, noun="feature")
 
 
 def convert_stream(value: object, to: Any, options: dict[str, Any]) -> Any:
@@ -138,7 +142,7 @@ class Selection:
 
     def pick(self, batch: Any) -> Any:
         """Return the batch with only the features. A table of any library becomes an Example."""
-        if not isinstance(batch, Mapping) and _is_table(batch):
+        if not isinstance(batch, Mapping) and has_columns(batch):
             batch = convert(batch, Example)
         if self._by_position and isinstance(batch, Mapping):
             raise NoRouteError(
@@ -181,20 +185,3 @@ def _one_each(names: Collection[Any], dtypes: Collection[object]) -> dict[Any, o
             "Give one for each, with None to keep a dtype."
         )
     return dict(zip(names, dtypes, strict=True))
-
-
-def _check_known(option: str, names: Iterable[Any], known: Collection[Any]) -> None:
-    for name in names:
-        if name not in known:
-            close = difflib.get_close_matches(str(name), list(map(str, known)), n=1)
-            listed = ", ".join(map(repr, list(known)[:20])) + ", ..." * (len(known) > 20)
-            fix = f"Did you mean {close[0]!r}?" if close else f"Choose from {listed}."
-            raise NoRouteError(f"{option}= names {name!r}, which is no feature here. {fix}")
-
-
-def _is_table(batch: object) -> bool:
-    graph = current_graph()
-    if container := graph.container(type(batch)):
-        return container.to_columns is not None
-    kind = graph.leaf_kind(batch)
-    return kind is not None and kind.family == "table"

@@ -79,6 +79,7 @@ class TableReader(DataReader):
         )
         names = arguments.names(columns)
         conformer = service("reader.conformer")(
+            arguments.check_known,
             names,
             *arguments.values(dtype, fill),
             arguments.vocabularies(categories),
@@ -154,8 +155,7 @@ class TableReader(DataReader):
         blocks = self.blocks()
         if columns is not None:
             names = arguments.names(columns) or ()
-            if unknown := [name for name in names if name not in self.read_schema()]:
-                raise NoRouteError(f"columns= names {unknown[0]!r}, which is no column. Remove it.")
+            arguments.check_known("columns", names, self.read_schema())
             schema = Schema(map(self.read_schema().__getitem__, names))
             blocks = (
                 Example.unchecked({n: b[n] for n in names}, schema, b.padding) for b in blocks
@@ -195,6 +195,13 @@ class TableReader(DataReader):
     def __repr__(self) -> str:
         rows = "a stream" if self._feed.total is None else f"{self._feed.total:,} rows"
         return f"<TableReader of {rows}, in batches of {self.batch_size:,}>"
+
+    def _identity(self) -> list[object]:
+        """Return what readers must agree on for their shards to fit together."""
+        self.read_schema()
+        feed, rows = self._feed, self._feed.sample
+        first = service("reader.blocks")(rows, feed.conformer, len(rows)) if rows else ()
+        return [feed.total, self._plan.seed, *first]
 
     def _at(self, epoch: int) -> Cursor:
         """Return a cursor at the epoch's start. One that has only peeked is still there."""

@@ -341,3 +341,10 @@ def test_another_device_and_exit_in_mid_epoch(python):
             [*map(next, ahead)]
     """
     assert python(code) == "CPU:1"
+
+
+def test_a_padded_axis_stays_open_behind_a_stream(make):
+    reader = TableReader({"ids": [[1]] * 10 + [[1, 2]]}, 2, pad_values={"ids": 0})
+    dataset = make(Stream(reader).map(lambda batch: (dict(batch), np.ones((2, 3)))))
+    assert [features["ids"].shape[1] for features, _ in dataset] == [1] * 5 + [2]
+    assert dataset.element_spec[1].shape == (None, 3)

@@ -9,6 +9,7 @@ import pytest
 
 from bridgecore import Attribute, CooTensor, CsrTensor, Example, LossError, convert
 from bridgecore.streams import TableReader
+from bridgecore_numpy.readers.fingerprint import fingerprint
 from support.readers import ids
 
 
@@ -99,7 +100,7 @@ def test_a_late_null_leaves_the_dtype_alone(library):
     ("later", "message"),
     [
         ({"a": np.array([0.5])}, "'a' changes from int64 to float64.*dtype="),
-        ({"a": np.array([1], "i4")}, "'a' changes from int64 to int32"),
+        ({"a": np.array([1], "i4")}, "'a' changes from int64 to int32.*'a': 'int64'"),
         ({"a": [0.5]}, "'a' changes from int64 to float64"),
         ({"a": ["x"]}, "'a' changes from int64 to string"),
         ({"a": np.ones((1, 2), int)}, r"'a' changes from int64 to int64 of shape \(2,\)"),
@@ -277,6 +278,22 @@ def test_sparse_rows_stay_sparse(layout, streamed):
         assert type(batch["x"]) is (CooTensor if layout == "coo" else CsrTensor)
         expected = matrix.toarray().astype("f4")[batch["id"]] * batch["valid"][:, None]
         np.testing.assert_array_equal(convert(batch["x"], "numpy"), expected)
+
+
+def test_a_sparse_matrix_alone_is_one_sparse_column():
+    matrix = CooTensor((3, 10**9), [1, 2], [[0, 2], [5, 7]])
+    for source in (matrix, lambda: iter([matrix])):
+        assert [batch["0"].shape for batch in TableReader(source, 2)] == [(2, 10**9), (1, 10**9)]
+
+
+def test_fingerprints_tell_batches_apart_by_their_values_alone():
+    def forms(n):
+        yield from (np.array([n]), [str(n)], {"x": (np.array([str(n)], object), object())})
+        yield from (CooTensor((3,), [n], [[1]]), Example({"x": np.array([n], "M8[s]")}))
+        yield np.ma.MaskedArray([n, np.random.random()], [False, True])
+
+    for one, same, other in zip(forms(1), forms(1), forms(2), strict=True):
+        assert fingerprint(one) == fingerprint(same) != fingerprint(other)
 
 
 def test_sparse_columns_of_any_rank_and_width():

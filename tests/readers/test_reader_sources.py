@@ -116,6 +116,23 @@ def test_a_plugin_s_stream_is_opened_once_for_each_epoch():
     assert (len([*reader, *reader]), engine.opened) == (6, 2)
 
 
+def test_reading_the_schema_uses_no_rows_up():
+    class Shared:
+        rest = iter([{"id": [0, 1]}, {"id": [2]}])
+
+        def __iter__(self):
+            return (table for table in self.rest)
+
+    reader = TableReader(Shared(), 3)
+    reader.read_schema()
+    assert ids(reader.read_example()) == [0, 1, 2]
+
+
+def test_a_stream_of_single_rows_is_told_to_batch_them():
+    with pytest.raises(NoRouteError, match=r"this generator.*'id'.*batch them first"):
+        list(TableReader(({"id": n} for n in range(3)), 2))
+
+
 def test_an_indexed_source_that_gives_other_rows_raises():
     class Short(Indexed):
         def __getitem__(self, positions):
@@ -201,10 +218,43 @@ def test_partition_folders_are_columns(tmp_path):
 
     table = pa.table({"id": [0, 1, 2], "year": [2023, 2024, None], "city": ["a b", "c", "c"]})
     pq.write_to_dataset(table, tmp_path, partition_cols=["year", "city"])
-    assert (
-        convert(TableReader(tmp_path, 3).read_example(), "arrow").to_pylist() == table.to_pylist()
-    )
+    (tmp_path / "_SUCCESS").touch()
+    for pattern in ("", "*", "**", "**/*.parquet", "year=*/*/*"):
+        (batch,) = TableReader(tmp_path / pattern, 3)
+        assert convert(batch, "arrow").to_pylist() == table.to_pylist()
     assert TableReader(tmp_path, 3, columns="city").read_example()[0].tolist() == ["a b", "c", "c"]
+
+
+@pytest.mark.needs("polars")
+@pytest.mark.parametrize("keys", [[1, 2], ["01", "02"]])
+def test_partition_keys_that_are_in_the_files_too(tmp_path, keys):
+    import polars as pl
+
+    pl.DataFrame({"id": [0, 1], "key": keys}).write_parquet(tmp_path / "t", partition_by="key")
+    assert TableReader(tmp_path / "t", 2).read_example()["key"].tolist() == keys
+
+
+@needs_arrow
+def test_a_file_whose_column_has_no_value_takes_the_others_type(tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    pq.write_table(pa.table({"n": [None], "text": [None], "ids": [[]]}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"n": [1], "text": ["a"], "ids": [[2]]}), tmp_path / "b.parquet")
+    batch = TableReader(tmp_path, 2, pad_values={"ids": 0}).read_example()
+    assert [each.dtype for each in batch.schema.values()] == ["int64", "string", "int64", "bool"]
+    assert [each.tolist() for each in batch.values()][:3] == [[None, 1], [None, "a"], [[0], [2]]]
+
+
+@pytest.mark.needs("arrow", "pandas")
+def test_a_named_index_can_be_chosen(tmp_path):
+    import pandas as pd
+
+    frame = pd.DataFrame({"id": [5, 9, 7], "x": 1}).set_index("id")
+    frame.to_parquet(tmp_path / "f.parquet")
+    for source in (frame, tmp_path / "f.parquet"):
+        assert list(TableReader(source, 3).read_schema()) == ["x"]
+        assert ids(TableReader(source, 3, columns=["id", "x"]).read_example()) == [5, 9, 7]
 
 
 @pytest.mark.needs("arrow", "pandas")

@@ -115,6 +115,19 @@ def test_the_epoch_survives_seeding_breaking_off_and_other_loaders():
     assert rows(loader(made)) == expected[2]
 
 
+@pytest.mark.parametrize("kind", ["memory", "stream"])
+def test_persistent_workers_keep_count_after_a_break(kind):
+    reader, alone = shuffled(kind), shuffled(kind)
+    batches = loader(dataset(reader), persistent_workers=True, prefetch_factor=1)
+    rows(batches)
+    next(iter(batches))
+    alone.set_epoch(2)
+    assert rows(batches) == rows(alone)
+    batches.dataset.set_epoch(7)
+    alone.set_epoch(7)
+    assert rows(batches) == rows(alone)
+
+
 def test_a_stream_is_divided_before_its_maps():
     import torch
 
@@ -191,7 +204,11 @@ def test_two_ranks(tmp_path):
     command = [sys.executable, str(script), str(tmp_path)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    reports = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    (first, second), refusals = zip(*reports, strict=True)
+    assert len(refusals[0]) == 8
+    for errors in zip(*refusals, strict=True):  # The rank that comes first cannot know.
+        assert any("shard=(0, 1)" in (error or "") for error in errors), refusals
     assert len(first) > 20
     for job, passes in first.items():
         for mine, theirs in zip(passes, second[job], strict=True):

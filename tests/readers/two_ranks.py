@@ -10,6 +10,7 @@ import torch
 from torch import distributed
 from torch.utils.data import DataLoader, DistributedSampler
 
+from bridgecore import BridgeError
 from bridgecore.streams import Stream, TableReader
 from bridgecore_torch import make_torch_dataset
 
@@ -37,11 +38,36 @@ def jobs(rank, inherited):
     yield "mapped reader, pad", make_torch_dataset(Stream(reader("memory", "pad")).map(dict))
     yield "nested reader, pad", make_torch_dataset(make_torch_dataset(reader("memory", "pad")))
     yield "a user's", loader(make_torch_dataset(Counting()))
+    yield "generated", make_torch_dataset(lambda: iter(source_of("stream", 10)))
+    own = TableReader({"id": range(rank, 10, 2)}, 2, shard=(0, 1))
+    yield "each rank's own", make_torch_dataset(own)
     samples = [{"id": n} for n in range(10)]
     yield "sampled", make_torch_dataset(DataLoader(samples, 2, sampler=DistributedSampler(samples)))
     start = ("fork", "spawn")[rank]  # Spawning is slow, and the two must agree anyway.
     spawned = make_torch_dataset(reader("memory", "drop"))
     yield "reader drop, spawned", loader(spawned, start, persistent_workers=True)
+
+
+def refusals(rank):
+    """Yield the error, or None, for each source whose rows would be lost if it were divided."""
+    own = {"id": range(rank, 10, 2)}
+    tensors = [(torch.arange(rank, 10, 2),)]
+    for make in (
+        lambda: make_torch_dataset(TableReader(own, 2)),
+        lambda: make_torch_dataset(TableReader(lambda: [own], 2)),
+        lambda: make_torch_dataset(Stream(TableReader(own, 2)).prefetch()),
+        lambda: make_torch_dataset(reader("pieces", "pad", seed=rank)),
+        lambda: make_torch_dataset(tensors),
+        lambda: make_torch_dataset(iter(tensors)),
+        lambda: make_torch_dataset(DataLoader(own["id"], 2)),
+        lambda: loader(make_torch_dataset(lambda: tensors)),
+    ):
+        try:
+            list(make())
+        except BridgeError as error:
+            yield str(error)
+        else:
+            yield None
 
 
 def run(rank, folder, inherited):
@@ -55,7 +81,7 @@ def run(rank, folder, inherited):
                 epoch.append(ids(batch))
                 if "pad" in job or "drop" in job:  # As a training step does.
                     distributed.all_reduce(torch.ones(1))
-    Path(folder, f"{rank}.json").write_text(json.dumps(seen))
+    Path(folder, f"{rank}.json").write_text(json.dumps([seen, [*refusals(rank)]]))
     distributed.barrier()
     distributed.destroy_process_group()
 

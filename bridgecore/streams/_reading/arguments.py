@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from bridgecore._errors import NoRouteError
@@ -44,6 +45,18 @@ def names(columns: Any) -> tuple[str, ...] | None:
     if not found or len(set(found)) < len(found):
         raise NoRouteError(f"columns={columns!r} is not valid. Name one column or more, each once.")
     return found
+
+
+def check_known(
+    option: str, names: Iterable[Any], known: Collection[Any], noun: str = "column"
+) -> None:
+    """Raise if the option has a name that is not among the known ones."""
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), list(map(str, known)), n=1)
+            listed = ", ".join(map(repr, list(known)[:20])) + ", ..." * (len(known) > 20)
+            fix = f"Did you mean {close[0]!r}?" if close else f"Choose from {listed}."
+            raise NoRouteError(f"{option}= names {name!r}, which is no {noun} here. {fix}")
 
 
 def values(dtype: object, fill: object) -> tuple[Any, Any]:

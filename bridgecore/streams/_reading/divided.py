@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from bridgecore._graph.discovery import current_graph
+from bridgecore._types.dense import service
 from bridgecore._types.reader import DataReader
 from bridgecore.streams._reading.arguments import integer
 from bridgecore.streams._reading.cursor import EpochCounter
@@ -48,6 +50,7 @@ class Divided:
         if isinstance(first, TableReader):
             first.epochs = self._epochs
         self._passes = 0
+        self._compare: Callable[[int], None] | None = None
 
     @property
     def engine(self) -> Any:
@@ -55,6 +58,30 @@ class Divided:
         last = self.sources[-1]
         is_declared = current_graph().stream(type(last)) and not isinstance(last, DataReader)
         return last if is_declared else None
+
+    @property
+    def is_unverified(self) -> bool:
+        """Whether `verify` still waits for the first batch."""
+        return self._compare is not None
+
+    def divides(self, rank: tuple[int, int]) -> bool:
+        """Return whether the rank gets only a part of what its source gives."""
+        return self._rank(rank) != ALONE
+
+    def verify(self, compare: Callable[[int], None]) -> None:
+        """Call `compare` with a number that differs between ranks whose sources differ.
+
+        That is now, unless a batch would be used up. Then it is when the first one is read.
+        """
+        first, fingerprint = self.sources[0], service("reader.fingerprint")
+        if isinstance(first, TableReader):
+            compare(fingerprint(first._identity()))
+        elif isinstance(first, DataReader):
+            compare(fingerprint(first.peek_example()))
+        elif isinstance(first, Sequence):
+            compare(fingerprint([len(first), *islice(first, 1)]))
+        else:
+            self._compare = compare
 
     def set_epoch(self, epoch: int) -> None:
         """Make that epoch the next."""
@@ -71,24 +98,42 @@ class Divided:
     def part(self, rank: tuple[int, int], worker: tuple[int, int] | None) -> TableReader | Stream:
         """Start an epoch, and return what one process reads of it. `worker` is None outside one."""
         first, own = self.sources[0], self._rank(rank)
-        if isinstance(first, TableReader) and worker is None:
-            part: Any = first.split(own)
-        else:
-            epoch = self._epochs.take()
-            if worker is not None:
-                self._catch_up(epoch)
-            self._passes += 1
-            if isinstance(first, TableReader):
-                part = first.split(own, worker or ALONE, epoch)
-            elif worker is None and own == ALONE:
-                part = first
-            else:
-                part = _Dealt(_first_step(self._stream._last), own, Share(*worker or ALONE))
-        if part is first and not isinstance(first, TableReader):
+        if isinstance(first, TableReader):
+            epoch = None if worker is None else self._start(in_worker=True)
+            reader = first.split(own, worker or ALONE, epoch)
+            return reader if self._is_bare else self._over(reader)
+        self._start(in_worker=worker is not None)
+        if worker is None and own == ALONE:
             return self._stream
-        if self._is_bare and isinstance(part, TableReader):
-            return part
-        return Stream._then(_over(self._stream._last, Source(part)))
+        return self._over(partial(self._dealt, own, Share(*worker or ALONE)))
+
+    def _start(self, *, in_worker: bool) -> int:
+        epoch = self._epochs.take()
+        if in_worker:
+            self._catch_up(epoch)
+        self._passes += 1
+        return epoch
+
+    def _over(self, source: object) -> Stream:
+        """Return the stream's steps over another source."""
+        return Stream._then(_rebased(self._stream._last, Source(source)))
+
+    def _dealt(self, rank: Share, worker: Share) -> Iterator[Any]:
+        """Yield a process's batches of a stream that only gives them all."""
+        # Copies of a stream may not agree on its order, and each would have to read all of it.
+        if not isinstance(self.sources[0], Sequence):
+            if worker.position:
+                return
+            worker = ALONE
+        batches = map(self._verified, Stream._then(_first_step(self._stream._last)))
+        start, step = rank.position + rank.among * worker.position, rank.among * worker.among
+        yield from islice(batches, start, None, step)
+
+    def _verified(self, batch: object) -> object:
+        if self._compare is not None:
+            self._compare(service("reader.fingerprint")(batch))
+            self._compare = None
+        return batch
 
     def _rank(self, rank: tuple[int, int]) -> Share:
         """A source that holds one rank's rows already is not divided again."""
@@ -116,26 +161,11 @@ class Divided:
                 source.set_epoch(epoch)
 
 
-class _Dealt:
-    """A process's batches of a stream that only gives them all."""
-
-    def __init__(self, first: Source, rank: Share, worker: Share) -> None:
-        self._first, self._rank, self._worker = first, rank, worker
-
-    def __iter__(self) -> Iterator[Any]:
-        rank, worker = self._rank, self._worker
-        # Copies of a stream may not agree on its order, and each would have to read all of it.
-        if not isinstance(self._first.source, Sequence):
-            if worker.position:
-                return
-            worker = ALONE
-        start, step = rank.position + rank.among * worker.position, rank.among * worker.among
-        yield from islice(Stream._then(self._first), start, None, step)
-
-
 def _first_step(step: Any) -> Source:
     return step if isinstance(step, Source) else _first_step(step.before)
 
 
-def _over(step: Any, source: Source) -> Any:
-    return source if isinstance(step, Source) else replace(step, before=_over(step.before, source))
+def _rebased(step: Any, source: Source) -> Any:
+    return (
+        source if isinstance(step, Source) else replace(step, before=_rebased(step.before, source))
+    )

@@ -14,7 +14,7 @@ from bridgecore.streams._reading.shares import Pass, Quota
 # A block is large enough to spread the cost of each call, and to be given huge pages.
 _BLOCK_BYTES, _BLOCK_ROWS = 16 << 20, 1 << 17
 _WINDOW_BYTES, _WINDOW_ROWS = 64 << 20, 1 << 17
-PROBE_ROWS = 256
+PROBE_ROWS, _SAMPLE_ROWS = 256, 16
 
 
 class Feed:
@@ -23,6 +23,7 @@ class Feed:
     Attributes:
         total: The number of rows, if it is known.
         stream: The source, if it is read from start to end.
+        sample: The first few rows, once they are seen.
     """
 
     total: int | None = None
@@ -30,7 +31,7 @@ class Feed:
 
     def __init__(self, conformer: Any) -> None:
         self.conformer = conformer
-        self._nothing: Rows = None
+        self.sample: Rows = None
         self._row_bytes = 1
 
     def schema(self, epoch: int) -> Schema:
@@ -41,7 +42,7 @@ class Feed:
     def blocks(self, plan: Pass) -> Generator[Example, None, None]:
         """Yield the process's batches for an epoch, several at a time."""
         quota = Quota()
-        yield from batched(self.chunks(plan, quota), plan, quota, self.conformer, self._nothing)
+        yield from batched(self.chunks(plan, quota), plan, quota, self.conformer, self.sample)
 
     def chunks(self, plan: Pass, quota: Quota) -> Iterator[Rows]:
         """Yield the process's rows in their final order and in new memory, and set the quota."""
@@ -55,8 +56,9 @@ class Feed:
             if where is None:
                 raise
             raise type(error)(f"In {where}: {error}") from error.__cause__
-        if self._nothing is None:
-            self._nothing, self._row_bytes = rows.blank(0), rows.row_bytes()
+        if self.sample is None:
+            self.sample = rows.take(range(min(len(rows), _SAMPLE_ROWS)))
+            self._row_bytes = self.sample.row_bytes()
         return rows
 
     def mixed(self, chunks: Iterator[Rows], plan: Pass) -> Iterator[Rows]:

@@ -62,7 +62,7 @@ def shuffled(chunks: Iterable[Rows], plan: Pass, window: int) -> Iterator[Rows]:
 
 
 def batched(
-    chunks: Iterable[Rows], plan: Pass, quota: Quota, conformer: Any, nothing: Rows
+    chunks: Iterable[Rows], plan: Pass, quota: Quota, conformer: Any, sample: Rows
 ) -> Generator[Example, None, None]:
     """Yield blocks of whole batches, and deal with the last rows as `last_batch` says."""
     blocks, size, done = service("reader.blocks"), plan.batch_size, 0
@@ -79,4 +79,4 @@ def batched(
             yield from blocks(rows, conformer, size, padding * (plan.last_batch == "pad"))
     if plan.last_batch == "pad":
         for _ in range(done, quota.batches or 0):
-            yield from blocks(nothing.blank(size), conformer, size, size)
+            yield from blocks(sample.blank(size), conformer, size, size)

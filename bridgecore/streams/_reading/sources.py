@@ -26,7 +26,14 @@ def feed_for(source: Any, conformer: Any, columns: Names, *, shuffles: bool) -> 
     kind = _kind(adapted)
     if kind in ("stream", "function"):
         tables, is_once = partial(_tables, columns=columns), partial(_is_once, columns=columns)
-        return Streamed(conformer, source, tables, is_once, opens=kind == "function")
+        return Streamed(
+            conformer,
+            source,
+            tables,
+            is_once,
+            opens=kind == "function",
+            is_adapted=adapted is not source,
+        )
     if kind == "table":
         return InMemory(conformer, adapted, shuffles=shuffles)
     return (Indexed if kind == "indexed" else InPieces)(conformer, adapted)
@@ -53,7 +60,7 @@ def _kind(source: Any) -> str:
         raise NoRouteError("Some of these sources are paths, and some are not. Pass only paths.")
     if all(hasattr(cls, name) for name in ("read", "label")) and hasattr(source, "sizes"):
         return "pieces"
-    if _is_table(source) or graph.leaf_kind(source):
+    if isinstance(source, Mapping) or has_columns(source) or graph.leaf_kind(source):
         return "table"
     if is_list:
         return "stream" if source and _is_batch(source[0]) else "table"
@@ -69,16 +76,21 @@ def _kind(source: Any) -> str:
     )
 
 
-def _is_table(value: object) -> bool:
+def has_columns(value: object) -> bool:
+    """Return whether the value is a table of any library, or a container that makes one."""
     graph = current_graph()
-    container, kind = graph.container(type(value)), graph.leaf_kind(value)
-    has_columns = container is not None and container.to_columns is not None
-    return isinstance(value, Mapping) or has_columns or (kind is not None and kind.is_tabular)
+    if container := graph.container(type(value)):
+        return container.to_columns is not None
+    kind = graph.leaf_kind(value)
+    return kind is not None and kind.family == "table"
 
 
 def _is_batch(value: object) -> bool:
-    is_arrays = isinstance(value, tuple) and any(map(current_graph().leaf_kind, value))
-    return is_arrays or _is_table(value)
+    graph = current_graph()
+    if isinstance(value, tuple) and any(map(graph.leaf_kind, value)):
+        return True
+    kind = graph.leaf_kind(value)
+    return isinstance(value, Mapping) or has_columns(value) or bool(kind and kind.is_tabular)
 
 
 def _is_once(source: object, columns: Names) -> bool:

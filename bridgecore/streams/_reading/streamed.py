@@ -8,8 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from bridgecore._errors import BridgeError, type_name
-from bridgecore._graph.discovery import current_graph
+from bridgecore._errors import BridgeError, NoRouteError, type_name
 from bridgecore._types.example import Example, Schema
 from bridgecore.streams._reading.feeds import Feed, counted
 from bridgecore.streams._reading.flow import Rows, dealt
@@ -24,6 +23,8 @@ class Streamed(Feed):
     Args:
         tables: Returns the tables of one pass over the source, or over what the function gave.
         is_once: Returns whether that is used up by one pass.
+        opens: The source is a function.
+        is_adapted: A plugin opens it anew for each pass.
     """
 
     def __init__(
@@ -34,10 +35,13 @@ class Streamed(Feed):
         is_once: Callable[[Any], bool],
         *,
         opens: bool,
+        is_adapted: bool,
     ) -> None:
         super().__init__(conformer)
         self.stream, self._tables, self._is_once, self._opens = source, tables, is_once, opens
         self._once = not opens and is_once(source)
+        # A query may hold a connection. Any other may not give its first rows a second time.
+        self._stays_open = self._once or not (opens or is_adapted)
         self._process = os.getpid()
         self._used: Callable[[], object] | None = None
         self._had_rows = False
@@ -53,8 +57,7 @@ class Streamed(Feed):
         """Return what batches hold, which the first table with rows shows."""
         if self.conformer.schema is None and self._begun is None:
             rows = self._begin(epoch)
-            # Opening an engine's stream starts its epoch. Any other may hold a connection.
-            if self._once or current_graph().stream(type(self.stream)):
+            if self._stays_open:
                 self._begun = os.getpid(), epoch, rows
         return super().schema(epoch)
 
@@ -95,7 +98,7 @@ class Streamed(Feed):
         try:
             for table in tables:
                 # A table with no rows has no lists to measure, and may have lost its types.
-                if not self.conformer.count(table):
+                if not self._count(table, label):
                     empty = table
                     continue
                 rows = self.conformed(table, counted(label, start))
@@ -106,6 +109,14 @@ class Streamed(Feed):
                 tables.close()
         if self.conformer.schema is None and empty is not None:
             self.conformed(empty, label)
+
+    def _count(self, table: object, label: str) -> int:
+        try:
+            return int(self.conformer.count(table))
+        except NoRouteError as error:
+            raise NoRouteError(
+                f"In {label}: {error} If it gives one row at a time, batch them first."
+            ) from None
 
 
 def cannot_travel(stream: object) -> BridgeError:

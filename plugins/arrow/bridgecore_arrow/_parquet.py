@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from itertools import takewhile
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -18,6 +21,7 @@ from bridgecore_arrow._streams import reading
 _CHUNK_BYTES, _CHUNK_ROWS = 8 << 20, 1 << 16
 _BUFFER_BYTES = 1 << 18
 _FOOTERS_KEPT = 8
+_KEY = re.compile(r"([^/=]+)=[^/]*/")
 _ROW_LABELS = "__index_level_"  # pandas writes these to some files of a set and not to others.
 
 
@@ -42,6 +46,7 @@ class RowGroups:
         self._pieces: list[tuple[_File, int | None]] = []
         self._footers: dict[tuple[object, ...], Any] = {}
         self._names: list[str] = []
+        self._types: dict[str, Any] = {}
         for schema, fragment in fragments:
             self._add(schema, fragment, columns)
         if not self.sizes:
@@ -51,7 +56,9 @@ class RowGroups:
 
     def _add(self, schema: Any, given: Any, columns: tuple[str, ...] | None) -> None:
         with _reading(given.path):
-            groups, stored = given.row_groups, given.physical_schema.names
+            groups, fields = given.row_groups, given.physical_schema
+        stored = fields.names
+        self._types = {f.name: f.type for f in fields if not _is_untyped(f.type)} | self._types
         found = ds.get_partition_keys(given.partition_expression)
         keys = {
             field.name: pa.scalar(found[field.name], field.type)
@@ -94,7 +101,14 @@ class RowGroups:
             for table in self._tables(opened, file, group, self.sizes[piece]):
                 for name, key in file.keys.items():
                     table = table.append_column(name, pa.repeat(key, len(table)))
-                yield table
+                yield self._typed(table)
+
+    def _typed(self, table: Any) -> Any:
+        """Give a column that has no value in this file the type that it has in the others."""
+        for place, field in enumerate(table.schema):
+            if _is_untyped(field.type) and (known := self._types.get(field.name)):
+                table = table.set_column(place, field.name, table[place].cast(known))
+        return table
 
     def _footer(self, file: _File, handle: Any) -> Any:
         """A footer grows with the row groups, so it is not parsed again for each of them."""
@@ -115,15 +129,22 @@ class RowGroups:
         return opened.iter_batches(min(max(step, 1), _CHUNK_ROWS), [group], names)
 
 
+def _is_untyped(kind: Any) -> bool:
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    return bool(pa.types.is_null(kind.value_type if is_list else kind))
+
+
 def _reading(path: str) -> AbstractContextManager[None]:
-    fix = "Restore the file, or leave it out. For CSV, pass lambda: pyarrow.csv.open_csv(path)."
+    fix = (
+        'Restore the file, or leave it out with a pattern such as "folder/*.parquet". '
+        "For CSV, pass lambda: pyarrow.csv.open_csv(path)."
+    )
     return reading(f"{path} could not be read as Parquet", fix)
 
 
 def of_paths(paths: Sequence[Any], columns: tuple[str, ...] | None) -> RowGroups:
     """Return the row groups of files, folders and patterns."""
-    found = (path for given in paths for path in _matches(os.fspath(given)))
-    return RowGroups((each for path in found for each in _fragments(path)), columns)
+    return RowGroups((each for path in paths for each in _fragments(os.fspath(path))), columns)
 
 
 def of_dataset(dataset: Any, columns: tuple[str, ...] | None) -> RowGroups:
@@ -133,22 +154,40 @@ def of_dataset(dataset: Any, columns: tuple[str, ...] | None) -> RowGroups:
 
 def _fragments(path: str) -> Iterator[tuple[Any, Any]]:
     with _reading(path):
-        hive = None if os.path.isfile(path) else "hive"
-        dataset = ds.dataset(path, format="parquet", partitioning=hive)
+        source, folder = _located(path)
+        dataset = ds.dataset(source, format="parquet")
+        # Polars writes the keys into the files too, and in another type than a folder's name has.
+        below = (file.removeprefix(folder.split("://")[-1]) for file in dataset.files)
+        keys = {key for file in below for key in _KEY.findall(file)}
+        if not keys <= {*dataset.schema.names}:
+            dataset = ds.dataset(
+                source, format="parquet", partitioning="hive", partition_base_dir=folder
+            )
     for kept in dataset.get_fragments():
         # The dataset's own fragments would keep the footers of all files.
         made = dataset.format.make_fragment(kept.path, kept.filesystem, kept.partition_expression)
         yield dataset.schema, made
 
 
-def _matches(path: str) -> list[str]:
+def _located(path: str) -> tuple[str | list[str], str]:
+    """Return a file, a folder or a pattern's files, and the folder below which keys count."""
     if "://" in path:
-        return [path]
+        return path, path
     path = os.path.abspath(os.path.expanduser(path))  # A worker may run in another folder.
-    found = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
-    if not found:
+    if os.path.exists(path):
+        return path, path
+    matches = glob.glob(path, recursive=True)
+    if not matches:
         raise BridgeError(f"There is no file or folder {path}. Check the path.")
-    return found
+    folder = PurePath(*takewhile(lambda part: glob.escape(part) == part, PurePath(path).parts))
+    # "**" matches a folder and also its files. Names such as _SUCCESS are a writer's own notes.
+    data = [m for m in matches if "/_" not in f"/{PurePath(m).relative_to(folder).as_posix()}"]
+    files = {file for match in data or matches for file in _files(match)}
+    return sorted(files), str(folder)
+
+
+def _files(path: str) -> list[str]:
+    return ds.dataset(path, pa.schema([]), format="parquet").files  # type: ignore[no-any-return]
 
 
 def is_plain(dataset: Any) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bridgecore import DataReader, Example, convert
+from bridgecore import DataReader, Example, Schema, convert
 from bridgecore.streams import Selection, Stream, TableReader
 from bridgecore_tensorflow import _exit, _specs
 
@@ -74,7 +74,9 @@ def _dataset(source: Any, pick: Callable[[Any], Any], options: dict[str, Any]) -
         spec = _specs.from_schema(source.read_schema(), tensors)
         dataset = _generated(lambda: map(tensors, stream), spec)
     else:
-        dataset = _sampled(lambda: map(tensors, stream))
+        first = stream.source
+        schema = first.read_schema() if isinstance(first, DataReader) else Schema()
+        dataset = _sampled(lambda: map(tensors, stream), schema)
     with suppress(TypeError):  # The source has no len.
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(stream)))
     # Breaking out waits for a batch that is being read ahead, so that happens only on request.
@@ -84,12 +86,12 @@ def _dataset(source: Any, pick: Callable[[Any], Any], options: dict[str, Any]) -
     return dataset.with_options(settings)
 
 
-def _sampled(epoch: Epoch) -> Any:
-    """Return the dataset of a stream that has no schema. Its first epoch starts now."""
+def _sampled(epoch: Epoch, schema: Schema) -> Any:
+    """Return the dataset of a stream whose steps may change the schema. An epoch starts now."""
     rest = iter(epoch())
     sample = list(islice(rest, _SAMPLE))
     begun = [chain(sample, rest)]
-    return _generated(lambda: begun.pop() if begun else epoch(), _specs.from_sample(sample))
+    return _generated(lambda: begun.pop() if begun else epoch(), _specs.from_sample(sample, schema))
 
 
 def _generated(epoch: Epoch, spec: Any) -> Any:

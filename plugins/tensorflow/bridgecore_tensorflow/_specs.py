@@ -56,14 +56,23 @@ def _zeros(attribute: Attribute) -> Any:
     return hub.allocate(shape, dtype, new=np.zeros)
 
 
-def from_sample(sample: Sequence[Any]) -> Any:
-    """Return the specs of some batches. The first axis is open, and so is any that varies."""
+def from_sample(sample: Sequence[Any], schema: Schema) -> Any:
+    """Return the specs of some batches. The first axis is open, and so is any that varies.
+
+    `schema` is that of the reader behind them. Its padded axes vary even if these batches agree.
+    """
     if not sample:
         raise NoRouteError(
             "The stream is empty, so nothing says what its batches hold. "
             "Pass one with a batch, or a DataReader."
         )
     batches = [dict(_leaves(batch)) for batch in sample]
+    varying = [
+        (f"[{name!r}]", axis)
+        for name, attribute in schema.items()
+        for axis, length in enumerate(attribute.shape, start=1)
+        if length is None
+    ]
 
     def spec(path: str, node: Any) -> Any:
         if isinstance(node, dict):
@@ -73,7 +82,9 @@ def from_sample(sample: Sequence[Any]) -> Any:
             return getattr(node, "_make", tuple)(items)
         shapes = [batch.get(path, node).shape for batch in batches]
         axes = zip(*(shape for shape in shapes if shape.rank == node.shape.rank), strict=True)
-        return _spec(node, [a[0] if i and len(set(a)) == 1 else None for i, a in enumerate(axes)])
+        opened = {0, *(axis for column, axis in varying if path.endswith(column))}
+        lengths = [None if i in opened or len(set(a)) > 1 else a[0] for i, a in enumerate(axes)]
+        return _spec(node, lengths)
 
     return spec("", sample[0])
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Generator, Iterable, Iterator
+from functools import partial
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
-from torch import distributed
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torch.utils.data._utils import worker as worker_state
 
 from bridgecore import BridgeError
 from bridgecore.streams import Divided, Selection, Stream, TableReader
+from bridgecore_torch import _ranks
 from bridgecore_torch._epochs import shared
 
 _ALONE = (0, 1)
@@ -24,6 +26,9 @@ class Batches(IterableDataset[Any]):
         self._divided = Divided(source, shared)
         self._selection, self._options = selection, options
         self._parent_rank = _ALONE
+        self._hiding: weakref.ref[Generator[Any, None, None]] | None = None
+        if _ranks.can_compare() and self._divided.divides(self._rank()):
+            self._divided.verify(partial(_ranks.compare, _ranks.next_number()))
 
     def set_epoch(self, epoch: int) -> None:
         """Make that epoch the next, in the workers too. Later ones count on from it."""
@@ -37,13 +42,18 @@ class Batches(IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         # No generator: every worker must join the epoch, even one that is asked for nothing.
+        if self._hiding and (unfinished := self._hiding()):
+            unfinished.close()  # A persistent worker still has the epoch that was broken off.
         info = get_worker_info()
         if info is None:
             return self._converted(self._divided.part(self._rank(), None))
         self._check_workers()
         part = self._divided.part(self._rank(), (info.id, info.num_workers))
-        may_divide = not isinstance(self._divided.sources[-1], (TableReader, list, tuple))
-        return _undivided(self._converted(part)) if may_divide else self._converted(part)
+        if isinstance(self._divided.sources[-1], (TableReader, list, tuple)):
+            return self._converted(part)
+        batches = _undivided(self._converted(part))
+        self._hiding = weakref.ref(batches)
+        return batches
 
     def __getstate__(self) -> dict[str, Any]:
         if not get_spawning_popen():
@@ -58,9 +68,7 @@ class Batches(IterableDataset[Any]):
     def _rank(self) -> tuple[int, int]:
         if _knows_ranks(self._divided.sources[-1]):
             return _ALONE
-        if distributed.is_available() and distributed.is_initialized():
-            return distributed.get_rank(), distributed.get_world_size()
-        return self._parent_rank
+        return _ranks.current() or self._parent_rank
 
     def _check_workers(self) -> None:
         engine = self._divided.engine
@@ -69,16 +77,21 @@ class Batches(IterableDataset[Any]):
                 f"This {type(engine).__name__} runs on threads and connections that a DataLoader's "
                 "worker does not have. Pass num_workers=0."
             )
+        if self._divided.is_unverified:
+            raise BridgeError(
+                "A DataLoader's worker cannot tell whether all ranks have this stream's rows, so "
+                "dividing it might lose some. Pass num_workers=0, as only one worker would read "
+                f"it, or wrap it in a TableReader. {_ranks.FIX}"
+            )
 
 
 def _knows_ranks(source: object) -> bool:
     if not isinstance(source, DataLoader):
         return isinstance(source, Batches)
-    samplers = source.sampler, getattr(source.batch_sampler, "sampler", None)
-    return any(isinstance(s, DistributedSampler) for s in samplers) or _knows_ranks(source.dataset)
+    return _ranks.is_sampled(source) or _knows_ranks(source.dataset)
 
 
-def _undivided(batches: Iterator[Any]) -> Iterator[Any]:
+def _undivided(batches: Iterator[Any]) -> Generator[Any, None, None]:
     """Hide the worker from the source. One that divides itself too would lose most of its rows."""
     info, worker_state._worker_info = worker_state._worker_info, None
     try:

@@ -8,6 +8,7 @@ def declare(registry: Registry) -> None:
     registry.service("example.portable", "bridgecore_numpy.tables.pickling:portable")
     registry.service("reader.conformer", f"{__name__}.conform:Conformer")
     registry.service("reader.for_shuffling", f"{__name__}.packed:for_shuffling")
+    registry.service("reader.fingerprint", f"{__name__}.fingerprint:fingerprint")
     for name in ("permutation", "deal", "ascending"):
         registry.service(f"reader.{name}", f"{__name__}.order:{name}")
     for name in ("blocks", "slices", "plain_numbers"):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bridgecore import Attribute, Example, LossError, NoRouteError, Schema, convert
-from bridgecore.plugin import NUMERIC, Choice, count_rows
+from bridgecore import Attribute, Example, LossError, Schema, convert
+from bridgecore.plugin import NUMERIC, Choice, count_rows, is_sparse
 from bridgecore_numpy.hub.kernel import fill_value
 from bridgecore_numpy.readers.field import Field
 from bridgecore_numpy.readers.rows import Rows
@@ -24,6 +23,8 @@ MASK = "{}_mask"
 class Conformer:
     """Turns tables into `Rows`. The arguments are the reader's, with names as strings.
 
+    `check_known(option, names, known)` raises for a name that is unknown.
+
     Attributes:
         schema: What batches hold, once the first table is seen.
         fields: The part of it that comes from the source.
@@ -31,6 +32,7 @@ class Conformer:
 
     def __init__(
         self,
+        check_known: Callable[[str, Iterable[str], Collection[str]], None],
         columns: tuple[str, ...] | None,
         dtype: str | dict[str, str] | None,
         fill: Any,
@@ -38,6 +40,7 @@ class Conformer:
         pad_values: dict[str, Any],
         marks_padding: bool,
     ) -> None:
+        self._check_known = check_known
         self._columns, self._dtype, self._fill, self._categories = columns, dtype, fill, categories
         self.pad_values, self.marks_padding = pad_values, marks_padding
         self.schema: Schema | None = None
@@ -49,7 +52,14 @@ class Conformer:
         found = EXAMPLE.select(table)
         if self._columns is not None:
             named = [(str(i if c.name is None else c.name), c) for i, c in enumerate(found)]
-            _check_known("columns", self._columns, [name for name, _ in named])
+            # An index is no column, but can be chosen by its name.
+            known = {name for name, _ in named}
+            named += [
+                (c.name, replace(c, is_index=False))
+                for c in table.columns
+                if c.is_index and c.index_name is not None and c.name not in known
+            ]
+            self._check_known("columns", self._columns, dict(named))
             places = {name: place for place, name in enumerate(self._columns)}
             found = [replace(column, name=name) for name, column in named if name in places]
             found.sort(key=lambda column: places[column.name])
@@ -74,11 +84,13 @@ class Conformer:
 
     def _narrowed(self, value: Any) -> Any:
         """Leave out a mapping's other entries before they are examined: they may be no columns."""
+        if is_sparse(value):  # As a table, it would have a dense column for each of its own.
+            value = (value,)
         if isinstance(value, (tuple, list)) and value and all(hasattr(v, "shape") for v in value):
             value = dict(enumerate(value))
         if self._columns is None or not isinstance(value, Mapping):
             return value
-        _check_known("columns", self._columns, list(map(str, value)))
+        self._check_known("columns", self._columns, dict.fromkeys(map(str, value)))
         kept = {key: value[key] for key in value if str(key) in self._columns}
         if isinstance(value, Example):
             return Example(kept, filter(None, map(value.declared, kept)), value.padding)
@@ -91,7 +103,7 @@ class Conformer:
             ("categories", self._categories),
             ("pad_values", self.pad_values),
         ):
-            _check_known(option, named if isinstance(named, dict) else (), list(columns))
+            self._check_known(option, named if isinstance(named, dict) else (), columns)
         fields = {}
         for name in columns:
             dtype, fill = (o.get(name) if isinstance(o, dict) else o for o in options.values())
@@ -111,18 +123,6 @@ class Conformer:
         if self.marks_padding:
             attributes.append(_added(VALID, (), "last_batch='pad'", fields))
         return Schema(attributes)
-
-
-def _check_known(option: str, names: Iterable[str], known: list[str]) -> None:
-    present = set(known)
-    for name in names:
-        if name not in present:
-            close = difflib.get_close_matches(name, known, n=1)
-            listing = ", ".join(map(repr, known[:20])) + ", ..." * (len(known) > 20)
-            raise NoRouteError(
-                f"{option}= names {name!r}, which is not among the columns read. "
-                + (f"Did you mean {close[0]!r}?" if close else f"Use some of: {listing}.")
-            )
 
 
 def _added(name: str, shape: tuple[None, ...], option: str, taken: Mapping[str, Any]) -> Attribute:

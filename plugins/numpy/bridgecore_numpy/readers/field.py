@@ -183,7 +183,9 @@ def _changed(first: Attribute, found: Attribute) -> LossError:
     if first.shape != found.shape and first.shape and found.shape and not first.sparse:
         fix = f"If its rows vary in length, pass pad_values={{{first.name!r}: 0}}."
     elif first.dtype != found.dtype and first.dtype in NUMERIC and found.dtype in NUMERIC:
-        fix = f"Choose one dtype for all of it, as in dtype={{{first.name!r}: 'float64'}}."
+        pairs = (first.dtype, found.dtype), (found.dtype, first.dtype)
+        wide = next((one for one, other in pairs if holds(one, other)), "float64")
+        fix = f"Choose one dtype for all of it, as in dtype={{{first.name!r}: {wide!r}}}."
     return LossError(
         f"Column {first.name!r} changes from {_described(first)} to {_described(found)}, "
         f"and a reader has one schema. {fix}"

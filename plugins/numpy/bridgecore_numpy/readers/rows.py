@@ -13,7 +13,6 @@ from bridgecore_numpy.hub import Array, DType
 from bridgecore_numpy.readers.recycling import allocate
 
 _BLANKS: dict[str, Any] = {"string": "", "bytes": b"", "object": None}
-_SAMPLE = 16
 
 
 @dataclass(slots=True)
@@ -176,6 +175,5 @@ class Rows:
         )
 
     def row_bytes(self) -> int:
-        """Return about how large a row is, by the first few."""
-        sample = self.view(0, _SAMPLE)
-        return max(1, sum(c.size() for c in sample.columns.values()) // max(1, len(sample)))
+        """Return about how large a row is."""
+        return max(1, sum(c.size() for c in self.columns.values()) // max(1, self.length))
