@@ -17,7 +17,7 @@ class DataReader(Protocol):
     Any class with the four methods is one. A subclass can also be iterated, an epoch at a time.
     """
 
-    __module__ = "bridgecore"
+    __module__ = "bridgecore"  # type: ignore[misc, unused-ignore]
 
     def read_schema(self) -> Schema:
         """Return what every batch holds, without using a batch up."""

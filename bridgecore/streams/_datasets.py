@@ -12,11 +12,11 @@ from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.graph import packages_of
 from bridgecore._planning.request import OPTIONS, dtype_name
 from bridgecore._types import DataReader, Example, Plan, Step
-from bridgecore.streams._reading.arguments import check_known
+from bridgecore.streams._reading import arguments
 from bridgecore.streams._reading.sources import has_columns
 from bridgecore.streams._stream import Stream
 
-_check_known = partial(check_known, noun="feature")
+_check_known = partial(arguments.check_known, noun="feature")
 
 
 def convert_stream(value: object, to: Any, options: dict[str, Any]) -> Any:
@@ -119,7 +119,7 @@ class Selection:
     """
 
     def __init__(self, source: object, features: Iterable[str] | None, dtypes: object) -> None:
-        self.features = None if features is None else _names(features)
+        self.features = arguments.names("features", features)
         schema = source.read_schema() if isinstance(source, DataReader) else None
         if schema is not None:
             _check_known("features", self.features or (), schema)
@@ -161,17 +161,6 @@ class Selection:
         if not isinstance(batch, Example):
             return columns
         return Example(columns, filter(None, map(batch.declared, columns)), batch.padding)
-
-
-def _names(features: Iterable[str]) -> tuple[str, ...]:
-    names = (features,) if isinstance(features, str) else features
-    names = tuple(names) if isinstance(names, Iterable) else ()
-    if not names or not all(isinstance(name, str) for name in names):
-        raise NoRouteError(f"features={features!r} is no list of names. Pass one or more, or None.")
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise NoRouteError(f"features= names {twice!r} twice. List each one once.")
-    return names
 
 
 def _is_text(dtype: object) -> bool:

@@ -77,7 +77,7 @@ class TableReader(DataReader):
             None if window is None else arguments.integer("window", window, 2),
             ALONE if shard is None else arguments.share("shard", shard),
         )
-        names = arguments.names(columns)
+        names = arguments.names("columns", columns)
         conformer = service("reader.conformer")(
             arguments.check_known,
             names,
@@ -153,8 +153,7 @@ class TableReader(DataReader):
         `columns` keeps only those, in that order.
         """
         blocks = self.blocks()
-        if columns is not None:
-            names = arguments.names(columns) or ()
+        if names := arguments.names("columns", columns):
             arguments.check_known("columns", names, self.read_schema())
             schema = Schema(map(self.read_schema().__getitem__, names))
             blocks = (

@@ -97,6 +97,39 @@ def test_a_late_null_leaves_the_dtype_alone(library):
 
 
 @pytest.mark.parametrize(
+    "to", [pytest.param(n, marks=pytest.mark.needs(n)) for n in ("numpy", "pandas", "arrow")]
+)
+def test_a_column_s_first_value_shows_its_type(to):
+    tables = [
+        {"n": [None], "text": [None], "ids": [[]], "never": [None]},
+        {"n": [2**53 + 1], "text": [None], "ids": [[]], "never": [None]},
+        {"n": [None], "text": ["a"], "ids": [[2]], "never": [None]},
+    ]
+    tables = tables if to == "numpy" else [convert(table, to) for table in tables]
+    reader = TableReader(iter(tables), 3, pad_values={"ids": 0})
+    assert [each.dtype for each in reader.read_schema().values()][:3] == [
+        "int64",
+        "string",
+        "int64",
+    ]
+    assert [values.tolist() for values in reader.read_example().values()][:3] == [
+        [None, 2**53 + 1, None],
+        [None, None, "a"],
+        [[0], [0], [2]],
+    ]
+
+
+def test_the_search_for_a_first_value_ends_and_keeps_the_rows():
+    def endless():
+        buffer = np.zeros(2**17, int)
+        while True:
+            yield {"id": buffer, "never": np.ma.masked_all(len(buffer))}
+            buffer += 1
+
+    assert ids(TableReader(endless, 2).read_example()) == [0, 0]
+
+
+@pytest.mark.parametrize(
     ("later", "message"),
     [
         ({"a": np.array([0.5])}, "'a' changes from int64 to float64.*dtype="),

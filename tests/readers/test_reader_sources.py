@@ -87,12 +87,13 @@ def test_other_readers_and_streams():
     check(TableReader(COLUMNS, 3), length=False)
     check(Stream(TableReader(COLUMNS, 3)).prefetch(), length=False)
     assert [ids(batch) for batch in TableReader(Counting(), 7)] == [[*range(7)], [7, 8, 9]]
-    outer = TableReader(TableReader(COLUMNS, 3, shuffle=True), 10)
-    outer.read_schema()
-    outer.set_epoch(4)
-    alone = TableReader(COLUMNS, 10, shuffle=True)
-    alone.set_epoch(4)
-    assert ids(outer.read_example()) == ids(alone.read_example())
+    for wrapped in (lambda inner: inner, lambda inner: Stream(inner).map(dict)):
+        outer = TableReader(wrapped(TableReader(COLUMNS, 3, shuffle=True)), 10)
+        outer.read_schema()
+        outer.set_epoch(4)
+        alone = TableReader(COLUMNS, 10, shuffle=True)
+        alone.set_epoch(4)
+        assert ids(outer.read_example()) == ids(alone.read_example())
 
 
 @pytest.mark.usefixtures("sandbox")
@@ -247,14 +248,15 @@ def test_a_file_whose_column_has_no_value_takes_the_others_type(tmp_path):
 
 
 @pytest.mark.needs("arrow", "pandas")
-def test_a_named_index_can_be_chosen(tmp_path):
+@pytest.mark.parametrize("labels", [[5, 9, 7], range(5, 8)])
+def test_a_named_index_can_be_chosen(tmp_path, labels):
     import pandas as pd
 
-    frame = pd.DataFrame({"id": [5, 9, 7], "x": 1}).set_index("id")
+    frame = pd.DataFrame({"x": 1}, pd.Index(labels, name="id"))
     frame.to_parquet(tmp_path / "f.parquet")
+    assert list(TableReader(frame, 3).read_schema()) == ["x"]
     for source in (frame, tmp_path / "f.parquet"):
-        assert list(TableReader(source, 3).read_schema()) == ["x"]
-        assert ids(TableReader(source, 3, columns=["id", "x"]).read_example()) == [5, 9, 7]
+        assert ids(TableReader(source, 3, columns=["id", "x"]).read_example()) == [*labels]
 
 
 @pytest.mark.needs("arrow", "pandas")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import operator
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -36,14 +37,17 @@ def share(name: str, value: Any) -> Share:
     )
 
 
-def names(columns: Any) -> tuple[str, ...] | None:
+def names(option: str, value: Any) -> tuple[str, ...] | None:
     """Return the chosen columns' names. One name alone is one column."""
-    if columns is None:
+    if value is None:
         return None
-    is_many = isinstance(columns, Iterable) and not isinstance(columns, str)
-    found = tuple(map(str, columns if is_many else [columns]))
-    if not found or len(set(found)) < len(found):
-        raise NoRouteError(f"columns={columns!r} is not valid. Name one column or more, each once.")
+    is_many = isinstance(value, Iterable) and not isinstance(value, str)
+    found = tuple(map(str, value if is_many else [value]))
+    if not found:
+        raise NoRouteError(f"{option}={value!r} is no list of names. Pass one or more, or None.")
+    name, count = Counter(found).most_common(1)[0]
+    if count > 1:
+        raise NoRouteError(f"{option}= names {name!r} twice. List each one once.")
     return found
 
 

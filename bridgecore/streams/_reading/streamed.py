@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -12,9 +13,11 @@ from bridgecore._errors import BridgeError, NoRouteError, type_name
 from bridgecore._types.example import Example, Schema
 from bridgecore.streams._reading.feeds import Feed, counted
 from bridgecore.streams._reading.flow import Rows, dealt
-from bridgecore.streams._reading.shares import Pass, Quota
+from bridgecore.streams._reading.shares import ALONE, Pass, Quota
+from bridgecore.streams._snapshot import snapshot
 
 _REOPEN = "Pass a function that opens a new one."
+_END = object()
 
 
 class Streamed(Feed):
@@ -64,14 +67,14 @@ class Streamed(Feed):
     def blocks(self, plan: Pass) -> Generator[Example, None, None]:
         """Yield the rank's batches. Each worker would read all, so the first alone does."""
         if plan.worker.position == 0:
-            yield from super().blocks(plan)
+            yield from super().blocks(replace(plan, worker=ALONE))
 
     def chunks(self, plan: Pass, quota: Quota) -> Iterator[Rows]:
         """Return the rank's rows."""
         process, epoch, rows = self._begun or (None, None, None)
         if process == os.getpid():
             self._begun = None  # A fork leaves it alone: closing it would disturb the parent.
-        ignores_epoch = not hasattr(type(self.stream), "set_epoch")
+        ignores_epoch = _epoch_setter(self.stream) is None
         if rows is None or process != os.getpid() or not (ignores_epoch or epoch == plan.epoch):
             rows = self._begin(plan.epoch)
         return self.mixed(dealt(rows, plan, quota), plan)
@@ -85,8 +88,8 @@ class Streamed(Feed):
         if self._used is not None and source is self._used():
             raise BridgeError(f"This {name} can be read only once, and has been. {_REOPEN}")
         self._used = _reference(source) if self._is_once(source) else None
-        if hasattr(type(source), "set_epoch"):
-            source.set_epoch(epoch)
+        if set_epoch := _epoch_setter(source):
+            set_epoch(epoch)
         rows = self._rows(iter(self._tables(source)), f"this {name}")
         if (first := next(rows, None)) is None and self._had_rows:
             raise BridgeError(f"This {name} had rows before, and now has none. {_REOPEN}")
@@ -96,7 +99,7 @@ class Streamed(Feed):
     def _rows(self, tables: Iterator[Any], label: str) -> Iterator[Rows]:
         start, empty = 0, None
         try:
-            for table in tables:
+            for table in self._previewed(tables):
                 # A table with no rows has no lists to measure, and may have lost its types.
                 if not self._count(table, label):
                     empty = table
@@ -109,6 +112,16 @@ class Streamed(Feed):
                 tables.close()
         if self.conformer.schema is None and empty is not None:
             self.conformed(empty, label)
+
+    def _previewed(self, tables: Iterator[Any]) -> Iterator[Any]:
+        """Return the tables, after reading on while a column has had no value to show its type."""
+        held = []
+        while self.conformer.schema is None and (table := next(tables, _END)) is not _END:
+            if self.conformer.preview(table):
+                held.append(table)
+                break
+            held.append(snapshot(table))  # The source may reuse its buffer.
+        return chain(iter(held), tables)
 
     def _count(self, table: object, label: str) -> int:
         try:
@@ -125,6 +138,14 @@ def cannot_travel(stream: object) -> BridgeError:
         f"This {type_name(type(stream))} can be read only once, so it cannot go to another "
         f"process. {_REOPEN}"
     )
+
+
+def _epoch_setter(stream: Any) -> Callable[[int], object] | None:
+    """Return the `set_epoch` of the stream or, for a `Stream`, of its source."""
+    from bridgecore.streams._stream import Stream  # It imports the reader.
+
+    source: Any = stream.source if isinstance(stream, Stream) else stream
+    return source.set_epoch if hasattr(type(source), "set_epoch") else None
 
 
 def _reference(value: object) -> Callable[[], object]:

@@ -55,6 +55,13 @@ def test_a_dataset_is_a_reader_s_source(dataset):
             batch["image"].zero_()  # The next epoch reads the same objects in the store.
 
 
+def test_blocks_of_nulls_or_empty_lists_may_come_first():
+    rows = ray.data.from_items([{"text": None, "ids": []}, {"text": "a", "ids": [7]}])
+    (batch,) = TableReader(rows, 2, pad_values={"ids": 0})
+    assert (batch["text"].tolist(), batch["ids"].tolist()) == ([None, "a"], [[0], [7]])
+    assert batch["ids"].dtype == "int64"
+
+
 @pytest.mark.parametrize("form", [lambda dataset: dataset, ray.data.Dataset.iterator])
 def test_blocks_keep_their_order_however_tasks_finish(form):
     def first_is_slow(batch):

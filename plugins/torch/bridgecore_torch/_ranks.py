@@ -51,7 +51,8 @@ def compare(number: int, fingerprint: int) -> None:
         raise LossError(
             f"Rank {distributed.get_rank()} has other rows or another seed than another rank, so "
             f"dividing them between the ranks would lose rows. {FIX} The same goes for a dataset "
-            "that only some ranks make. Otherwise give all ranks one source, order and seed."
+            "that only some ranks make. Otherwise give all ranks one source, order and seed, or "
+            "pass shard=(rank, world_size) if only random transforms differ."
         )
 
 

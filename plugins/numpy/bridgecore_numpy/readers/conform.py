@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bridgecore import Attribute, Example, LossError, Schema, convert
+from bridgecore import Attribute, BridgeError, Example, LossError, Schema, convert
 from bridgecore.plugin import NUMERIC, Choice, count_rows, is_sparse
 from bridgecore_numpy.hub.kernel import fill_value
 from bridgecore_numpy.readers.field import Field
 from bridgecore_numpy.readers.rows import Rows
-from bridgecore_numpy.tables import Column, text_names
+from bridgecore_numpy.tables import Column, Table, from_array, text_names
 from bridgecore_numpy.tables.targets import EXAMPLE
 
 VALID = "valid"
 MASK = "{}_mask"
+# How far a stream is read ahead for a column's first value, and the least that a table counts for.
+_PREVIEW_BYTES, _TABLE_BYTES = 64 << 20, 64 << 10
 
 
 class Conformer:
@@ -45,35 +47,60 @@ class Conformer:
         self.pad_values, self.marks_padding = pad_values, marks_padding
         self.schema: Schema | None = None
         self.fields: dict[str, Field] = {}
+        self._previewed = 0
 
     def __call__(self, value: object) -> Rows:
         """Return a table's rows, which may share its memory. Rows that only pad it are left out."""
-        table = convert(self._narrowed(value), "numpy.table", readonly=True).pinned()
-        found = EXAMPLE.select(table)
-        if self._columns is not None:
-            named = [(str(i if c.name is None else c.name), c) for i, c in enumerate(found)]
-            # An index is no column, but can be chosen by its name.
-            known = {name for name, _ in named}
-            named += [
-                (c.name, replace(c, is_index=False))
-                for c in table.columns
-                if c.is_index and c.index_name is not None and c.name not in known
-            ]
-            self._check_known("columns", self._columns, dict(named))
-            places = {name: place for place, name in enumerate(self._columns)}
-            found = [replace(column, name=name) for name, column in named if name in places]
-            found.sort(key=lambda column: places[column.name])
-        columns = dict(zip(text_names(found), found, strict=True))
-        fields = self.fields if self.schema is not None else self._new_fields(columns)
+        columns, length = self._columns_of(value)
+        fields = (
+            self.fields if self.fields or self.schema is not None else self._new_fields(columns)
+        )
         for name in sorted(columns.keys() ^ fields.keys()):
             raise LossError(
                 f"Column {name!r} is {'missing' if name in fields else 'new'}, and a reader has "
                 "one schema. Give all tables the same columns, or choose some with columns=."
             )
-        rows = Rows({n: f.read(replace(columns[n], name=n)) for n, f in fields.items()}, len(table))
+        rows = Rows({name: field.read(columns[name]) for name, field in fields.items()}, length)
         if self.schema is None:
             self.schema, self.fields = self._schema_of(fields), fields
         return rows.view(0, len(rows) - value.padding) if isinstance(value, Example) else rows
+
+    def preview(self, value: object) -> bool:
+        """Take the types that one of the first tables shows, and return whether to look no further.
+
+        A column of nulls or empty lists has only a guessed type, which later values may not fit.
+        """
+        try:
+            if not self.count(value):
+                return False
+            columns, _ = self._columns_of(value)
+            fields = self.fields or self._new_fields(columns)
+            undecided = [name for name, field in fields.items() if field.attribute is None]
+            shown = [n for n in undecided if n in columns and fields[n].is_shown_by(columns[n])]
+            if not self.fields and shown == undecided:
+                return True
+            self.fields = fields
+            for name in shown:
+                fields[name].read(columns[name])
+        except BridgeError:
+            return True  # Reading the table raises it again, with the table's place.
+        self._previewed += max(_TABLE_BYTES, sum(column.nbytes for column in columns.values()))
+        return shown == undecided or self._previewed >= _PREVIEW_BYTES
+
+    def _columns_of(self, value: object) -> tuple[dict[str, Column], int]:
+        """Return the chosen columns by name, and their length."""
+        table = convert(self._narrowed(value), "numpy.table", readonly=True).pinned()
+        found = EXAMPLE.select(table)
+        if self._columns is not None:
+            named = [(str(i if c.name is None else c.name), c) for i, c in enumerate(found)]
+            if missing := {*self._columns} - dict(named).keys():
+                named += [(name, level) for name, level in _levels(table) if name in missing]
+            self._check_known("columns", self._columns, dict(named))
+            places = {name: place for place, name in enumerate(self._columns)}
+            found = [replace(column, name=name) for name, column in named if name in places]
+            found.sort(key=lambda column: places[column.name])
+        names = zip(text_names(found), found, strict=True)
+        return {name: replace(column, name=name) for name, column in names}, len(table)
 
     def count(self, value: Any) -> int:
         """Return how many rows a table has, without fixing the schema."""
@@ -123,6 +150,16 @@ class Conformer:
         if self.marks_padding:
             attributes.append(_added(VALID, (), "last_batch='pad'", fields))
         return Schema(attributes)
+
+
+def _levels(table: Table) -> Iterator[tuple[str, Column]]:
+    """Yield the named levels of an index, which are columns only if they are chosen."""
+    for level in table.index():
+        if level.index_name is not None:
+            yield str(level.index_name), replace(level, is_index=False)
+    labels, name = table.span() or (range(0), None)
+    if name is not None:
+        yield str(name), from_array(name, np.arange(labels.start, labels.stop, labels.step))
 
 
 def _added(name: str, shape: tuple[None, ...], option: str, taken: Mapping[str, Any]) -> Attribute:

@@ -69,6 +69,12 @@ class Field:
             raise _changed(self.attribute, found)
         return rows
 
+    def is_shown_by(self, column: Column) -> bool:
+        """Return whether the column has a value, or else a type that no lack of values gives."""
+        items = runs.of_lists(column)[1] if self._pads else column
+        is_vague = items.dtype in ("float64", "object") and items.sparse is None
+        return not is_vague or items.first_row(null=False) is not None
+
     def _entries(self, items: Column) -> tuple[Dense, Attribute]:
         try:
             if items.dtype == "object" and items.length:

@@ -31,7 +31,7 @@ def _contents(value: Any) -> bytes:
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "OT":
             return _contents(value.ravel()[:_ITEMS].tolist())
-        return np.ma.filled(value, np.zeros((), value.dtype)).tobytes()
+        return np.asarray(value)[~np.ma.getmaskarray(value)].tobytes()
     if is_sparse(value):
         return _contents(convert(value, "tensor", readonly=True).data)
     if dataclasses.is_dataclass(value):
