@@ -319,10 +319,21 @@ def test_a_sparse_matrix_alone_is_one_sparse_column():
         assert [batch["0"].shape for batch in TableReader(source, 2)] == [(2, 10**9), (1, 10**9)]
 
 
+@pytest.mark.needs("pandas", "scipy")
+def test_sparse_values_with_names_or_chosen_columns_keep_them():
+    import pandas as pd
+    import scipy.sparse as sp
+
+    frame = pd.DataFrame.sparse.from_spmatrix(sp.eye(2, dtype=int), columns=["a", "b"])
+    assert column(TableReader(frame, 2), "b") == column(TableReader(frame["b"], 2), "b") == [0, 1]
+    assert column(TableReader(sp.eye(2).tocsr(), 2, columns=[1]), "1") == [0, 1]
+
+
 def test_fingerprints_tell_batches_apart_by_their_values_alone():
     def forms(n):
         yield from (np.array([n]), [str(n)], {"x": (np.array([str(n)], object), object())})
         yield from (CooTensor((3,), [n], [[1]]), Example({"x": np.array([n], "M8[s]")}))
+        yield np.array([(n, "a")], "i8,O")
         yield np.ma.MaskedArray([n, np.random.random()], [False, True])
 
     for one, same, other in zip(forms(1), forms(1), forms(2), strict=True):

@@ -223,6 +223,8 @@ def test_partition_folders_are_columns(tmp_path):
     for pattern in ("", "*", "**", "**/*.parquet", "year=*/*/*"):
         (batch,) = TableReader(tmp_path / pattern, 3)
         assert convert(batch, "arrow").to_pylist() == table.to_pylist()
+    for below in (tmp_path / "year=2024", f"file://{tmp_path}/year=2024"):
+        assert list(TableReader(below, 3).read_schema()) == ["id", "city"]
     assert TableReader(tmp_path, 3, columns="city").read_example()[0].tolist() == ["a b", "c", "c"]
 
 

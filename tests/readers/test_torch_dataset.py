@@ -159,6 +159,9 @@ def test_other_streams_under_workers():
         source_of("stream", 10),
     ):
         assert sorted(rows(loader(dataset(source)))) == list(range(10))
+    persistent = loader(dataset(SelfDividing()), persistent_workers=True)
+    next(iter(persistent))
+    assert rows(persistent) == list(range(10))
     for inner in (dataset(shuffled()), TableReader(Stream(shuffled()), 5)):
         nested = loader(dataset(inner))
         assert [rows(nested), rows(nested)] == epochs(2)

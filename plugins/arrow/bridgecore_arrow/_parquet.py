@@ -157,11 +157,12 @@ def _fragments(path: str) -> Iterator[tuple[Any, Any]]:
         source, folder = _located(path)
         dataset = ds.dataset(source, format="parquet")
         # Polars writes the keys into the files too, and in another type than a folder's name has.
-        below = (file.removeprefix(folder.split("://")[-1]) for file in dataset.files)
+        below = (file.removeprefix(folder) for file in dataset.files)
         keys = {key for file in below for key in _KEY.findall(file)}
         if not keys <= {*dataset.schema.names}:
+            base = folder if isinstance(source, list) else None
             dataset = ds.dataset(
-                source, format="parquet", partitioning="hive", partition_base_dir=folder
+                source, format="parquet", partitioning="hive", partition_base_dir=base
             )
     for kept in dataset.get_fragments():
         # The dataset's own fragments would keep the footers of all files.
@@ -172,7 +173,7 @@ def _fragments(path: str) -> Iterator[tuple[Any, Any]]:
 def _located(path: str) -> tuple[str | list[str], str]:
     """Return a file, a folder or a pattern's files, and the folder below which keys count."""
     if "://" in path:
-        return path, path
+        return path, path.partition("://")[2]
     path = os.path.abspath(os.path.expanduser(path))  # A worker may run in another folder.
     if os.path.exists(path):
         return path, path
@@ -180,9 +181,9 @@ def _located(path: str) -> tuple[str | list[str], str]:
     if not matches:
         raise BridgeError(f"There is no file or folder {path}. Check the path.")
     folder = PurePath(*takewhile(lambda part: glob.escape(part) == part, PurePath(path).parts))
-    # "**" matches a folder and also its files. Names such as _SUCCESS are a writer's own notes.
-    data = [m for m in matches if "/_" not in f"/{PurePath(m).relative_to(folder).as_posix()}"]
-    files = {file for match in data or matches for file in _files(match)}
+    # Names such as _SUCCESS are a writer's own notes. "**" matches a folder and also its files.
+    notes = {m for m in matches if PurePath(m).name.startswith("_") and not m.endswith(".parquet")}
+    files = {file for match in {*matches} - notes or notes for file in _files(match)}
     return sorted(files), str(folder)
 
 

@@ -145,6 +145,8 @@ def test_shards_see_each_row_once_in_each_epoch(dataset):
 def test_a_rank_does_not_split_its_shard_again(dataset, monkeypatch):
     for name, answer in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
         monkeypatch.setattr(torch.distributed, name, lambda answer=answer: answer)
+    store = torch.distributed.HashStore()
+    monkeypatch.setattr(torch.distributed.distributed_c10d, "_get_default_store", lambda: store)
     (shard,) = dataset.streaming_split(1)
     assert sorted(ids(make_torch_dataset(TableReader(shard, 8)))) == [*range(ROWS)]
     assert len(ids(make_torch_dataset(TableReader(dataset.iterator(), 5)))) == ROWS // 2

@@ -111,7 +111,8 @@ class Conformer:
 
     def _narrowed(self, value: Any) -> Any:
         """Leave out a mapping's other entries before they are examined: they may be no columns."""
-        if is_sparse(value):  # As a table, it would have a dense column for each of its own.
+        # As a table, a sparse matrix would have dense columns. A frame's have names, and stay.
+        if self._columns is None and is_sparse(value) and not hasattr(value, "index"):
             value = (value,)
         if isinstance(value, (tuple, list)) and value and all(hasattr(v, "shape") for v in value):
             value = dict(enumerate(value))

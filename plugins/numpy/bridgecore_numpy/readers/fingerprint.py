@@ -29,7 +29,7 @@ def _contents(value: Any) -> bytes:
     if isinstance(value, (list, tuple)):
         return repr([len(value), *map(fingerprint, value[:_ITEMS])]).encode()
     if isinstance(value, np.ndarray):
-        if value.dtype.kind in "OT":
+        if value.dtype.kind in "OT" or value.dtype.names:
             return _contents(value.ravel()[:_ITEMS].tolist())
         return np.asarray(value)[~np.ma.getmaskarray(value)].tobytes()
     if is_sparse(value):
