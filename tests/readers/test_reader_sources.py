@@ -155,6 +155,13 @@ def test_what_is_no_source(source):
         list(TableReader(source, 2))
 
 
+def test_nested_columns_are_refused():
+    features = {"x": np.arange(2)}
+    for source in ({"features": features, "y": np.arange(2)}, [(features, np.arange(2))]):
+        with pytest.raises(NoRouteError, match="one flat mapping"):
+            list(TableReader(source, 2))
+
+
 @pytest.mark.needs("pandas")
 def test_pandas_needs_no_pyarrow(python):
     code = """

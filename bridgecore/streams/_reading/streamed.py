@@ -128,7 +128,7 @@ class Streamed(Feed):
             return int(self.conformer.count(table))
         except NoRouteError as error:
             raise NoRouteError(
-                f"In {label}: {error} If it gives one row at a time, batch them first."
+                f"In {label}: {error} If it gives single rows, batch them first."
             ) from None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bridgecore import Attribute, BridgeError, Example, LossError, Schema, convert
+from bridgecore import Attribute, BridgeError, Example, LossError, NoRouteError, Schema, convert
 from bridgecore.plugin import NUMERIC, Choice, count_rows, is_sparse
 from bridgecore_numpy.hub.kernel import fill_value
 from bridgecore_numpy.readers.field import Field
@@ -89,7 +89,7 @@ class Conformer:
 
     def _columns_of(self, value: object) -> tuple[dict[str, Column], int]:
         """Return the chosen columns by name, and their length."""
-        table = convert(self._narrowed(value), "numpy.table", readonly=True).pinned()
+        table = _table(self._narrowed(value)).pinned()
         found = EXAMPLE.select(table)
         if self._columns is not None:
             named = [(str(i if c.name is None else c.name), c) for i, c in enumerate(found)]
@@ -107,7 +107,7 @@ class Conformer:
         value = self._narrowed(value)
         if isinstance(value, Mapping):
             return count_rows(value)
-        return len(convert(value, "numpy.table", readonly=True))
+        return len(_table(value))
 
     def _narrowed(self, value: Any) -> Any:
         """Leave out a mapping's other entries before they are examined: they may be no columns."""
@@ -151,6 +151,16 @@ class Conformer:
         if self.marks_padding:
             attributes.append(_added(VALID, (), "last_batch='pad'", fields))
         return Schema(attributes)
+
+
+def _table(value: object) -> Table:
+    table = convert(value, "numpy.table", readonly=True)
+    if not isinstance(table, Table):
+        raise NoRouteError(
+            f"This {type(value).__name__} holds mappings or tables, and a column is an array or "
+            "a list. Pass one flat mapping of columns."
+        )
+    return table
 
 
 def _levels(table: Table) -> Iterator[tuple[str, Column]]:
