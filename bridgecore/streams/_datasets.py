@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from bridgecore._convert import convert
@@ -12,7 +12,11 @@ from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.graph import packages_of
 from bridgecore._planning.request import OPTIONS, dtype_name
 from bridgecore._types import DataReader, Example, Plan, Step
+from bridgecore.streams._reading import arguments
+from bridgecore.streams._reading.sources import has_columns
 from bridgecore.streams._stream import Stream
+
+_check_known = partial(arguments.check_known, noun="feature")
 
 
 def convert_stream(value: object, to: Any, options: dict[str, Any]) -> Any:
@@ -115,7 +119,7 @@ class Selection:
     """
 
     def __init__(self, source: object, features: Iterable[str] | None, dtypes: object) -> None:
-        self.features = None if features is None else _names(features)
+        self.features = arguments.names("features", features)
         schema = source.read_schema() if isinstance(source, DataReader) else None
         if schema is not None:
             _check_known("features", self.features or (), schema)
@@ -138,7 +142,7 @@ class Selection:
 
     def pick(self, batch: Any) -> Any:
         """Return the batch with only the features. A table of any library becomes an Example."""
-        if not isinstance(batch, Mapping) and _is_table(batch):
+        if not isinstance(batch, Mapping) and has_columns(batch):
             batch = convert(batch, Example)
         if self._by_position and isinstance(batch, Mapping):
             raise NoRouteError(
@@ -159,17 +163,6 @@ class Selection:
         return Example(columns, filter(None, map(batch.declared, columns)), batch.padding)
 
 
-def _names(features: Iterable[str]) -> tuple[str, ...]:
-    names = (features,) if isinstance(features, str) else features
-    names = tuple(names) if isinstance(names, Iterable) else ()
-    if not names or not all(isinstance(name, str) for name in names):
-        raise NoRouteError(f"features={features!r} is no list of names. Pass one or more, or None.")
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise NoRouteError(f"features= names {twice!r} twice. List each one once.")
-    return names
-
-
 def _is_text(dtype: object) -> bool:
     return dtype in (str, bytes) or (current_graph().spell(dtype) or dtype) == "string"
 
@@ -181,20 +174,3 @@ def _one_each(names: Collection[Any], dtypes: Collection[object]) -> dict[Any, o
             "Give one for each, with None to keep a dtype."
         )
     return dict(zip(names, dtypes, strict=True))
-
-
-def _check_known(option: str, names: Iterable[Any], known: Collection[Any]) -> None:
-    for name in names:
-        if name not in known:
-            close = difflib.get_close_matches(str(name), list(map(str, known)), n=1)
-            listed = ", ".join(map(repr, list(known)[:20])) + ", ..." * (len(known) > 20)
-            fix = f"Did you mean {close[0]!r}?" if close else f"Choose from {listed}."
-            raise NoRouteError(f"{option}= names {name!r}, which is no feature here. {fix}")
-
-
-def _is_table(batch: object) -> bool:
-    graph = current_graph()
-    if container := graph.container(type(batch)):
-        return container.to_columns is not None
-    kind = graph.leaf_kind(batch)
-    return kind is not None and kind.family == "table"

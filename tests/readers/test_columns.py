@@ -9,6 +9,7 @@ import pytest
 
 from bridgecore import Attribute, CooTensor, CsrTensor, Example, LossError, convert
 from bridgecore.streams import TableReader
+from bridgecore_numpy.readers.fingerprint import fingerprint
 from support.readers import ids
 
 
@@ -96,10 +97,43 @@ def test_a_late_null_leaves_the_dtype_alone(library):
 
 
 @pytest.mark.parametrize(
+    "to", [pytest.param(n, marks=pytest.mark.needs(n)) for n in ("numpy", "pandas", "arrow")]
+)
+def test_a_column_s_first_value_shows_its_type(to):
+    tables = [
+        {"n": [None], "text": [None], "ids": [[]], "never": [None]},
+        {"n": [2**53 + 1], "text": [None], "ids": [[]], "never": [None]},
+        {"n": [None], "text": ["a"], "ids": [[2]], "never": [None]},
+    ]
+    tables = tables if to == "numpy" else [convert(table, to) for table in tables]
+    reader = TableReader(iter(tables), 3, pad_values={"ids": 0})
+    assert [each.dtype for each in reader.read_schema().values()][:3] == [
+        "int64",
+        "string",
+        "int64",
+    ]
+    assert [values.tolist() for values in reader.read_example().values()][:3] == [
+        [None, 2**53 + 1, None],
+        [None, None, "a"],
+        [[0], [0], [2]],
+    ]
+
+
+def test_the_search_for_a_first_value_ends_and_keeps_the_rows():
+    def endless():
+        buffer = np.zeros(2**17, int)
+        while True:
+            yield {"id": buffer, "never": np.ma.masked_all(len(buffer))}
+            buffer += 1
+
+    assert ids(TableReader(endless, 2).read_example()) == [0, 0]
+
+
+@pytest.mark.parametrize(
     ("later", "message"),
     [
         ({"a": np.array([0.5])}, "'a' changes from int64 to float64.*dtype="),
-        ({"a": np.array([1], "i4")}, "'a' changes from int64 to int32"),
+        ({"a": np.array([1], "i4")}, "'a' changes from int64 to int32.*'a': 'int64'"),
         ({"a": [0.5]}, "'a' changes from int64 to float64"),
         ({"a": ["x"]}, "'a' changes from int64 to string"),
         ({"a": np.ones((1, 2), int)}, r"'a' changes from int64 to int64 of shape \(2,\)"),
@@ -277,6 +311,33 @@ def test_sparse_rows_stay_sparse(layout, streamed):
         assert type(batch["x"]) is (CooTensor if layout == "coo" else CsrTensor)
         expected = matrix.toarray().astype("f4")[batch["id"]] * batch["valid"][:, None]
         np.testing.assert_array_equal(convert(batch["x"], "numpy"), expected)
+
+
+def test_a_sparse_matrix_alone_is_one_sparse_column():
+    matrix = CooTensor((3, 10**9), [1, 2], [[0, 2], [5, 7]])
+    for source in (matrix, lambda: iter([matrix])):
+        assert [batch["0"].shape for batch in TableReader(source, 2)] == [(2, 10**9), (1, 10**9)]
+
+
+@pytest.mark.needs("pandas", "scipy")
+def test_sparse_values_with_names_or_chosen_columns_keep_them():
+    import pandas as pd
+    import scipy.sparse as sp
+
+    frame = pd.DataFrame.sparse.from_spmatrix(sp.eye(2, dtype=int), columns=["a", "b"])
+    assert column(TableReader(frame, 2), "b") == column(TableReader(frame["b"], 2), "b") == [0, 1]
+    assert column(TableReader(sp.eye(2).tocsr(), 2, columns=[1]), "1") == [0, 1]
+
+
+def test_fingerprints_tell_batches_apart_by_their_values_alone():
+    def forms(n):
+        yield from (np.array([n]), [str(n)], {"x": (np.array([str(n)], object), object())})
+        yield from (CooTensor((3,), [n], [[1]]), Example({"x": np.array([n], "M8[s]")}))
+        yield np.array([(n, "a")], "i8,O")
+        yield np.ma.MaskedArray([n, np.random.random()], [False, True])
+
+    for one, same, other in zip(forms(1), forms(1), forms(2), strict=True):
+        assert fingerprint(one) == fingerprint(same) != fingerprint(other)
 
 
 def test_sparse_columns_of_any_rank_and_width():

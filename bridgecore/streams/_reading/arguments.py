@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import operator
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from bridgecore._errors import NoRouteError
@@ -35,15 +37,30 @@ def share(name: str, value: Any) -> Share:
     )
 
 
-def names(columns: Any) -> tuple[str, ...] | None:
+def names(option: str, value: Any) -> tuple[str, ...] | None:
     """Return the chosen columns' names. One name alone is one column."""
-    if columns is None:
+    if value is None:
         return None
-    is_many = isinstance(columns, Iterable) and not isinstance(columns, str)
-    found = tuple(map(str, columns if is_many else [columns]))
-    if not found or len(set(found)) < len(found):
-        raise NoRouteError(f"columns={columns!r} is not valid. Name one column or more, each once.")
+    is_many = isinstance(value, Iterable) and not isinstance(value, str)
+    found = tuple(map(str, value if is_many else [value]))
+    if not found:
+        raise NoRouteError(f"{option}={value!r} is no list of names. Pass one or more, or None.")
+    name, count = Counter(found).most_common(1)[0]
+    if count > 1:
+        raise NoRouteError(f"{option}= names {name!r} twice. List each one once.")
     return found
+
+
+def check_known(
+    option: str, names: Iterable[Any], known: Collection[Any], noun: str = "column"
+) -> None:
+    """Raise if the option has a name that is not among the known ones."""
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), list(map(str, known)), n=1)
+            listed = ", ".join(map(repr, list(known)[:20])) + ", ..." * (len(known) > 20)
+            fix = f"Did you mean {close[0]!r}?" if close else f"Choose from {listed}."
+            raise NoRouteError(f"{option}= names {name!r}, which is no {noun} here. {fix}")
 
 
 def values(dtype: object, fill: object) -> tuple[Any, Any]:

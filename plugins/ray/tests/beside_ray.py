@@ -55,6 +55,13 @@ def test_a_dataset_is_a_reader_s_source(dataset):
             batch["image"].zero_()  # The next epoch reads the same objects in the store.
 
 
+def test_blocks_of_nulls_or_empty_lists_may_come_first():
+    rows = ray.data.from_items([{"text": None, "ids": []}, {"text": "a", "ids": [7]}])
+    (batch,) = TableReader(rows, 2, pad_values={"ids": 0})
+    assert (batch["text"].tolist(), batch["ids"].tolist()) == ([None, "a"], [[0], [7]])
+    assert batch["ids"].dtype == "int64"
+
+
 @pytest.mark.parametrize("form", [lambda dataset: dataset, ray.data.Dataset.iterator])
 def test_blocks_keep_their_order_however_tasks_finish(form):
     def first_is_slow(batch):
@@ -138,6 +145,8 @@ def test_shards_see_each_row_once_in_each_epoch(dataset):
 def test_a_rank_does_not_split_its_shard_again(dataset, monkeypatch):
     for name, answer in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
         monkeypatch.setattr(torch.distributed, name, lambda answer=answer: answer)
+    store = torch.distributed.HashStore()
+    monkeypatch.setattr(torch.distributed.distributed_c10d, "_get_default_store", lambda: store)
     (shard,) = dataset.streaming_split(1)
     assert sorted(ids(make_torch_dataset(TableReader(shard, 8)))) == [*range(ROWS)]
     assert len(ids(make_torch_dataset(TableReader(dataset.iterator(), 5)))) == ROWS // 2

@@ -69,6 +69,12 @@ class Field:
             raise _changed(self.attribute, found)
         return rows
 
+    def is_shown_by(self, column: Column) -> bool:
+        """Return whether the column has a value, or else a type that no lack of values gives."""
+        items = runs.of_lists(column)[1] if self._pads else column
+        is_vague = items.dtype in ("float64", "object") and items.sparse is None
+        return not is_vague or items.first_row(null=False) is not None
+
     def _entries(self, items: Column) -> tuple[Dense, Attribute]:
         try:
             if items.dtype == "object" and items.length:
@@ -183,7 +189,9 @@ def _changed(first: Attribute, found: Attribute) -> LossError:
     if first.shape != found.shape and first.shape and found.shape and not first.sparse:
         fix = f"If its rows vary in length, pass pad_values={{{first.name!r}: 0}}."
     elif first.dtype != found.dtype and first.dtype in NUMERIC and found.dtype in NUMERIC:
-        fix = f"Choose one dtype for all of it, as in dtype={{{first.name!r}: 'float64'}}."
+        pairs = (first.dtype, found.dtype), (found.dtype, first.dtype)
+        wide = next((one for one, other in pairs if holds(one, other)), "float64")
+        fix = f"Choose one dtype for all of it, as in dtype={{{first.name!r}: {wide!r}}}."
     return LossError(
         f"Column {first.name!r} changes from {_described(first)} to {_described(found)}, "
         f"and a reader has one schema. {fix}"
