@@ -55,6 +55,11 @@ class ShapeError(BridgeError):
     __module__ = "bridgecore"
 
 
+def located(error: BridgeError, place: str) -> BridgeError:
+    """Return an error of the same class and traceback, which starts by saying where it is."""
+    return type(error)(f"{place}: {error}").with_traceback(error.__traceback__)
+
+
 def type_name(cls: type) -> str:
     """Return a class's name as a user would look for it."""
     package = str(cls.__module__).partition(".")[0]

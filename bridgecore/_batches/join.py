@@ -7,11 +7,11 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any, Literal
 
-from bridgecore._batches.rows import shape_of
+from bridgecore._batches.rows import lengths_of
 from bridgecore._batches.views import borrower, check_exact, dense_kind, target_name
 from bridgecore._convert import TRACES, convert
 from bridgecore._dtypes import NUMERIC, STANDARD, holds
-from bridgecore._errors import BridgeError, LossError, NoRouteError
+from bridgecore._errors import BridgeError, LossError, NoRouteError, located
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.model import Kind
 from bridgecore._graph.references import resolve
@@ -158,7 +158,7 @@ def _each(how: How, values: Sequence[Any], function: Callable[[Any], Any]) -> li
         for value in values:
             done.append(function(value))
     except BridgeError as error:
-        raise type(error)(f"In {_noun(how)} {len(done)}: {error}") from error.__cause__
+        raise located(error, f"In {_noun(how)} {len(done)}") from error.__cause__
     return done
 
 
@@ -166,7 +166,7 @@ def _check_shapes(how: How, values: Sequence[Any]) -> None:
     try:
         shapes = list(map(tuple, map(attrgetter("shape"), values)))
     except AttributeError:
-        shapes = list(map(shape_of, values))
+        shapes = list(map(lengths_of, values))
     if how == "concat" and () in shapes:
         raise LossError(f"Batch {shapes.index(())} is a scalar, with no rows to join. Use stack.")
     start = int(how == "concat")

@@ -38,7 +38,7 @@ class RowOps:
         """Check a row's new value. Return the call that writes it, and returns the column."""
         traits = self._kind.describe(column)
         value = convert(value, like=column, copy=True)  # It may be a view of what is written first.
-        have, need = shape_of(value), shape_of(column)[1:]
+        have, need = lengths_of(value), lengths_of(column)[1:]
         if have != need:
             raise LossError(f"Shape {have} differs from the other rows' {need}. Unstack first.")
         if traits.dtype is not None and self._kind.describe(value).dtype != traits.dtype:
@@ -63,7 +63,7 @@ class RowOps:
         if self._kind.framework == HOST or (
             "row" in self._declared and "rows" not in self._declared
         ):
-            return [self.row(column, index) for index in range(shape_of(column)[0])]
+            return [self.row(column, index) for index in range(lengths_of(column)[0])]
         view, back = self._on_host(column, shares=not self._kind.private)
         return list(map(back, self._host().rows(view)))
 
@@ -97,6 +97,6 @@ def row_ops(value: object) -> RowOps:
     return ops_of(graph, dense_kind(graph, value))
 
 
-def shape_of(value: Any) -> tuple[int, ...]:
+def lengths_of(value: Any) -> tuple[int, ...]:
     """Return a dense tensor's shape, even if its class has no such attribute."""
     return tuple((value if hasattr(value, "shape") else borrower(current_graph())(value)).shape)

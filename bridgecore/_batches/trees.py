@@ -11,7 +11,7 @@ from bridgecore._batches.join import How, join
 from bridgecore._containers.numbers import MAX_DEPTH, is_numbers
 from bridgecore._containers.shapes import Shape, shape_of
 from bridgecore._dtypes import NUMERIC
-from bridgecore._errors import BridgeError, LossError, NoRouteError, type_name
+from bridgecore._errors import BridgeError, LossError, NoRouteError, located, type_name
 from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.references import resolve
 from bridgecore._planning.request import Request, parse
@@ -61,8 +61,9 @@ def _join_node(
             _children(value, index, first, keys, request) for index, value in enumerate(values)
         ]
     except BridgeError as error:
-        where = f"At {''.join(path)[:200]}: " if path else ""
-        raise type(error)(f"{where}{error}") from error.__cause__
+        if not path:
+            raise
+        raise located(error, f"At {''.join(path)[:200]}") from error.__cause__
     joined = [
         _join_node(how, column, request, arguments, (*path, shape.step.format(key)))
         for key, column in zip(keys, zip(*children, strict=True), strict=True)

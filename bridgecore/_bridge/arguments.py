@@ -8,7 +8,7 @@ from typing import Any
 from bridgecore._bridge.arrays import Facts, engine_of, facts_of, is_stray_text, unwrap
 from bridgecore._bridge.trees import Path, carve, fill, spell
 from bridgecore._convert import convert
-from bridgecore._errors import BridgeError, GradientError
+from bridgecore._errors import BridgeError, GradientError, located
 from bridgecore._graph.graph import Graph
 from bridgecore._known import HOST
 
@@ -100,7 +100,7 @@ class Arguments:
         try:
             return convert(array, self._to, copy=copy) if copy else convert(array, self._to)
         except BridgeError as error:
-            raise type(error)(f"At {_name(path)}: {error}") from error.__cause__
+            raise located(error, f"At {_name(path)}") from error.__cause__
 
     def _refuse_tracked(self, array: Any, facts: Facts, path: Path, caller: str | None) -> None:
         engine = engine_of(self.graph, facts.framework)

@@ -16,7 +16,7 @@ from bridgecore._bridge.shields import Shielded
 from bridgecore._bridge.trees import spell
 from bridgecore._convert import convert
 from bridgecore._dtypes import NUMERIC
-from bridgecore._errors import BridgeError, GradientError, ShapeError
+from bridgecore._errors import BridgeError, GradientError, ShapeError, located
 from bridgecore._graph.discovery import current_graph
 from bridgecore._planning.request import parse
 
@@ -200,7 +200,7 @@ class Crossing:
             try:
                 outputs.append(convert(array, to, device=model.device))
             except BridgeError as error:
-                raise type(error)(f"At the result{spell(path)}: {error}") from error.__cause__
+                raise located(error, f"At the result{spell(path)}") from error.__cause__
         return outputs
 
     def _foresee(self, inputs: Sequence[Spec]) -> results.Layout:

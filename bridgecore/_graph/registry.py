@@ -323,6 +323,16 @@ class Registry:
         if shard:
             self.shards.append(cls)
 
+    def table_source(self, adapt: Function) -> None:
+        """Let `TableReader` read more sources, such as files of some format.
+
+        `adapt(value, columns)` gets the chosen names or None. It returns None for a value that is
+        not the plugin's, and otherwise one of: an iterable of tables; something with `len` whose
+        `x[[i, j]]` is a table; or pieces that shards read apart, as an object with `sizes` (the
+        rows of each), `read(piece)`, which yields tables, and `label(piece)` for messages.
+        """
+        self.service(f"table_source.{self.plugin}", adapt)
+
     def dataset(self, framework: str, function: Function, cls: str) -> None:
         """Declare the framework's own kind of stream, for `convert(stream, to=framework)`.
 

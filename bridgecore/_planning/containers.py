@@ -8,7 +8,7 @@ from typing import Any
 
 from bridgecore._containers.numbers import MAX_DEPTH
 from bridgecore._containers.shapes import Shape, shape_of
-from bridgecore._errors import BridgeError, NoRouteError, type_name
+from bridgecore._errors import BridgeError, NoRouteError, located, type_name
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.references import resolve
 from bridgecore._planning.dry_run import dry_run
@@ -55,7 +55,9 @@ class Conversion:
         try:
             result = self._visit_for(type(value), ())(value)
         except BridgeError as error:
-            raise self._located(error) from error.__cause__
+            if not (path := self.path()):
+                raise
+            raise located(error, f"At {path[:200]}{'...' * (len(path) > 200)}") from error.__cause__
         finally:
             self._visits.clear()  # They form a cycle, which would keep every array alive.
         for option, key in self._unused:
@@ -69,12 +71,6 @@ class Conversion:
         """Return where the walk is."""
         steps = self._open.values()
         return "".join(shape.step.format(keys[len(done)]) for shape, keys, done in steps)
-
-    def _located(self, error: BridgeError) -> BridgeError:
-        path = self.path()
-        path = path if len(path) <= 200 else f"{path[:200]}..."
-        located = type(error)(f"At {path}: {error}" if path else str(error))
-        return located.with_traceback(error.__traceback__)
 
     def _stage(self, choices: Choices) -> Stage:
         if choices not in self._stages:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bridgecore._devices import is_host
+from bridgecore._dtypes import holds
 from bridgecore._errors import NoRouteError
 from bridgecore._graph.model import SPARSE, Action, Edge, Kind
 from bridgecore._graph.requirements import Requirement, no_nulls
@@ -227,8 +228,10 @@ class Search:
         elif edge.action is Action.NATIVE_CAST:
             # A stream does not wait for an upload, so that must be the last step.
             uploaded = is_host(origin.device) and not is_host(device)
-            if dtype is None or self.dtype in (None, dtype) or uploaded:
+            if dtype is None or self.dtype is None or self.dtype == dtype or uploaded:
                 return None
+            if is_host(self.device) and not is_host(device) and holds(self.dtype, dtype):
+                return None  # It would only make the download larger.
             dtype = self.dtype
         stays = edge.action is Action.NATIVE_MOVE and target is state.kind
         held = None if stays else target.current_dtypes()
@@ -236,8 +239,12 @@ class Search:
             return None
         if not edge.action.copies:
             origin = origin._replace(met=origin.met.union(edge.ensures))
-            if origin.copied and not state.kind.writable and not self.goal.constant:
-                # A copy inside an immutable framework gives views that must not be written.
+            if (
+                origin.copied
+                and is_host(device)
+                and not (state.kind.writable or self.goal.constant)
+            ):
+                # A copy inside an immutable framework gives host views that are read-only.
                 origin = origin._replace(copied=False, protected=True, volatile=False)
             return State(target, dtype, device, False, state.unmet, origin)
         lasting = frozenset(need for need in origin.met if not need.mendable)

@@ -11,7 +11,7 @@ from bridgecore._errors import BridgeError
 from bridgecore.documents import _tables
 from bridgecore.documents._array import DocumentArray
 from bridgecore.documents._document import Document, trusted, values_of
-from bridgecore.documents._fields import located
+from bridgecore.documents._fields import in_field
 from bridgecore.documents._storage import Columns, Rows
 from bridgecore.plugin import Registry, hookimpl
 
@@ -91,5 +91,5 @@ def _join_batches(how: str, batches: Sequence[Any], options: dict[str, Any]) -> 
                     concat([[part] for part in parts], **options)[0] if not missing[0] else None
                 )
         except BridgeError as error:
-            raise located(error, name) from error.__cause__
+            raise in_field(error, name) from error.__cause__
     return _of_columns(batches[0], sum(map(len, stacked)), columns)

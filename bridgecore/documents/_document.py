@@ -7,9 +7,9 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from bridgecore._batches.rows import shape_of
+from bridgecore._batches.rows import lengths_of
 from bridgecore._batches.views import borrower
-from bridgecore._containers.shapes import shape_of as container_shape
+from bridgecore._containers.shapes import shape_of
 from bridgecore._convert import convert
 from bridgecore._errors import NoRouteError, type_name
 from bridgecore._graph.discovery import current_graph
@@ -154,7 +154,7 @@ def equal(first: Any, second: Any) -> bool:
     if graph.leaf_kind(first) or graph.leaf_kind(second):
         both = graph.leaf_kind(first) and graph.leaf_kind(second)
         return bool(both and graph.service("batch.equal")(*map(_comparable, (first, second))))
-    shape = container_shape(graph, type(first))
+    shape = shape_of(graph, type(first))
     if shape is None or type(first) is not type(second):
         return bool(first == second)
     ours, theirs = (dict(zip(*shape.split(value), strict=True)) for value in (first, second))
@@ -180,4 +180,4 @@ def _brief(value: Any) -> str:
     kind = current_graph().leaf_kind(value)
     if kind is None or kind.role == "source" or kind.is_tabular:
         return reprlib.repr(value)
-    return f"<{kind.name} {kind.describe(value).dtype or 'tensor'} {shape_of(value)}>"
+    return f"<{kind.name} {kind.describe(value).dtype or 'tensor'} {lengths_of(value)}>"

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from bridgecore._batches.join import join
-from bridgecore._batches.rows import RowOps, row_ops, shape_of
+from bridgecore._batches.rows import RowOps, lengths_of, row_ops
 from bridgecore._convert import convert
 from bridgecore._dtypes import NUMERIC
-from bridgecore._errors import BridgeError, LossError, NoRouteError, type_name
+from bridgecore._errors import BridgeError, LossError, NoRouteError, located, type_name
 from bridgecore._graph.discovery import current_graph, is_sparse
 from bridgecore._known import HOST
 from bridgecore._planning.request import Request
@@ -22,12 +22,12 @@ Commit = Callable[[], Any]
 """Makes a change that has been checked, and returns the column."""
 
 
-def located(error: BridgeError, field: str, row: int | None = None) -> BridgeError:
+def in_field(error: BridgeError, field: str, row: int | None = None) -> BridgeError:
     """Return the same error, saying where it is. Nested fields' names are joined."""
     text = str(error)
     if row is None and text.startswith("Field '"):
         return type(error)(f"Field '{field}.{text.removeprefix(_PREFIX)}")
-    return type(error)(f"Field {field!r}{'' if row is None else f', row {row}'}: {text}")
+    return located(error, f"Field {field!r}{'' if row is None else f', row {row}'}")
 
 
 _PREFIX = "Field '"
@@ -59,13 +59,13 @@ class Field:
         try:
             done.extend(map(self.check, items))
         except BridgeError as error:
-            raise type(error)(f"In row {len(done)}: {error}") from error.__cause__
+            raise located(error, f"In row {len(done)}") from error.__cause__
         return done
 
     def _split(self, values: Any) -> Sequence[Any]:
         kind = current_graph().leaf_kind(values)
         is_tensor = kind is not None and kind.family == "dense" and kind.role != "source"
-        has_rows = shape_of(values) if is_tensor else hasattr(values, "__iter__")
+        has_rows = lengths_of(values) if is_tensor else hasattr(values, "__iter__")
         if isinstance(values, (str, bytes, dict, set)) or not has_rows:
             raise NoRouteError(
                 f"A {type_name(type(values))} has no rows. Pass a value for each document."
@@ -75,7 +75,7 @@ class Field:
         traits = kind.describe(values)
         plain = traits.dtype in (*NUMERIC, "string", None) and not traits.opaque
         if (
-            len(shape_of(values)) == 1
+            len(lengths_of(values)) == 1
             and plain
             and (kind.framework == HOST or not traits.protected)
         ):
@@ -153,7 +153,7 @@ class TensorField(WholeField):
 
     def _check(self, value: Any) -> Any:
         value = self._converted(value)
-        self._check_shape(shape_of(value))
+        self._check_shape(lengths_of(value))
         return value
 
     def _converted(self, value: Any) -> Any:
@@ -184,7 +184,7 @@ class TensorField(WholeField):
             return super().column(values, length)
         column = self._converted(values)
         self._ops_for(column)
-        shape = shape_of(column)
+        shape = lengths_of(column)
         check_length(shape[0] if shape else None, length)
         self._check_shape(shape[1:])
         return column

@@ -9,12 +9,12 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Union
 
-from bridgecore._batches.rows import shape_of
+from bridgecore._batches.rows import lengths_of
 from bridgecore._errors import BridgeError, LossError, NoRouteError
 from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.references import loaded_type, resolve
 from bridgecore._types.shape import FieldType, Shape
-from bridgecore.documents._fields import Field, TensorField, located
+from bridgecore.documents._fields import Field, TensorField, in_field
 
 _MISSING = dataclasses.MISSING
 
@@ -81,7 +81,7 @@ class Spec:
         try:
             return field.check(value)
         except BridgeError as error:
-            raise located(error, field.name, row) from error.__cause__
+            raise in_field(error, field.name, row) from error.__cause__
 
     def check_axes(self, values: Mapping[str, Any], skip: int = 0, row: int | None = None) -> None:
         """Raise unless each named axis has one length. `skip` leaves out a column's first axis."""
@@ -89,13 +89,13 @@ class Spec:
         for field in self.named:
             if field.shape is None or values[field.name] is None:
                 continue
-            for axis, length in field.shape.match(shape_of(values[field.name])[skip:]) or ():
+            for axis, length in field.shape.match(lengths_of(values[field.name])[skip:]) or ():
                 first, where = lengths.setdefault(axis, (length, field.name))
                 if length != first:
                     error = LossError(
                         f"Axis {axis!r} is {length} here, and {first} in {where!r}. Match them."
                     )
-                    raise located(error, field.name, row)
+                    raise in_field(error, field.name, row)
 
 
 def _glance(field: Any) -> tuple[type | tuple[()], tuple[int, ...] | None]:

@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 from weakref import WeakSet
 
 from bridgecore._convert import convert
-from bridgecore._errors import BridgeError, LossError
+from bridgecore._errors import BridgeError, LossError, located
 from bridgecore.documents._document import Document, plain, trusted
-from bridgecore.documents._fields import Field, TensorField, WholeField, located
+from bridgecore.documents._fields import Field, TensorField, WholeField, in_field
 from bridgecore.documents._spec import Spec
 
 
@@ -34,7 +34,7 @@ def checked(documents: Iterable[Any], cls: type[Document], start: int = 0) -> li
     try:
         done.extend(plain(item, cls) for item in items)
     except BridgeError as error:
-        raise type(error)(f"In row {start + len(done)}: {error}") from None
+        raise located(error, f"In row {start + len(done)}") from None
     return done
 
 
@@ -73,7 +73,7 @@ class Rows:
         try:
             items = field.check_each(values, len(self))
         except BridgeError as error:
-            raise located(error, field.name) from error.__cause__
+            raise in_field(error, field.name) from error.__cause__
         pairs = list(zip(self.documents, items, strict=True))
         for row, (document, item) in enumerate(pairs if field in self.spec.named else ()):
             self.spec.check_axes({**vars(document), field.name: item}, row=row)
@@ -95,7 +95,7 @@ class Rows:
             try:
                 columns[name] = field.stack(self._values(field))
             except BridgeError as error:
-                raise located(error, name) from error.__cause__
+                raise in_field(error, name) from error.__cause__
         return Columns(self.spec, len(self), columns)
 
     def unstacked(self) -> Rows:
@@ -183,7 +183,7 @@ class Columns:
         try:
             column = field.column(values, self.length)
         except BridgeError as error:
-            raise located(error, field.name) from error.__cause__
+            raise in_field(error, field.name) from error.__cause__
         self.spec.check_axes({**self.columns, field.name: column}, skip=1)
         self.columns[field.name] = column
 
@@ -225,7 +225,7 @@ class Columns:
                     "It would be None in only some rows. Assign the whole field, or unstack."
                 )
         except BridgeError as error:
-            raise located(error, field.name, index) from error.__cause__
+            raise in_field(error, field.name, index) from error.__cause__
         return lambda: self.columns.update({field.name: write() if write else column})
 
     def as_list(self, operation: str) -> NoReturn:

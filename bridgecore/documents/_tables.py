@@ -11,7 +11,7 @@ from bridgecore._errors import BridgeError, LossError, NoRouteError
 from bridgecore._known import HOST
 from bridgecore._types.example import Example
 from bridgecore.documents._array import DocumentArray
-from bridgecore.documents._fields import Field, TensorField, located
+from bridgecore.documents._fields import Field, TensorField, in_field
 from bridgecore.documents._nested import NestedField
 from bridgecore.documents._spec import Spec
 from bridgecore.documents._storage import Columns
@@ -73,7 +73,7 @@ def _nest(spec: Spec, example: Example, prefix: str, unused: dict[str, None]) ->
                 values = [field.default and field.default() for _ in range(length)]
             columns[name] = field.column(values, length)
         except BridgeError as error:
-            raise located(error, key) from error.__cause__
+            raise in_field(error, key) from error.__cause__
     spec.check_axes(columns, skip=1)
     return Columns(spec, length, columns)
 

@@ -235,6 +235,10 @@ def test_capsules(gpu, version):
     result = torch.torch.from_dlpack(as_dlpack(x, version))
     assert result.data_ptr() == gpu.address(x)
     assert same_bits(torch.read(result), RAMP)
+    for options in ({}, {"copy": True}):
+        result = torch.torch.from_dlpack(convert(x, "dlpack", **options))
+        assert (result.data_ptr() == gpu.address(x)) == (gpu.writable and not options)
+        assert same_bits(torch.read(result), RAMP)
 
 
 @every

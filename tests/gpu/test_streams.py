@@ -37,6 +37,15 @@ def test_a_later_upload_spares_a_batch_that_is_still_read(gpu, own_stream):
         assert [set(np.unique(gpu.read(x))) for x in results] == [{n} for n in range(1, 9)]
 
 
+@every
+def test_two_streams_upload_at_once(gpu):
+    streams = [
+        Stream(reusing(1 << 22, 30)).convert(gpu.name).prefetch_to_device("cuda") for _ in "ab"
+    ]
+    sums = [float(gpu.read(a["x"][-1] + b["x"][0])) for a, b in zip(*streams, strict=True)]
+    assert sums == list(range(0, 60, 2))
+
+
 def test_a_pinned_buffer_that_the_source_reuses():
     torch = GPUS["torch"].torch
     buffer = torch.empty(30_000_000, pin_memory=True)

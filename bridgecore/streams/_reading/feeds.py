@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from bridgecore._errors import BridgeError, LossError, type_name
+from bridgecore._errors import BridgeError, LossError, located, type_name
 from bridgecore._types.dense import service
 from bridgecore._types.example import Example, Schema
 from bridgecore.streams._reading.flow import Rows, batched, shuffled
@@ -55,7 +55,7 @@ class Feed:
         except BridgeError as error:
             if where is None:
                 raise
-            raise type(error)(f"In {where}: {error}") from error.__cause__
+            raise located(error, f"In {where}") from error.__cause__
         if self.sample is None:
             self.sample = rows.take(range(min(len(rows), _SAMPLE_ROWS)))
             self._row_bytes = self.sample.row_bytes()

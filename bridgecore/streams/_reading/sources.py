@@ -1,8 +1,4 @@
-"""Tells what kind of source a value is.
-
-A plugin's `reader.adapt.<plugin>` service, `adapt(value, columns)`, returns None or a stand-in for
-the value: a stream of tables, something indexed, or pieces as `InPieces` describes them.
-"""
+"""Tells what kind of source a value is. Plugins add to them with `Registry.table_source`."""
 
 from __future__ import annotations
 
@@ -44,7 +40,7 @@ def _adapted(source: object, columns: Names) -> Any:
     if graph.stream(type(source)):
         return source
     for registry in graph.registries:
-        adapt = graph.provided(f"reader.adapt.{registry.plugin}")
+        adapt = graph.provided(f"table_source.{registry.plugin}")
         if adapt and (adapted := adapt(source, columns)) is not None:
             return adapted
     return source

@@ -70,7 +70,7 @@ def bridgecore_register(registry: Registry) -> None:
         "arrow.stream", object, when=speaks_arrow, role="source", family="table", writable=False
     )
     registry.load("arrow.stream", "arrow.table", ops.load, strict=ops.load)
-    registry.service("reader.adapt.arrow", adapt)
+    registry.table_source(adapt)
 
 
 def as_arrow(x: object) -> Any:

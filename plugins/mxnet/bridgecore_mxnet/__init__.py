@@ -44,7 +44,12 @@ def bridgecore_register(registry: Registry) -> None:
     _declare_sparse(registry)
     registry.gradients("mxnet", "bridgecore_mxnet._gradients:ENGINE")
     registry.kind(
-        "mxnet.parameter", "mxnet.gluon:Parameter", role="source", private=_LATER, dtypes=_DTYPES
+        "mxnet.parameter",
+        "mxnet.gluon:Parameter",
+        role="source",
+        private=_LATER,
+        dtypes=_DTYPES,
+        traits=ops.parameter_traits,
     )
     registry.as_("mxnet.parameter", "mxnet", ops.parameter_data)
     registry.container("mxnet.gluon:ParameterDict")

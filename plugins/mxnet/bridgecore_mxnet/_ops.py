@@ -82,7 +82,9 @@ def move(x: Any, device: str) -> Any:
 
 def cast(x: Any, dtype: str) -> Any:
     """The hub rounds to 16 bits: MXNet truncates, or rounds twice and so overflows early."""
-    by_hub = dtype in ("bfloat16", "float16") and x.ctx.device_type == "cpu"
+    by_hub = dtype in ("bfloat16", "float16")
+    if by_hub and x.ctx.device_type == "gpu":
+        return move(cast(move(x, "cpu"), dtype), _device(x.ctx))
     if by_hub and not mx.autograd.is_recording():
         return convert(peek(x), like=x, dtype=dtype)
     result = _natively(x, lambda array: mx.nd.cast(array, dtype))
@@ -121,6 +123,10 @@ def from_host(array: Array) -> Any:
         return mx.nd.from_dlpack(capsule)
     with mx.np_shape(True):
         return mx.nd.from_dlpack(capsule)
+
+
+def parameter_traits(parameter: Any) -> Traits:
+    return traits(parameter_data(parameter))
 
 
 def parameter_data(parameter: Any) -> Any:

@@ -137,3 +137,16 @@ def test_sparse_shapes_that_it_cannot_hold():
     with pytest.raises(NoRouteError, match="more elements than this MXNet build"):
         convert(CooTensor((10**6, 10**6), [1.0], [[0], [0]]), "mxnet")
     refused(NoRouteError, "rank is not 2", CooTensor((2,), [1.0], [[0]]), "mxnet")
+
+
+@pytest.mark.parametrize("context", ["cpu", "cpu_shared", "cpu_pinned"])
+def test_casts_round_once_in_every_host_context(context):
+    x = mx.nd.array([65519.999, 1.007], mx.Context(context), "float64")
+    assert read(convert(x, dtype="float16"))[0] == 65504
+    assert read(convert(x, dtype="bfloat16"))[1] == 1.0078125
+
+
+def test_a_parameter_stays_on_its_device():
+    parameter = mx.gluon.Parameter("weight", shape=(2,))
+    parameter.initialize(ctx=mx.cpu(1))
+    assert convert(parameter, "mxnet").ctx == mx.cpu(1)

@@ -53,7 +53,7 @@ def bridgecore_register(registry: Registry) -> None:
     registry.as_("polars.series", "numpy.column", ops.describe_series)
     registry.build("numpy.table", "polars.frame", ops.FRAME)
     registry.build("numpy.column", "polars.series", ops.SERIES)
-    registry.service("reader.adapt.polars", adapt)
+    registry.table_source(adapt)
 
 
 def as_polars(x: object) -> Any:

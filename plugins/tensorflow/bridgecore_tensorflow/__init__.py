@@ -40,6 +40,7 @@ BY_COPY = frozenset(
 )
 DTYPES = _BY_DLPACK | BY_COPY | {"string"}
 _TOO_OLD = "this TensorFlow lacks its dtype, so upgrade that or pass a wider dtype="
+_same_numbers = Requirement("TensorFlow numbers its GPUs otherwise than CUDA", ops.numbers_as_cuda)
 
 
 @hookimpl
@@ -153,7 +154,8 @@ def _declare_dense(registry: Registry) -> None:
         # TensorFlow keeps a GPU's int32 tensors in host memory.
         dtypes=_BY_DLPACK - {"int32"},
         export_ensures=tidy,
-        adopt_requires=[c_contiguous, aligned(64)],
+        export_requires=[_same_numbers],
+        adopt_requires=[c_contiguous, aligned(64), _same_numbers],
     )
 
 

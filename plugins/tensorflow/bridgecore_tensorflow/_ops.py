@@ -34,7 +34,12 @@ _ARITHMETIC = SimpleNamespace(
 
 
 def signature(x: Any) -> Hashable:
-    return x.dtype.as_datatype_enum, x.device
+    return x.dtype.as_datatype_enum, _place(x)
+
+
+def _place(x: Any) -> Any:
+    """Return where the memory is. `device` is where the op ran, which may differ."""
+    return getattr(x, "backing_device", None) or x.device
 
 
 def traits(x: Any) -> Traits:
@@ -43,7 +48,7 @@ def traits(x: Any) -> Traits:
         opaque = "A tensor inside tf.function has no values yet. Convert the function's result."
     elif dtype not in DTYPES:
         opaque = f"A {dtype} tensor holds no plain values. Read or dequantize it first."
-    return Traits(dtype, device_name(x.device or "cpu"), opaque=opaque)
+    return Traits(dtype, device_name(_place(x) or "cpu"), opaque=opaque)
 
 
 def variable_traits(x: Any) -> Traits:
@@ -78,7 +83,8 @@ def move(x: Any, device: str) -> Any:
                 x if tf.is_symbolic_tensor(x) else copy_from_host(extension_to_host(x))
             )
         differentiable = x.dtype.is_floating or x.dtype.is_complex
-        return _deep_copy(x) if differentiable else tf.raw_ops.DeepCopy(x=x)
+        # Where a GPU has no such kernel, the copy is made on the host, and must then be moved.
+        return tf.identity(_deep_copy(x) if differentiable else tf.raw_ops.DeepCopy(x=x))
 
 
 @tf.custom_gradient  # type: ignore[untyped-decorator]
@@ -89,8 +95,9 @@ def _deep_copy(x: Any) -> Any:
 
 def cast(x: Any, dtype: str) -> Any:
     """Cast with the hub where it can see the values: `tf.cast` flushes subnormals to zero."""
-    with tf.device(x.device):
-        if tf.is_symbolic_tensor(x) or not traits(x).device.startswith("cpu"):
+    with tf.device(_place(x)):
+        has_kernel = BY_COPY.isdisjoint((dtype, x.dtype.name))
+        if tf.is_symbolic_tensor(x) or (has_kernel and not traits(x).device.startswith("cpu")):
             return _cast_natively(x, dtype)
 
         def exactly(x: Any) -> Any:
@@ -110,8 +117,16 @@ def _cast_natively(x: Any, dtype: str) -> Any:
 
 
 def fits(x: Any, source: str, choice: Choice) -> bool:
-    with tf.device(x.device):
+    with tf.device(_place(x)):
         return Checker(_ARITHMETIC, _cast_natively, orders_unsigned=False).fits(x, source, choice)
+
+
+def numbers_as_cuda(_x: object) -> bool:
+    """Return whether GPU:n is CUDA's device n. Hidden and virtual GPUs change that."""
+    count = len(tf.config.list_logical_devices("GPU"))
+    return bool(
+        tf.config.get_visible_devices("GPU") == tf.config.list_physical_devices("GPU")[:count]
+    )
 
 
 def export(x: Any) -> arrays.DeviceArray:
@@ -125,17 +140,21 @@ def adopt(array: arrays.DeviceArray) -> Any:
 
 def share_variable(variable: Any) -> Any:
     first, second = tf.convert_to_tensor(variable), tf.convert_to_tensor(variable)
-    if not tf.is_symbolic_tensor(first) and first.shape.num_elements():
-        places = {hub.address_of(extension_to_host(tensor)) for tensor in (first, second)}
-        if len(places) > 1:
-            raise CopyRequiredError(
-                "TensorFlow copies this variable each time it is read. Drop copy=False."
-            )
+    has_memory = not tf.is_symbolic_tensor(first) and first.shape.num_elements()
+    if has_memory and _address(first) != _address(second):
+        raise CopyRequiredError(
+            "TensorFlow copies this variable each time it is read. Drop copy=False."
+        )
     return first
 
 
+def _address(x: Any) -> int:
+    on_gpu = traits(x).device.startswith("cuda") and x.dtype.name not in BY_COPY
+    return export(x).layout.address if on_gpu else hub.address_of(extension_to_host(x))
+
+
 def to_variable(x: Any) -> Any:
-    with tf.device(x.device):
+    with tf.device(_place(x)):
         return tf.Variable(x)
 
 

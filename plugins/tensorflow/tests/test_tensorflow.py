@@ -136,3 +136,15 @@ def test_sparse_tensors_keep_their_gradient_and_their_graph():
     )
     assert isinstance(to_tf(CooTensor((3,), [1.0], [[1]])), tf.SparseTensor)
     refused(LossError, "string", tf.SparseTensor([[0]], ["a"], [1]), "tensor")
+
+
+def test_a_tensor_is_where_its_memory_is():
+    @tf.function
+    def elsewhere(x):
+        with tf.device("cpu:1"):
+            return x + 1
+
+    y = elsewhere(tf.ones(2))
+    assert y.backing_device != y.device
+    assert convert(y, device="cpu").backing_device.endswith("CPU:0")
+    assert convert(np.ones(2), like=y).backing_device.endswith("CPU:1")

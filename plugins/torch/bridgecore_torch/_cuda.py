@@ -49,7 +49,7 @@ def upload(x: Tensor, device: str) -> Tensor:
     stream, in_flight = (
         (torch.cuda.current_stream(index), _in_flight()) if arrivals is None else _lane(index)
     )
-    with stream:
+    with torch.cuda.stream(stream):  # Threads cannot share the stream's own `with`.
         out = torch.empty(x.shape, dtype=x.dtype, device=stream.device)
         if direct := x.is_contiguous() and x.is_pinned():
             out.copy_(x, non_blocking=True)

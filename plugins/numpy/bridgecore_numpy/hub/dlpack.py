@@ -120,9 +120,13 @@ def _export_as(code: tuple[int, int], array: Array, **options: Any) -> Any:
     capsule = array.view(bits_of(array.dtype)).__dlpack__(**options)
     struct = _struct(capsule)
     struct.tensor.code, struct.tensor.bits = code
-    if isinstance(struct, _Versioned) and code[0] >= _FIRST_FLOAT8:
-        struct.minor = max(struct.minor, 1)  # DLPack 1.0 has no such codes.
+    _state_version(struct)
     return capsule
+
+
+def _state_version(struct: _Unversioned | _Versioned) -> None:
+    if isinstance(struct, _Versioned) and struct.tensor.code >= _FIRST_FLOAT8:
+        struct.minor = max(struct.minor, 1)  # DLPack 1.0 has no such codes.
 
 
 def mark_copied(capsule: object) -> object:
@@ -226,7 +230,9 @@ def layout_of(capsule: object) -> Layout:
         strides = tuple([step * size for step in tensor.strides[: tensor.ndim]])
     writable = isinstance(struct, _Versioned) and not struct.flags & _READ_ONLY
     address = tensor.data + tensor.byte_offset
-    return Layout(address, shape, strides, name, place, tensor.device_id, writable)
+    # For managed memory, DLPack's device is always 0.
+    index = tensor.device_id if place == tensor.device_type else driver.device_of(address) or 0
+    return Layout(address, shape, strides, name, place, index, writable)
 
 
 def _on_host(layout: Layout) -> Layout:
@@ -264,6 +270,7 @@ def export(layout: Layout, owner: object, *, versioned: bool = False) -> Any:
     struct = _struct(capsule)
     struct.tensor = tensor
     struct.tensor.data = layout.address
+    _state_version(struct)
     return capsule
 
 
