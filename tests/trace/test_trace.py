@@ -95,8 +95,7 @@ def test_results_and_errors_are_the_same_and_the_record_is_the_plan(target):
                 continue
             [record], plan = t.records, explain(source, target, **options)
             assert record.source == plan.source
-            # Past a copy, explain cannot see the rank that chooses a sparse Series or frame.
-            if plan.bytes_copied is not None and plan.target != "pandas.sparse_series":
+            if plan.bytes_copied is not None:
                 assert record.target == plan.target
                 assert (record.copies, record.bytes_copied) == (plan.copies, plan.bytes_copied)
             assert record.copies is not None

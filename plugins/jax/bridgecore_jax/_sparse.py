@@ -10,7 +10,7 @@ from jax.experimental.sparse import BCOO, BCSR
 
 from bridgecore import CooTensor, CsrTensor, convert
 from bridgecore.plugin import Traits
-from bridgecore_jax import _ops
+from bridgecore_jax import PACKED, _ops
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.hub.sparse import Sparse, coords_block, expand_blocks
 
@@ -26,7 +26,7 @@ def index_dtypes() -> tuple[str, ...]:
 
 
 def _host(buffer: Any) -> Array:
-    return np.asarray(convert(buffer, "tensor", readonly=True))
+    return np.asarray(buffer) if buffer.dtype.name in PACKED else _ops.to_host(buffer)
 
 
 def has_single_entries(x: Any) -> bool:
@@ -64,7 +64,7 @@ def read(x: Any) -> Sparse:
 
 def wrap(tensor: Sparse) -> Any:
     flags = {"shape": tensor.shape, "indices_sorted": True, "unique_indices": True}
-    data = convert(tensor.data, "jax", readonly=True)
+    data = _ops.from_host(tensor.data)
     if isinstance(tensor, CooTensor):
         block = coords_block(tensor, "columns")
         assert block is not None  # The edge requires it.

@@ -22,6 +22,7 @@ __all__ = ["Format", "declare"]
 kernels = deferred("bridgecore_numpy.hub.sparse")
 
 _LAYOUTS = ("coo", "csr", "csc")
+_ALL = (*_LAYOUTS, "dense")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ def declare(
     *types: str | type,
     family: str,
     read: Function,
+    rank: int | None = None,
     share: Function | None = None,
     share_requires: Iterable[Requirement] = (),
     wrap: Function | None = None,
@@ -66,6 +68,7 @@ def declare(
         *types: Its classes.
         family: "coo", "csr" or "csc".
         read: Returns the value as any of the core's sparse types, for use during the call.
+        rank: The rank of all its values, if they have only one.
         share: Returns it as the core's type of its own family, over the same buffers.
         share_requires: What `share` needs of the value.
         wrap: Returns the framework's value over a canonical tensor of its family.
@@ -86,7 +89,7 @@ def declare(
         **facts,
     )
     registry.uses(read)
-    _declare_copies(registry, name, read)
+    _declare_copies(registry, name, read, _ALL if rank in (None, 2) else ("coo", "dense"))
     core = f"tensor.{family}"
     if share is not None:
         registry.as_(name, core, share, requires=share_requires, peek=read)
@@ -96,7 +99,7 @@ def declare(
             lambda tensor: resolve(kernels.fits)(tensor, buffers),
             mendable=True,
         )
-        needs = [*wrap_requires, canonical, fits]
+        needs = [*wrap_requires, *([] if rank is None else [has_rank(rank)]), canonical, fits]
         if wrap_copies:
             registry.to_(core, name, wrap, requires=needs, reason=wrap_copies)
         else:
@@ -108,15 +111,12 @@ def declare_hub(registry: Registry) -> None:
     for service in ("buffers", "check", "is_canonical"):
         registry.service(f"sparse.{service}", getattr(kernels, service))
     for layout in _LAYOUTS:
-        _declare_copies(registry, f"tensor.{layout}", None)
+        _declare_copies(registry, f"tensor.{layout}", None, _ALL)
     _declare_copies(registry, "numpy", None, _LAYOUTS)
 
 
 def _declare_copies(
-    registry: Registry,
-    name: str,
-    read: Function | None,
-    layouts: Iterable[str] = (*_LAYOUTS, "dense"),
+    registry: Registry, name: str, read: Function | None, layouts: Iterable[str]
 ) -> None:
     for layout in layouts:
         registry.cast(

@@ -33,7 +33,7 @@ def bridgecore_register(registry: Registry) -> None:
             f"scipy.sparse:{layout}_matrix",
             role="variant",
             wrap=ops.to_matrix,
-            wrap_requires=[has_rank(2)],
+            rank=2,
             **own,
         )
     for name, family in _OTHER_FORMATS.items():

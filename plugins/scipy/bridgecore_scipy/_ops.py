@@ -30,10 +30,14 @@ def _read_coo(x: Any) -> Sparse:
     return CooTensor(x.shape, np.asarray(x.data), x.coords, copy=False)
 
 
-def _read_compressed(x: Any) -> Sparse:
-    # The buffers may have spare room at their ends.
+def _used(x: Any) -> tuple[Any, Any, Any]:
+    """Return the values, indices and pointers, without the spare room at their ends."""
     used = slice(x.indptr[-1] if len(x.indptr) else 0)
-    buffers = np.asarray(x.data[used]), x.indices[used], x.indptr
+    return np.asarray(x.data[used]), x.indices[used], x.indptr
+
+
+def _read_compressed(x: Any) -> Sparse:
+    buffers = _used(x)
     if len(x.shape) == 1:
         row = CsrTensor((1, *x.shape), *buffers, copy=False)
         return CooTensor(x.shape, row.data, [row.indices], copy=False)
@@ -41,15 +45,16 @@ def _read_compressed(x: Any) -> Sparse:
 
 
 def _read_bsr(x: Any) -> Sparse:
-    count, height, width = x.data.shape
+    blocks, *places = _used(x)
+    count, height, width = blocks.shape
     grid = (x.shape[0] // height, x.shape[1] // width)
-    rows, columns = coords_of(CsrTensor(grid, np.empty(count), x.indices, x.indptr, copy=False))
+    rows, columns = coords_of(CsrTensor(grid, np.empty(count), *places, copy=False))
     down, across = np.indices((height, width)).reshape(2, -1)
     coords = [
         (outer.astype(np.int64)[:, None] * side + inner).ravel()
         for outer, side, inner in ((rows, height, down), (columns, width, across))
     ]
-    return CooTensor(x.shape, x.data.ravel(), coords, copy=False)
+    return CooTensor(x.shape, blocks.ravel(), coords, copy=False)
 
 
 def _read_lil(x: Any) -> Sparse:
