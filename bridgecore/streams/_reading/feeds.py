@@ -11,8 +11,8 @@ from bridgecore._types.example import Example, Schema
 from bridgecore.streams._reading.flow import Rows, batched, shuffled
 from bridgecore.streams._reading.shares import Pass, Quota
 
-# A block stays in the cache until it is used, and is large enough to spread the cost of each call.
-_BLOCK_BYTES, _BLOCK_ROWS = 4 << 20, 1 << 16
+# A block is large enough to spread the cost of each call, and to be given huge pages.
+_BLOCK_BYTES, _BLOCK_ROWS = 16 << 20, 1 << 17
 _WINDOW_BYTES, _WINDOW_ROWS = 64 << 20, 1 << 17
 PROBE_ROWS = 256
 
@@ -170,14 +170,17 @@ class InPieces(Feed):
                 continue
             at = first
             for table in source.read(piece):
-                start, at = at, at + len(table)
-                if at > wanted.start:
-                    rows = self.conformed(table, counted(source.label(piece), start - first))
-                    yield rows.take(
-                        range(len(rows))[max(0, wanted.start - start) : wanted.stop - start]
-                    )
+                rows = self.conformed(table, counted(source.label(piece), at - first))
+                own = range(len(rows))[max(0, wanted.start - at) : wanted.stop - at]
+                yield rows.take(own)
+                at += len(rows)
                 if at >= wanted.stop:
                     return
+            if at != end:
+                raise LossError(
+                    f"Only {at - first:,} of the {end - first:,} rows in {source.label(piece)} "
+                    "could be read. Restore the file."
+                )
 
 
 def counted(label: str, start: int) -> str:
