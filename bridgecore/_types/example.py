@@ -196,7 +196,7 @@ def count_rows(columns: Mapping[Any, Any]) -> int:
 
 
 def _length(name: object, column: Any) -> int:
-    if not isinstance(column, (str, bytes, Mapping, set, frozenset)):
+    if hasattr(column, "nnz") or not isinstance(column, (str, bytes, Mapping, set, frozenset)):
         try:
             return int(column.shape[0]) if hasattr(column, "shape") else len(column)
         except (IndexError, TypeError, ValueError):

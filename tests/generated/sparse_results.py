@@ -1,5 +1,6 @@
 """What a sparse value stores, read through its framework's own accessors."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ class Stored(NamedTuple):
             axes = [axis.tolist() for block in self.indices for axis in np.atleast_2d(block)]
         else:
             indices, pointers = (part.tolist() for part in self.indices)
-            ends = zip(pointers, pointers[1:], strict=False)
+            ends = pairwise(pointers)
             lines = [line for line, (low, high) in enumerate(ends) for _ in range(low, high)]
             axes = [lines, indices] if self.layout == "csr" else [indices, lines]
         return list(zip(zip(*axes, strict=True), self.values.tolist(), strict=True))

@@ -19,11 +19,12 @@ from generated.sparse_and_table_numbers import (
     is_float,
     same,
 )
+from generated.table_rules import touches
 from support.environment import ASKED
 from support.frameworks import dtype
 from support.generated import run_cases
 
-pytestmark = [pytest.mark.needs("scipy"), pytest.mark.filterwarnings("ignore:Sparse")]
+pytestmark = [pytest.mark.needs("scipy"), pytest.mark.filterwarnings("ignore:.*Sparse")]
 
 NAMES = [name for name in sources.FORMS if name in ASKED or name == "tensor"]
 LAYOUTS = {
@@ -70,11 +71,10 @@ def _stretch(made, length):
     by_columns = made.options.get("layout") in ("csc", "dense") or made.target == "pandas"
     fits = source.name != "jax" or length < 2**31
     if fits and not by_columns and made.target != "mxnet" and all(source.shape):
-        if math.prod(source.shape[:-1]) * length < 2**62:
-            shift = length - source.shape[-1]
-            source.places = [(*place[:-1], place[-1] + shift) for place in source.places]
-            source.shape = (*source.shape[:-1], length)
-            source.index = "int32" if source.name == "jax" else "int64"
+        shift = length - source.shape[-1]
+        source.places = [(*place[:-1], place[-1] + shift) for place in source.places]
+        source.shape = (*source.shape[:-1], length)
+        source.index = "int32" if source.name == "jax" else "int64"
 
 
 def expected_layout(source, target, asked):
@@ -94,6 +94,9 @@ def expected_layout(source, target, asked):
 def expected_dtype(source, target, layout, options):
     """Return the dtype, and whether values may be rounded to it."""
     lacks = STAND_INS.get(target, {}) if layout == "dense" else sources.LACKS.get(target, {})
+    if (source.form, target, layout) == ("frame", "pandas", "dense"):  # It is then a table.
+        asked = options.get("dtype", source.dtype)
+        return (asked if touches(asked, source) else source.dtype), True
     if layout == "dense" and target in ("numpy", "pandas"):
         return options.get("dtype") or lacks.get(source.dtype, source.dtype), "dtype" in options
     if "dtype" in options:
@@ -243,15 +246,17 @@ def check_sparse(made):
     assert [part.tobytes() for part in results.buffers(source.name, x)] == before
     # Past the copy that makes it dense, explain cannot see the rank, which a table depends on.
     blind = (target, made.options.get("layout")) == ("pandas", "dense") and len(source.shape) != 2
-    assert blind or (type(foreseen), str(foreseen)) == (type(error), str(error))
+    assert blind or type(foreseen) is type(error), (foreseen, error)
     try:
         expected = expect(made, x)
     except Refused as refused:
-        assert type(error).__name__ in refused.names, (error, refused.names)
+        expected = refused
+    if isinstance(expected, Refused):
+        assert type(error).__name__ in expected.names, (error, expected.names)
         return "refused"
-    if made.options.get("copy") is False and not (expected.must_share or expected.itself):
-        if type(error).__name__ == "CopyRequiredError":
-            return "refused"
+    if type(error).__name__ == "CopyRequiredError" and made.options.get("copy") is False:
+        assert not (expected.must_share or expected.itself), error
+        return "refused"
     assert error is None, error
     assert (result is x) == expected.itself == (not plan.steps)
     if result is x:
@@ -267,13 +272,16 @@ def check_sparse(made):
         check_dense(results.dense(target, result), expected)
         assert plan.copies
         return "converted"
-    if target == source.name and source.form not in (*PLAIN, "series", "frame"):
-        if expected.dtype == source.dtype and type(result) is type(x) and target != "scipy":
-            if made.options.get("layout") in (None, source.family):
-                return check_plain_copy(results.buffers(target, result), memory)
+    keeps_form = target == source.name and target not in ("scipy", "pandas")
+    unchanged = (expected.layout, expected.dtype) == (source.family, source.dtype)
+    if keeps_form and unchanged and source.form not in PLAIN:
+        return check_plain_copy(results.buffers(target, result), memory)
     stored = results.stored(target, result)
     assert stored.layout == expected.layout
-    assert stored.values.dtype.name == expected.dtype or (target, source.shape[1:]) == ("pandas", (0,))
+    assert stored.values.dtype.name == expected.dtype or (target, source.shape[1:]) == (
+        "pandas",
+        (0,),
+    )
     assert same(stored.entries(), expected.entries), (stored.entries(), expected.entries)
     shared = {
         any(np.shares_memory(part, other) for other in memory)

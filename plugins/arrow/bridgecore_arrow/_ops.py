@@ -161,8 +161,11 @@ def load(value: Any) -> Any:
             data = pa.chunked_array(
                 [pa.Array._import_from_c_capsule(field.__arrow_c_schema__(), array)]
             )
-        # The producer is unknown, and wrong offsets would be read out of bounds.
-        data.validate(full=True)
+        if len(data):
+            # pyarrow imports an empty slice with buffers that are too short for its offset.
+            data = pa.chunked_array(filter(len, data.chunks), data.type)
+            # The producer is unknown, and wrong offsets would be read out of bounds.
+            data.validate(full=True)
     except (pa.ArrowException, OSError) as error:
         raise BridgeError(
             f"This {type(value).__name__} could not be read as Arrow data ({error}). "

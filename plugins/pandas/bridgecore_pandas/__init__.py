@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from bridgecore import convert
-from bridgecore.plugin import STANDARD, Registry, deferred, has_rank, hookimpl
+from bridgecore.plugin import STANDARD, Registry, deferred, hookimpl
 from bridgecore_numpy import HOST_DTYPES, WIDER, sparse
 
 __all__ = ["as_pandas", "to_pandas"]
@@ -52,7 +52,7 @@ def _declare_sparse(registry: Registry, name: str, cls: str, family: str, table:
         family=family,
         read=sparse_ops.read,
         wrap=sparse_ops.wrap,
-        wrap_requires=[has_rank(2 if is_frame else 1)],
+        rank=2 if is_frame else 1,
         buffers=sparse.Format(("int32",)),
         dtypes=STANDARD - {"float16"},
         traits=sparse_ops.traits,

@@ -158,13 +158,9 @@ def _stays_arrow(column: Column) -> bool:
 def _arrow_type(column: Column) -> Any:
     import pyarrow as pa
 
-    from bridgecore_numpy.tables.arrow_read import retyped
+    from bridgecore_numpy.tables.arrow_read import without_views
 
-    if column.dtype == "string":
-        return pa.large_string()
-    # Polars' text is in views, which pandas cannot select or sort rows of.
-    plain = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
-    return retyped(column.arrow.type, lambda leaf: plain.get(leaf.id, leaf))
+    return pa.large_string() if column.dtype == "string" else without_views(column.arrow.type)
 
 
 def _from_arrow(column: Column, *, copy: bool) -> Any:
@@ -192,10 +188,17 @@ def _arrow_copy(column: Column) -> Any:
     return dtype.__from_arrow__(data)
 
 
+def _own(row: object) -> object:
+    """Return a copy of a row that is an array or a list, which pandas' own copy would share."""
+    return row.copy() if isinstance(row, (np.ndarray, list)) else row
+
+
 def _array(column: Column, *, copy: bool) -> Any:
     if _is_native(column) and (copy or column.arrow is not None or column.obstacle):
-        in_arrow = copy and column.arrow is not None
-        return _arrow_copy(column) if in_arrow else column.native.copy()
+        if copy and column.arrow is not None:
+            return _arrow_copy(column)
+        nests = _is_objects(column.native) and (column.shape or column.dtype == "object")
+        return tables.objects_of([*map(_own, column.native)]) if nests else column.native.copy()
     if _stays_arrow(column):
         return _from_arrow(column, copy=copy)
     if column.vocabulary is not None:

@@ -82,7 +82,9 @@ def _column(name: str | None, series: pl.Series) -> Column:
         column = tables.from_objects(name, tables.objects_of(series.to_list()))
     else:
         # Unlike to_arrow(), the stream neither joins chunks nor rewrites text.
-        column = from_arrow(name, pa.chunked_array(series))
+        # A name ends at its first NUL in the C data interface, and Polars panics on one.
+        exported = series.alias("") if name and "\0" in name else series
+        column = from_arrow(name, pa.chunked_array(exported))
     if isinstance(dtype, pl.Enum):
         column.declared = column.ordered = True
         if not len(series):  # An empty stream brings no dictionary.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -78,9 +79,8 @@ def _stand_in(column: Column, fill: Any) -> Any:
         if value is not None:
             return value
     elif column.dtype == "number" and isinstance(fill, (int, float)):
-        values, nulls = column.whole()
-        cls = type(values.flat[column.first_row(null=False) or 0])
-        return cls(str(fill)) if cls.__name__ == "Decimal" and nulls is not None else fill
+        first = column.whole().values.flat[column.first_row(null=False) or 0]
+        return Decimal(str(fill)) if first is None or isinstance(first, Decimal) else fill
     elif isinstance(fill, {"string": str, "bytes": bytes, "object": object}.get(column.dtype, ())):
         return fill
     raise misfit(column, fill, "text" if column.dtype == "string" else column.dtype)

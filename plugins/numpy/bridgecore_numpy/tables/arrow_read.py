@@ -28,6 +28,7 @@ _LISTS = (
     pa.ListViewType,
     pa.LargeListViewType,
 )
+_FOR_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 _OBJECTS = "it becomes Python objects"
 
 
@@ -74,25 +75,38 @@ def _describe(name: object, data: Any) -> Column:
     if types.is_dictionary(kind):
         return _category(name, data)
     if types.is_run_end_encoded(kind):
-        import pyarrow.compute as pc
-
-        column = _describe(name, pc.run_end_decode(data))
+        column = _describe(name, _expanded(data))
         return column.derive(column.read, "its runs are expanded")
     if types.is_null(kind):
         nothing = np.broadcast_to(np.nan, len(data))
         return stored(name, "float64", nothing, nothing != nothing, obstacle="it has no values")
-    if _is_tensor(kind):
-        storage = pa.chunked_array([chunk.storage for chunk in data.chunks], kind.storage_type)
-        return _reshaped(_describe(name, storage), tuple(kind.shape))
+    if getattr(kind, "extension_name", None) == "arrow.bool8":
+        column = _describe(name, _storage(data).cast(pa.bool_()))
+        return column.derive(column.read, "any byte but 0 stands for True")
+    if isinstance(getattr(kind, "storage_type", None), _LISTS) and hasattr(kind, "shape"):
+        order = getattr(kind, "permutation", None) or range(len(kind.shape))
+        return _reshaped(_describe(name, _storage(data)), tuple(kind.shape), list(order))
     column = _objects(name, data)
     return _lists(column, data) if isinstance(kind, _LISTS) and not types.is_map(kind) else column
 
 
-def _is_tensor(kind: Any) -> bool:
-    """Return whether it is an extension type that keeps rows of one shape in row-major lists."""
-    order = list(getattr(kind, "permutation", None) or ())
-    is_lists = isinstance(getattr(kind, "storage_type", None), _LISTS)
-    return is_lists and hasattr(kind, "shape") and order == sorted(order)
+def _storage(data: Any) -> Any:
+    return pa.chunked_array([chunk.storage for chunk in data.chunks], data.type.storage_type)
+
+
+def without_views(kind: Any) -> Any:
+    """Return the type with plain text for views, whose rows Arrow cannot select or compare."""
+    return retyped(kind, lambda leaf: _FOR_VIEWS.get(leaf.id, leaf))
+
+
+def _expanded(data: Any) -> Any:
+    """Return run-end encoded data row by row. Arrow's own call lacks views and dictionaries."""
+    kind, chunks = without_views(data.type.value_type), []
+    for chunk in data.chunks:
+        ends = chunk.run_ends.to_numpy().astype(np.int64) - chunk.offset
+        lengths = np.diff(ends.clip(0, len(chunk)), prepend=0)
+        chunks.append(chunk.values.cast(kind).take(np.repeat(np.arange(len(ends)), lengths)))
+    return pa.chunked_array(chunks, kind)
 
 
 def _bits(buffer: Any, chunk: Any) -> Array:
@@ -176,9 +190,7 @@ def recast(data: Any, kind: Any) -> Any:
     if data.type == kind:
         return data
     if types.is_run_end_encoded(data.type):
-        import pyarrow.compute as pc
-
-        data = pc.run_end_decode(data)
+        data = _expanded(data)
     chunks = map(pa.concat_arrays, zip(data.chunks)) if data.type.num_fields else data.chunks
     return pa.chunked_array([chunk.cast(kind) for chunk in chunks], kind)
 
@@ -221,9 +233,10 @@ def check_objects(column: Column) -> None:
 def _category(name: object, data: Any) -> Column:
     """Give all chunks one vocabulary, free of nulls and repeats."""
     kind = data.type
-    value_type = pa.large_string() if kind.value_type == pa.string_view() else kind.value_type
+    value_type = without_views(kind.value_type)
     owns = [chunk.dictionary.cast(value_type) for chunk in data.chunks]
-    if types.is_nested(value_type):  # Arrow cannot compare these, and no other library has them so.
+    # Arrow cannot compare these, and no other library has them so.
+    if types.is_nested(value_type) or isinstance(value_type, pa.BaseExtensionType):
         rows = [own.take(chunk.indices) for own, chunk in zip(owns, data.chunks, strict=True)]
         column = _describe(name, pa.chunked_array(rows, value_type))
         return column.derive(column.read, "its categories are looked up")
@@ -313,14 +326,17 @@ def _lists(column: Column, data: Any) -> Column:
     return Column(column.name, inner.dtype, len(data), read, shape, obstacle, nullable=nullable)
 
 
-def _reshaped(column: Column, shape: tuple[int, ...]) -> Column:
-    flat = column.read
+def _reshaped(column: Column, shape: tuple[int, ...], order: list[int]) -> Column:
+    """Read flat lists as tensors that are stored in `shape`, and whose axis i is `order[i]`."""
+    flat, axes = column.read, [0, *(axis + 1 for axis in order)]
+
+    def rows(array: Array) -> Array:
+        return array.reshape(len(array), *shape).transpose(axes)
 
     def read() -> Iterator[Chunk]:
         for values, nulls in flat():
-            full = (len(values), *shape)
-            yield Chunk(values.reshape(full), None if nulls is None else nulls.reshape(full))
+            yield Chunk(rows(values), None if nulls is None else rows(nulls))
 
     if len(column.shape) == 1:  # Nested lists have their shape already.
-        column.read, column.shape = read, shape
+        column.read, column.shape = read, tuple(shape[axis] for axis in order)
     return column

@@ -17,7 +17,7 @@ from bridgecore_numpy.hub.casting import writer
 from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_numpy.tables.adjust import adjusted, filled
 from bridgecore_numpy.tables.column import TEXT, Column, check_dense, check_times, decoded
-from bridgecore_numpy.tables.lanes import Lane, as_numbers, is_plain, null_text, zoned
+from bridgecore_numpy.tables.lanes import Lane, as_numbers, as_text, is_plain, null_text, zoned
 from bridgecore_numpy.tables.objects import join_rows
 from bridgecore_numpy.tables.table import Blocks, Table, Vector, common_dtype
 
@@ -41,7 +41,7 @@ def gather(table: Table, cast: Cast) -> Array:
         return out
     columns = _values(table, cast)
     if others := _not_numeric(columns, cast):
-        parts = [_plain_values(column) for column in others]
+        parts = [as_text(column, _plain_values(column), cast.framework) for column in others]
         return parts[0] if isinstance(table, Vector) else np.stack(parts, axis=1)
     return _write(table, *_lanes(columns, cast, keep_nulls=False), cast)
 

@@ -84,6 +84,13 @@ def null_text(column: Column) -> LossError:
     )
 
 
+def as_text(column: Column, values: Array, framework: str | None) -> Array:
+    """Return objects in a dtype that says they are text, where no value is there to say so."""
+    if values.size or column.dtype not in TEXT or framework in (None, "numpy"):
+        return values
+    return values.astype(str if column.dtype == "string" else bytes)
+
+
 class Lane:
     """Writes one column in the result's dtype.
 

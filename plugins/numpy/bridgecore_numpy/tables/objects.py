@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 import numbers
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ _PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__")
 _LISTS = (list, tuple, range)
 _ELEMENTS_PER_CHUNK = 1 << 18
 _BYTES_PER_JOIN = 1 << 19
+_EPOCH = datetime.date(1970, 1, 1).toordinal()
 _DTYPE, _SHAPE = attrgetter("dtype"), attrgetter("shape")
 
 
@@ -49,6 +51,11 @@ def from_objects(name: object, values: Array, nulls: Array | None = None) -> Col
         return _numbers(column, values, nulls)
     if values.ndim == 1 and all(map(is_row, types)):
         return _embeddings(column, items, types, nulls)
+    if types == {datetime.date}:
+        days = np.full(values.shape, "NaT", "M8[D]")
+        counts = np.fromiter(map(datetime.date.toordinal, items), np.int64, len(items)) - _EPOCH
+        days[np.ones(values.shape, bool) if nulls is None else ~nulls] = counts.view(days.dtype)
+        return from_array(name, days, obstacle=OBJECTS)
     if types in ({np.datetime64}, {np.timedelta64}) and len({i.dtype for i in items}) == 1:
         times = np.full(values.shape, "NaT", items[0].dtype)
         times[np.ones(values.shape, bool) if nulls is None else ~nulls] = items

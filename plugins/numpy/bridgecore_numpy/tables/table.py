@@ -15,6 +15,9 @@ from bridgecore_numpy import _arrays, one_array
 from bridgecore_numpy.hub import Array, DType, name_of
 from bridgecore_numpy.tables.column import Column
 
+# Above this many, BLAS may start threads.
+_FEW_VALUES = 4096
+
 
 class Blocks(NamedTuple):
     """A table of plain numbers, as a few rank-2 arrays and the columns that each one fills.
@@ -132,7 +135,18 @@ def one_block(values: Array, dtypes: frozenset[str], *, rounds: bool) -> Blocks 
         exact = 2.0 ** (np.finfo(values.dtype).nmant + 1)
         if not -exact < values.min() <= values.max() < exact:
             return None
+    elif values.dtype.kind == "f" and "int64" in dtypes and _may_be_rounded(values):
+        return None  # Rounded twice, a value can end a step away from the nearest.
     return Blocks(common_dtype(dtypes), values.shape, [(slice(None), values)])
+
+
+def _may_be_rounded(values: Array) -> bool:
+    """Return whether float64 values reach 2**53, beyond which it lacks some integers."""
+    flat = values.ravel("K")
+    # For a few values, a sum of squares is the quickest proof that all are small.
+    if flat.size <= _FEW_VALUES and np.vdot(flat, flat) < 2.0**106:
+        return False
+    return bool(np.fmax.reduce(flat) >= 2.0**53 or np.fmin.reduce(flat) <= -(2.0**53))
 
 
 def signature(table: Table) -> Hashable:

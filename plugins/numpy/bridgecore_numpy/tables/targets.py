@@ -13,9 +13,9 @@ from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables.adjust import filled
 from bridgecore_numpy.tables.column import TEXT, Column, check_times, decoded
-from bridgecore_numpy.tables.lanes import codes_of, null_text, zoned
+from bridgecore_numpy.tables.lanes import as_text, codes_of, null_text, zoned
 from bridgecore_numpy.tables.sources import attribute_of, example_column, numeric_dtype
-from bridgecore_numpy.tables.table import Table
+from bridgecore_numpy.tables.table import Table, Vector
 from bridgecore_numpy.tables.writer import Writer, text_names
 
 
@@ -123,6 +123,7 @@ def leaf(
     if numeric_dtype(value) and not isinstance(fill, (str, bytes)):
         return value, False
     given = example_column(example, name)
+    is_list = isinstance(value, (list, tuple, range))
     is_code = given.has_codes and not isinstance(fill, (str, bytes))
     column = given if given.dtype in NUMERIC or is_code else filled(given, fill)
     if column.has_codes:
@@ -130,12 +131,13 @@ def leaf(
             raise LossError(
                 f"{column.title} has no category {fill!r}. Pass one that it has, or a code."
             )
-        as_it_is = column is given and (stays or not isinstance(value, (list, tuple, range)))
-        return (value if as_it_is else EXAMPLE.write(column, copy=True)), False
+        if column is given and (stays or not is_list):
+            return value, False
+        return (EXAMPLE.write(column, copy=True) if stays else Vector(value, [column])), False
     column = EXAMPLE.fit(column)
-    is_list = isinstance(value, (list, tuple, range))
     if column.dtype in NUMERIC:
-        return (EXAMPLE.write(column, copy=True) if is_list and not stays else value), False
+        # A list is no leaf. As a column it is one, and its route accounts for the copy.
+        return (Vector(value, [column]) if is_list and not stays else value), False
     if stays and column is given and not copy:
         return value, True
     if column.zone is not None and not stays:
@@ -145,7 +147,9 @@ def leaf(
         return values.tolist(), True
     if column.dtype in TEXT and not (stays or target == "numpy") and column.has_nulls():
         raise null_text(column)
-    return values, stays or (target == "numpy" and column.dtype != "number")
+    return as_text(column, values, target), stays or (
+        target == "numpy" and column.dtype != "number"
+    )
 
 
 EXAMPLE = _ExampleWriter(Example)

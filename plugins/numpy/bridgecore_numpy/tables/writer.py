@@ -146,8 +146,8 @@ def _rules(column: Column, table: Table, cast: Cast) -> Cast:
     own = cast.column(column.name)
     if cast.requested is None or table.is_tensor:
         return own
-    have = NUMERIC.get(column.dtype)
-    if have is None or (NUMERIC[cast.requested].is_float and not have.is_float):
+    have, asked = NUMERIC.get(column.dtype), NUMERIC[cast.requested]
+    if have is None or (asked.is_float and have.category not in ("float", asked.category)):
         return own.with_dtype(None)
     return own
 

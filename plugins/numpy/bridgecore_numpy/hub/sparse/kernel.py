@@ -17,12 +17,10 @@ from bridgecore_numpy.hub.kernel import Job
 from bridgecore_numpy.hub.memory import Array, allocate
 from bridgecore_numpy.hub.sparse.checks import Sparse, check, in_order, major_axis
 from bridgecore_numpy.hub.sparse.formats import index_arrays, index_dtype, new_coords
-from bridgecore_numpy.hub.sparse.order import coords_of, sorted_and_summed
-from bridgecore_numpy.hub.tiling import in_parallel
+from bridgecore_numpy.hub.sparse.order import coords_of, in_runs, sorted_and_summed
 from bridgecore_numpy.sparse import Format
 
 DENSE_LIMIT = 1 << 30
-_ENTRIES_PER_RUN = 1 << 17
 
 
 def copy(value: Sparse | Array, layout: str, cast: Cast) -> Any:
@@ -127,28 +125,11 @@ def _write_values(out: Array | None, tensor: Sparse, job: Job) -> None:
 def _write_coords(out: Sequence[Array], tensor: Sparse) -> None:
     """Write runs of entries that fit the cache, so interleaved coordinates take one pass."""
 
-    def work(starts: Sequence[int]) -> None:
-        for start in starts:
-            run = slice(start, min(start + _ENTRIES_PER_RUN, tensor.nnz))
-            if isinstance(tensor, CooTensor):
-                parts = [indices[run] for indices in tensor.coords]
-            else:
-                parts = [_lines(tensor.indptr, run), tensor.indices[run]]
-            for target, part in zip(out, parts, strict=True):
-                target[run] = part
+    def work(run: slice, coords: list[Array]) -> None:
+        for target, part in zip(out, coords, strict=True):
+            target[run] = part
 
-    in_parallel(work, range(0, tensor.nnz, _ENTRIES_PER_RUN), sum(axis.nbytes for axis in out))
-
-
-def _lines(pointers: Array, run: slice) -> Array:
-    """Return the row of each entry in the run."""
-    bounds = np.array([run.start, run.stop - 1], pointers.dtype)
-    first, last = np.searchsorted(pointers, bounds, side="right")
-    ends = pointers[first - 1 : last + 1].astype(np.intp)
-    ends[0], ends[-1] = run.start, run.stop
-    return np.repeat(
-        np.arange(first - 1, last, dtype=np.min_scalar_type(last)), ends[1:] - ends[:-1]
-    )
+    in_runs(work, tensor, sum(axis.nbytes for axis in out))
 
 
 def _compress(tensor: Sparse, layout: str, dtype: DType) -> list[Array]:
@@ -158,9 +139,11 @@ def _compress(tensor: Sparse, layout: str, dtype: DType) -> list[Array]:
     indices = allocate((tensor.nnz,), dtype)
     pointers = allocate((tensor.shape[major] + 1,), dtype)
     if isinstance(tensor, CooTensor):
-        lines = tensor.coords[major].astype(np.intp, copy=False)
-        pointers[0] = 0
-        np.cumsum(np.bincount(lines, minlength=tensor.shape[major]), out=pointers[1:])
+        lines = tensor.coords[major]
+        lasts = np.flatnonzero(np.append(lines[1:] != lines[:-1], [True][: tensor.nnz]))
+        pointers[...] = 0
+        pointers[1:][lines[lasts]] = lasts + 1
+        np.maximum.accumulate(pointers, out=pointers)  # An empty line ends where the last did.
         indices[...] = tensor.coords[1 - major]
     else:
         indices[...], pointers[...] = tensor.indices, tensor.indptr

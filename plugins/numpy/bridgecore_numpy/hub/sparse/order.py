@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from bridgecore_numpy.hub.dtypes import name_of
 from bridgecore_numpy.hub.kernel import at
 from bridgecore_numpy.hub.memory import Array
 from bridgecore_numpy.hub.sparse.checks import Sparse, major_axis
+from bridgecore_numpy.hub.tiling import BYTES_PER_THREAD, in_parallel
+
+_ENTRIES_PER_RUN = 1 << 17
 
 
 def coords_of(tensor: Sparse) -> list[Array]:
@@ -23,11 +26,43 @@ def coords_of(tensor: Sparse) -> list[Array]:
     return [tensor.indices, lines] if major_axis(tensor.layout) else [lines, tensor.indices]
 
 
+def in_runs(work: Callable[[slice, list[Array]], None], tensor: Sparse, nbytes: int) -> None:
+    """Call `work(run, coords)` for runs of entries that fit the cache, on several threads."""
+
+    def each(run: slice) -> None:
+        if isinstance(tensor, CooTensor):
+            work(run, [indices[run] for indices in tensor.coords])
+        else:
+            coords = [_lines(tensor.indptr, run), tensor.indices[run]]
+            work(run, coords[::-1] if major_axis(tensor.layout) else coords)
+
+    _cut(each, tensor.nnz, nbytes)
+
+
+def _cut(work: Callable[[slice], None], count: int, nbytes: int) -> None:
+    def each(starts: Sequence[int]) -> None:
+        for start in starts:
+            work(slice(start, min(start + _ENTRIES_PER_RUN, count)))
+
+    in_parallel(each, range(0, count, _ENTRIES_PER_RUN), nbytes)
+
+
+def _lines(pointers: Array, run: slice) -> Array:
+    """Return the compressed row or column of each entry in the run."""
+    bounds = np.array([run.start, run.stop - 1], pointers.dtype)
+    first, last = np.searchsorted(pointers, bounds, side="right")
+    ends = pointers[first - 1 : last + 1].astype(np.intp)
+    ends[0], ends[-1] = run.start, run.stop
+    return np.repeat(
+        np.arange(first - 1, last, dtype=np.min_scalar_type(last)), ends[1:] - ends[:-1]
+    )
+
+
 def sorted_and_summed(tensor: Sparse, layout: str) -> tuple[list[Array], Array]:
     """Return distinct entries in the layout's order. Sums come in a wider dtype."""
     flip = slice(None, None, -1 if major_axis(layout) else 1)
-    keys, order = _sort(coords_of(tensor)[flip], tensor.shape[flip])
-    values = tensor.data.take(order)
+    widths = [length.bit_length() for length in (*tensor.shape[flip], tensor.nnz)]
+    keys, values = (_sort_packed if sum(widths) <= 63 else _sort_indirectly)(tensor, flip, widths)
     first = np.zeros(tensor.nnz, bool)
     first[:1] = True
     for key in keys:
@@ -39,28 +74,42 @@ def sorted_and_summed(tensor: Sparse, layout: str) -> tuple[list[Array], Array]:
     return coords, _sum_runs(values, starts, coords)
 
 
-def _sort(keys: Sequence[Array], lengths: Sequence[int]) -> tuple[list[Array], Array]:
-    """Return the keys in order, and that stable order.
+def _sort_indirectly(tensor: Sparse, flip: slice, widths: list[int]) -> tuple[list[Array], Array]:
+    keys = coords_of(tensor)[flip]
+    if sum(widths[:-1]) > 63:
+        order = np.lexsort(keys[::-1])
+    else:
+        order = np.argsort(_pack(keys, widths), kind="stable")
+    return [key.take(order) for key in keys], tensor.data.take(order)
 
-    Where they fit one integer with their position, a plain sort does it, many times faster than
-    an indirect one, and the keys need no gathering.
-    """
-    count = len(keys[0])
-    widths = [length.bit_length() for length in (*lengths, count)]
-    if sum(widths) > 63:
-        order = (
-            np.lexsort(keys[::-1])
-            if sum(widths[:-1]) > 63
-            else np.argsort(_pack(keys, widths), kind="stable")
-        )
-        return [key.take(order) for key in keys], order
-    packed = _pack([*keys, np.arange(count)], widths)
-    packed.sort()
-    fields = []
-    for width in widths[:0:-1]:
-        fields.append(packed & ((1 << width) - 1))
-        packed >>= width
-    return [packed, *fields[:0:-1]], fields[0]
+
+def _sort_packed(tensor: Sparse, flip: slice, widths: list[int]) -> tuple[list[Array], Array]:
+    """Sort each entry's indices and position as one integer, which is many times faster."""
+    count, data = tensor.nnz, np.ascontiguousarray(tensor.data)
+    packed, values = np.empty(count, np.int64), np.empty_like(data)
+    keys = [np.empty(count, np.int32 if width < 32 else np.int64) for width in widths[:-1]]
+
+    def pack(run: slice, coords: list[Array]) -> None:
+        packed[run] = _pack([*coords[flip], np.arange(run.start, run.stop)], widths)
+
+    def sort(parts: Sequence[Array]) -> None:
+        for part in parts:
+            part.sort()
+
+    def unpack(run: slice) -> None:
+        fields = packed[run]
+        values[run] = data.take(fields & ((1 << widths[-1]) - 1))
+        for axis in reversed(range(len(keys))):
+            fields >>= widths[axis + 1]
+            keys[axis][run] = fields & ((1 << widths[axis]) - 1)
+
+    in_runs(pack, tensor, packed.nbytes)
+    middle = count // 2 if packed.nbytes >= 2 * BYTES_PER_THREAD else 0
+    if middle:
+        packed.partition(middle)
+    in_parallel(sort, [packed[:middle], packed[middle:]], packed.nbytes)
+    _cut(unpack, count, packed.nbytes)
+    return keys, values
 
 
 def _pack(fields: Sequence[Array], widths: Sequence[int]) -> Array:
