@@ -92,6 +92,8 @@ def _forms(library, c):
     """Return the ways in which the library can store the column."""
     if library in ("mapping", "example"):
         own = _host_forms(c, declares=library == "example")
+        if library == "example" and SMALLEST in c.values:  # It would be kept as it is given.
+            return own
         return own * 4 + [form for name in LIBRARIES for form in _forms(name, c)[:1]]
     if library == "records":
         plain = [form for form in _host_forms(c, declares=False) if form == "numpy.plain"]

@@ -153,7 +153,8 @@ def can_share(source, x, target, layout, kind):
             return False
         if target == "torch" and stored.indices[0].base is None:  # SciPy has copied them apart.
             return False
-    aligned = all(not part.size or part.ctypes.data % 64 == 0 for part in stored.buffers[:2])
+    starts = stored.buffers[: 2 if layout == "coo" else 3]
+    aligned = all(not part.size or part.ctypes.data % 64 == 0 for part in starts)
     return aligned or target not in ("tensorflow", "jax")
 
 
@@ -255,7 +256,7 @@ def check_sparse(made):
         assert type(error).__name__ in expected.names, (error, expected.names)
         return "refused"
     if type(error).__name__ == "CopyRequiredError" and made.options.get("copy") is False:
-        assert not (expected.must_share or expected.itself), error
+        assert not any((expected.must_share, expected.itself)), error
         return "refused"
     assert error is None, error
     assert (result is x) == expected.itself == (not plan.steps)
@@ -264,7 +265,9 @@ def check_sparse(made):
     (record,) = traced.records
     assert blind or record.target == plan.target
     assert record.copies == plan.copies
-    assert plan.bytes_copied in (None, record.bytes_copied)
+    # A frame without columns has no use for the one pointer that is counted.
+    no_columns = target == "pandas" and source.shape[1:] == (0,)
+    assert no_columns or plan.bytes_copied in (None, record.bytes_copied)
     # MXNet takes a sparse array only by a copy of its own, after the one that lays it out.
     assert sum(bool(step.copies) for step in plan.steps) <= 1 + (target == "mxnet"), plan
     assert tuple(result.shape) == source.shape
@@ -278,10 +281,7 @@ def check_sparse(made):
         return check_plain_copy(results.buffers(target, result), memory)
     stored = results.stored(target, result)
     assert stored.layout == expected.layout
-    assert stored.values.dtype.name == expected.dtype or (target, source.shape[1:]) == (
-        "pandas",
-        (0,),
-    )
+    assert stored.values.dtype.name == expected.dtype or no_columns
     assert same(stored.entries(), expected.entries), (stored.entries(), expected.entries)
     shared = {
         any(np.shares_memory(part, other) for other in memory)

@@ -68,7 +68,7 @@ def _call(random, source):
     if any(c.kind == "ragged" and c.has_nulls for c in source.columns):
         options.pop("fill", None)  # No number or text stands for a list.
     # Short and tall tables take different routes.
-    return Case(source, target, options, 1 + 700 * (random.randrange(40) == 39))
+    return Case(source, target, options, random.choice([1] * 38 + [701, 2500]))
 
 
 def attempt(function, x, made):

@@ -47,17 +47,21 @@ class _Table(Table):
 
     def blocks(self, *, rounds: bool) -> Blocks | None:
         source = self.source
-        if not 0 < source.num_rows <= _FEW_ROWS or not (dtypes := _plain_dtypes(source.schema)):
+        rows = source.num_rows
+        if not (rows and (dtypes := _plain_dtypes(source.schema)) and source.is_cpu):
             return None
-        if not source.is_cpu:
-            return None
+        if rows > _FEW_ROWS:
+            columns = source.columns
+            if any(each.null_count or getattr(each, "num_chunks", 1) > 1 for each in columns):
+                return None
+            return tables.column_blocks([each.to_numpy() for each in columns])
         if not hasattr(source, "to_tensor"):  # In an older pyarrow, only a batch has it.
             source, *more = source.to_batches()
             if more:
                 return None
         try:
             # Arrow fills long columns faster end to end, and NumPy then turns them.
-            values = source.to_tensor(False, source.num_rows < _LONG).to_numpy()
+            values = source.to_tensor(False, rows < _LONG).to_numpy()
         except pa.ArrowException:  # It refuses nulls.
             return None
         return tables.one_block(values, dtypes, rounds=rounds)

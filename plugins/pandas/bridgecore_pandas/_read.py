@@ -22,8 +22,6 @@ from bridgecore_numpy.tables import Blocks, Chunk, Column
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 _ALWAYS_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _CONSTANT, _VOLATILE = Traits(protected=True, constant=True), Traits(protected=True)
-# In a taller frame, the hub's tiles are faster than one strided write for each block.
-_FEW_ROWS = 2048
 
 
 def traits(_value: object) -> Traits:
@@ -87,7 +85,7 @@ class Frame(_Pinnable):
         return _held(values.T, self.pin) if in_order else None
 
     def blocks(self, *, rounds: bool) -> Blocks | None:
-        """Return pandas' own blocks, for a frame of NumPy-backed numbers that is not tall."""
+        """Return pandas' own blocks, for a frame of NumPy-backed numbers."""
         manager = self.source._mgr
         parts, dtypes = [], []
         for block in manager.blocks:
@@ -96,7 +94,7 @@ class Frame(_Pinnable):
                 return None
             parts.append((block.mgr_locs.indexer, values.T))
             dtypes.append(values.dtype)
-        if not parts or (len(parts) > 1 and len(parts[0][1]) > _FEW_ROWS):
+        if not parts:
             return None
         shape = (len(parts[0][1]), len(manager.axes[0]))
         return Blocks(tables.common_of(frozenset(dtypes)), shape, parts)

@@ -75,7 +75,7 @@ def read(value: Any) -> sparse.Sparse:
                 f"{array.sp_index.indices[entry]}, which does not survive as {data.dtype}, the "
                 "columns' common dtype. Give the columns one dtype first."
             )
-    rows = np.concatenate([array.sp_index.indices for _, array in columns])
+    rows = np.concatenate([np.empty(0, np.int32), *(each.sp_index.indices for _, each in columns)])
     return CscTensor(value.shape, data, rows, pointers, copy=False)
 
 

@@ -13,10 +13,12 @@ from bridgecore import LossError
 from bridgecore.plugin import NUMERIC, Cast, Sharing
 from bridgecore_numpy import hub, tables
 from bridgecore_numpy.hub import Array
+from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_numpy.tables import Column, Table
 
 _NATIVE = (pd.DataFrame, pd.Series)
 _TEXT = pd.Series(["text"]).dtype  # It depends on the version, and on whether pyarrow is there.
+_LONG = 2048
 _FIRST_DATE, _LAST_DATE = np.datetime64(datetime.date.min), np.datetime64(datetime.date.max)
 
 
@@ -81,6 +83,21 @@ class _FrameWriter(_Writer):
                 pass  # The way below names the column.
         return super().build(table, cast, sharing)
 
+    def write_all(self, columns: Sequence[Column], copies: Sequence[bool]) -> list[Any]:
+        """Copy long columns of one dtype into one allocation, which takes far fewer page faults."""
+        groups: dict[str, list[Column]] = {}
+        for column, copy in zip(columns, copies, strict=True):
+            plain = column.dtype in NUMERIC and not (column.nullable or column.shape)
+            if copy and plain and column.length >= _LONG and not _is_native(column):
+                groups.setdefault(column.dtype, []).append(column)
+        rows = {
+            column: row
+            for group in groups.values()
+            for column, row in zip(group, _stacked(group), strict=True)
+        }
+        pairs = zip(columns, copies, strict=True)
+        return [rows[c] if c in rows else self.write(c, copy=copy) for c, copy in pairs]
+
     def assemble(
         self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
     ) -> Any:
@@ -131,6 +148,18 @@ def label(result: Any, model: Any) -> None:
         result.name = model.name
 
 
+def _stacked(columns: Sequence[Column]) -> Array:
+    """Return a row for each of the columns, which have one dtype and no nulls."""
+    out = np.empty((len(columns), columns[0].length), columns[0].storage())
+
+    def work(run: Sequence[int]) -> None:
+        for at in run:
+            np.concatenate([chunk.values for chunk in columns[at].read()], out=out[at])
+
+    in_parallel(work, range(len(columns)), out.nbytes)
+    return out
+
+
 def _is_native(column: Column) -> bool:
     return isinstance(column.native, (np.ndarray, pd.api.extensions.ExtensionArray))
 
@@ -163,7 +192,13 @@ def _arrow_type(column: Column) -> Any:
     return pa.large_string() if column.dtype == "string" else without_views(column.arrow.type)
 
 
+def _is_pandas_type(kind: Any) -> bool:
+    return str(getattr(kind, "extension_name", "")).startswith("pandas.")
+
+
 def _from_arrow(column: Column, *, copy: bool) -> Any:
+    import pyarrow as pa
+
     from bridgecore_numpy.tables.arrow_read import recast
     from bridgecore_numpy.tables.arrow_write import copied
 
@@ -174,8 +209,11 @@ def _from_arrow(column: Column, *, copy: bool) -> Any:
         data = recast(data, kind)
         return _TEXT.__from_arrow__(copied(data) if copy and not fresh else data)
     data = copied(recast(data, kind)) if copy else data
-    if getattr(kind, "extension_name", "").startswith("pandas."):
+    if _is_pandas_type(kind):
         return kind.to_pandas_dtype().__from_arrow__(data)
+    if hasattr(kind, "index_type") and _is_pandas_type(words := kind.value_type):  # As from cut().
+        rows = [chunk.dictionary.take(chunk.indices) for chunk in data.chunks]
+        return words.to_pandas_dtype().__from_arrow__(pa.chunked_array(rows, words))
     return pd.arrays.ArrowExtensionArray(data)
 
 

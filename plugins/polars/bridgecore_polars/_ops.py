@@ -44,13 +44,16 @@ class Frame(Table):
         return [_column(series.name, series) for series in self.source.get_columns()]
 
     def blocks(self, *, rounds: bool) -> Blocks | None:
-        """Return Polars' own matrix, for a short frame of numbers."""
-        if self.source.height > _FEW_ROWS:
-            return None
+        """Return a frame of numbers: Polars' own matrix if it is short, and else its columns."""
         dtypes = frozenset(_NUMBERS.get(cls, "") for cls in set(map(type, self.source.dtypes)))
         if "" in dtypes or not dtypes or (len(dtypes) > 1 and "uint64" in dtypes):
             return None
-        return tables.one_block(self.source.to_numpy(), dtypes, rounds=rounds)
+        if self.source.height <= _FEW_ROWS:
+            return tables.one_block(self.source.to_numpy(), dtypes, rounds=rounds)
+        columns = self.source.get_columns()
+        if any(series.has_nulls() or series.n_chunks() > 1 for series in columns):
+            return None
+        return tables.column_blocks([series.to_numpy() for series in columns])
 
 
 class Query:

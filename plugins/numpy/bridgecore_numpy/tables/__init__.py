@@ -15,7 +15,7 @@ from bridgecore_numpy.tables.column import (
     stored,
 )
 from bridgecore_numpy.tables.objects import from_objects, objects_of
-from bridgecore_numpy.tables.table import Blocks, Table, Vector, common_of, one_block
+from bridgecore_numpy.tables.table import Blocks, Table, Vector, column_blocks, common_of, one_block
 from bridgecore_numpy.tables.writer import Writer, text_names
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "Vector",
     "Writer",
     "check_times",
+    "column_blocks",
     "common_of",
     "decoded",
     "from_array",

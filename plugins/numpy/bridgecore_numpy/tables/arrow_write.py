@@ -113,7 +113,8 @@ def _flat(column: Column, values: Array, nulls: Array | None) -> Any:
         return pa.array(values, mask=nulls)
     if not column.is_time:
         return _inferred(column, values, nulls)
-    counts, unit = values.view(np.int64), np.datetime_data(values.dtype)[0]
+    counts = values.astype(column.dtype, copy=False).view(np.int64)  # In the machine's byte order.
+    unit = np.datetime_data(values.dtype)[0]
     if unit == "D":
         days = counts.astype(np.int32)
         if (lost := (days != counts) & (True if nulls is None else ~nulls)).any():

@@ -9,17 +9,16 @@ from itertools import accumulate
 
 import numpy as np
 
-from bridgecore import LossError
 from bridgecore.plugin import NUMERIC, Cast, Choice, Preview
 from bridgecore_numpy import hub
-from bridgecore_numpy.hub import Array, DType
-from bridgecore_numpy.hub.casting import writer
+from bridgecore_numpy.hub import Array
 from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_numpy.tables.adjust import adjusted, filled
+from bridgecore_numpy.tables.blocks import from_blocks
 from bridgecore_numpy.tables.column import TEXT, Column, check_dense, check_times, decoded
-from bridgecore_numpy.tables.lanes import Lane, as_numbers, as_text, is_plain, null_text, zoned
+from bridgecore_numpy.tables.lanes import Lane, as_numbers, as_text, null_text, zoned
 from bridgecore_numpy.tables.objects import join_rows
-from bridgecore_numpy.tables.table import Blocks, Table, Vector, common_dtype
+from bridgecore_numpy.tables.table import Table, Vector, common_dtype
 
 # Columns are cast into a scratch of this size and transposed from there. A smaller one fits the
 # cache better, but its calls are so short that the threads spend their time passing the GIL.
@@ -27,7 +26,6 @@ _TILE_BYTES = 3 << 20
 # With fewer rows in a tile, the call for each column costs more than the cache saves.
 _MIN_ROWS = 1024
 _SMALL = 1 << 16
-_ONE_THREAD = 1 << 21
 _PROMOTED = "That is the columns' common dtype. Pass a float dtype= to allow rounding."
 
 
@@ -195,7 +193,7 @@ def _write_lanes(out: Array, lanes: list[Lane]) -> None:
 def _shortcut(table: Table, cast: Cast) -> Array | None:
     """Return the tensor, or None to go column by column, which also finds what to report."""
     if blocks := table.blocks(rounds=_rounds_all(cast)):
-        return _from_blocks(blocks, cast)
+        return from_blocks(blocks, cast)
     rows = table.objects()
     return None if rows is None else join_rows(rows, cast)
 
@@ -204,40 +202,3 @@ def _shortcut(table: Table, cast: Cast) -> Array | None:
 def _rounds_all(cast: Cast) -> bool:
     requested = cast.requested_for("int64")
     return requested is not None and NUMERIC[requested].is_float
-
-
-@lru_cache(maxsize=1024)
-def _block_rule(common: str, cast: Cast) -> tuple[DType, bool] | None:
-    choice = cast.choose(common)
-    if choice.rounds and not cast.requested:
-        return None  # Only the float columns may be rounded.
-    return hub.dtype_of(choice.dtype), choice.rounds
-
-
-_is_plain = lru_cache(maxsize=1024)(is_plain)
-
-
-def _from_blocks(blocks: Blocks, cast: Cast) -> Array | None:
-    if (rule := _block_rule(blocks.dtype, cast)) is None:
-        return None
-    dtype, rounds = rule
-    try:
-        if len(blocks.parts) == 1 and blocks.parts[0][1].size > _SMALL:
-            where, values = blocks.parts[0]
-            # A row-major block of a few MiB is done before the kernel's threads pay off.
-            quick = values.flags.c_contiguous and values.size < _ONE_THREAD
-            if not quick and isinstance(where, slice) and hub.name_of(values.dtype) == blocks.dtype:
-                return hub.copy(values[:, where], cast)
-        out = hub.allocate(blocks.shape, dtype, cast.alignment)
-        with np.errstate(all="ignore", over="raise"):
-            for where, values in blocks.parts:
-                if _is_plain(values.dtype, dtype, rounds):
-                    out[:, where] = values
-                    continue
-                staged = np.empty_like(values, dtype)
-                if not writer(values.dtype, dtype, rounds)(staged, values):
-                    return None
-                out[:, where] = staged
-    except (LossError, FloatingPointError):
-        return None
-    return out

@@ -20,7 +20,7 @@ _FEW_VALUES = 4096
 
 
 class Blocks(NamedTuple):
-    """A table of plain numbers, as a few rank-2 arrays and the columns that each one fills.
+    """A table of plain numbers, as arrays and the column or columns that each one fills.
 
     Any NaN in them may be a null. `dtype` is the common dtype of the columns.
     """
@@ -140,6 +140,12 @@ def one_block(values: Array, dtypes: frozenset[str], *, rounds: bool) -> Blocks 
     return Blocks(common_dtype(dtypes), values.shape, [(slice(None), values)])
 
 
+def column_blocks(columns: Sequence[Array]) -> Blocks:
+    """Return vectors of numbers as a block each."""
+    dtype = common_of(frozenset(column.dtype for column in columns))
+    return Blocks(dtype, (len(columns[0]), len(columns)), list(enumerate(columns)))
+
+
 def _may_be_rounded(values: Array) -> bool:
     """Return whether float64 values reach 2**53, beyond which it lacks some integers."""
     flat = values.ravel("K")
@@ -177,6 +183,12 @@ def share(table: Table) -> Array:
     view = table.pinned().view()
     assert view is not None  # The edge requires it.
     return view.view()
+
+
+def share_masked(table: Table) -> Array:
+    """Return the table's memory as a masked array, in which NaN that is a null is masked."""
+    view = share(table)
+    return np.ma.MaskedArray(view, np.isnan(view) if hides_nulls(table) else np.ma.nomask)
 
 
 class _Widened(Table):

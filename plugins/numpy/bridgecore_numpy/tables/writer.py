@@ -63,6 +63,10 @@ class Writer:
         """Return the library's array. With `copy`, it shares nothing with the source."""
         raise NotImplementedError
 
+    def write_all(self, columns: Sequence[Column], copies: Sequence[bool]) -> list[Any]:
+        """Return each column's array."""
+        return [self.write(c, copy=copy) for c, copy in zip(columns, copies, strict=True)]
+
     def assemble(
         self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
     ) -> Any:
@@ -79,11 +83,8 @@ class Writer:
         if plan is None:
             return table.source
         columns, names, reasons = plan
-        arrays = [
-            self.write(column, copy=reason is not None and not column.fresh)
-            for column, reason in zip(columns, reasons, strict=True)
-        ]
-        return self.assemble(table, columns, names, arrays)
+        copies = [bool(why) and not c.fresh for c, why in zip(columns, reasons, strict=True)]
+        return self.assemble(table, columns, names, self.write_all(columns, copies))
 
     def preview(self, table: Table, cast: Cast, sharing: Sharing) -> Preview:
         """Raise what `build` would, and say what it copies."""
@@ -176,8 +177,12 @@ def text_names(columns: Sequence[Column]) -> list[str]:
 
 
 def _size(column: Column) -> int:
-    held_by_arrow = column.arrow is not None and column.dtype not in NUMERIC
-    return int(column.arrow.nbytes) if held_by_arrow else column.nbytes
+    if column.arrow is None or column.dtype in NUMERIC:
+        return column.nbytes
+    try:
+        return int(column.arrow.nbytes)
+    except TypeError:  # pyarrow 21 and older cannot measure a slice of views, such as Polars' text.
+        return int(column.arrow.get_total_buffer_size())
 
 
 def _summary(columns: Sequence[Column], reasons: Sequence[str | None]) -> str | None:

@@ -1,0 +1,81 @@
+"""Routes that once took a needless copy, a wrong turn or a wrong refusal."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from bridgecore import CopyRequiredError, CscTensor, NoRouteError, convert, explain, trace
+from bridgecore._graph.discovery import current_graph
+
+pytestmark = [pytest.mark.needs("scipy"), pytest.mark.filterwarnings("ignore:Sparse")]
+
+DENSE = np.array([[0, 1.5, 0], [2, 0, 3]], "f4")
+
+
+@pytest.mark.needs("pandas")
+@pytest.mark.parametrize("form", ["csr", "coo", "csc", "lil", "dok"])
+def test_a_matrix_reaches_pandas_by_one_copy_as_explain_says(form):
+    x = scipy.sparse.csr_array(DENSE).asformat(form)
+    plan = explain(x, "pandas")
+    with trace() as traced:
+        frame = convert(x, "pandas")
+    (record,) = traced.records
+    assert frame.sparse.to_dense().to_numpy().tolist() == DENSE.tolist()
+    assert plan.target == record.target == "pandas.sparse_frame"
+    assert plan.bytes_copied == record.bytes_copied == 3 * 4 + (3 + 4) * 4
+
+
+@pytest.mark.needs("pandas")
+def test_explain_refuses_a_rank_that_pandas_lacks():
+    with pytest.raises(NoRouteError, match="rank"):
+        explain(scipy.sparse.coo_array(np.ones((2, 2, 2))), "pandas")
+
+
+@pytest.mark.needs("pandas")
+def test_a_sparse_series_has_no_edge_to_a_matrix_layout():
+    targets = {edge.target for edge in current_graph().edges["pandas.sparse_series"]}
+    assert "tensor.coo" in targets
+    assert targets.isdisjoint({"tensor.csr", "tensor.csc"})
+
+
+@pytest.mark.needs("pandas")
+def test_a_matrix_without_columns_becomes_a_frame():
+    x = CscTensor((3, 0), np.zeros(0, bool), np.zeros(0, "i4"), np.zeros(1, "i4"))
+    assert convert(x, "pandas").shape == (3, 0)
+
+
+def test_a_dok_matrix_is_one_column_and_no_mapping_of_them():
+    example = convert({"x": scipy.sparse.dok_array(DENSE)}, "example")
+    assert convert(example["x"], "numpy").tolist() == DENSE.tolist()
+
+
+def test_spare_room_after_the_blocks_is_no_entry():
+    x = scipy.sparse.bsr_array(DENSE, blocksize=(1, 1))
+    x.data, x.indices = np.append(x.data, [[[9]]], axis=0), np.append(x.indices, 0)
+    assert convert(x, "numpy").tolist() == DENSE.tolist()
+
+
+@pytest.mark.needs("torch")
+def test_a_refusal_to_share_names_the_buffers():
+    x = scipy.sparse.coo_array(DENSE)
+    with pytest.raises(CopyRequiredError, match="not laid out as torch"):
+        convert(x, "torch", copy=False)
+
+
+@pytest.mark.needs("jax")
+def test_a_route_to_or_from_jax_is_traced_once():
+    with trace() as traced:
+        convert(convert(scipy.sparse.csr_array(DENSE), "jax"), "tensor", copy=False)
+    assert [record.target for record in traced.records] == ["jax.csr", "tensor.csr"]
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_entries_sorted_in_runs_on_threads_match_scipy(layout):
+    random = np.random.default_rng(0)
+    coords = tuple(random.integers(0, [[3001], [70_001]], (2, 700_000)) // 3 * 3)
+    x = scipy.sparse.coo_array((random.integers(1, 99, 700_000), coords), (3003, 70_003))
+    expected = x.asformat(layout, copy=True)
+    for source in (x, expected.asformat("csc" if layout == "csr" else "csr")):
+        result = convert(source, layout=layout)
+        for part in ("data", "indices", "indptr"):
+            assert np.array_equal(getattr(result, part), getattr(expected, part))
