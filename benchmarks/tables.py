@@ -1,4 +1,4 @@
-"""Tables. Every job ends in the same row-major float32 torch tensor, with the checks on."""
+"""Tables. A job that ends in a tensor gives row-major float32 in torch, with the checks on."""
 
 import numpy as np
 import pandas as pd
@@ -58,6 +58,15 @@ def wide_and_short_tables():
     return table
 
 
+def other_tables():
+    rows = [*beside_each_library(3001, 1000), *beside_each_library(100_003, 3)]
+    for shape in ((500_000, 32), (100, 3000)):
+        x = mixed(*shape)["Arrow"]
+        times = race('convert(x, "pandas")', "x.to_pandas()", x=x, **NAMES)
+        rows.append(Row("Arrow to pandas, {:,} x {:,}".format(*shape), *times))
+    return Table("Other table jobs", "the library's own call", rows)
+
+
 def embeddings():
     rows = []
     for length in (64, 384):
@@ -71,4 +80,4 @@ def embeddings():
     return table
 
 
-BENCHMARKS = [tall_tables, embeddings, wide_and_short_tables]
+BENCHMARKS = [tall_tables, embeddings, wide_and_short_tables, other_tables]

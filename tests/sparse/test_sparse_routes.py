@@ -79,3 +79,9 @@ def test_entries_sorted_in_runs_on_threads_match_scipy(layout):
         result = convert(source, layout=layout)
         for part in ("data", "indices", "indptr"):
             assert np.array_equal(getattr(result, part), getattr(expected, part))
+
+
+@pytest.mark.needs("pandas")
+def test_a_dtype_touches_all_of_a_matrix_that_becomes_a_dense_frame():
+    x = scipy.sparse.csc_array(DENSE.astype("i8"))
+    assert set(convert(x, "pandas", layout="dense", dtype="float32").dtypes) == {np.dtype("f4")}
