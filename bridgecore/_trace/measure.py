@@ -11,10 +11,11 @@ from bridgecore._errors import CopyRequiredError
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.model import SPARSE, Action
 from bridgecore._graph.references import resolve
-from bridgecore._planning.dry_run import dense_size, dry_run, preview_build
+from bridgecore._planning.dry_run import dry_run, preview_build
 from bridgecore._planning.planner import Route
 from bridgecore._planning.request import Request
 from bridgecore._planning.search import Move
+from bridgecore._planning.sizes import dense_size
 from bridgecore._planning.tables import Finished
 from bridgecore._types import Step
 
@@ -44,6 +45,8 @@ def prepared(request: Request, column: Any, ready: Any) -> Step | None:
     ready = ready.value if isinstance(ready, Finished) else ready
     with suppress(Exception):
         if ready is not column and _owner(ready) is not _owner(column):
+            if (kind := request.graph.leaf_kind(ready)) and kind.family == "column":
+                return None  # It is only described so far, and its route records the copy.
             reason = "text, categories, nulls or Python objects are rewritten"
             target = request.graph.framework_of(ready) or type(ready).__name__
             return Step("example", target, True, reason, size_of(request.graph, ready))

@@ -20,7 +20,12 @@ def test_rounding_does_not_overflow_early(name):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "tie", "top"), [("float16", 65520, 65504), ("float8_e5m2fnuz", 61440, 57344)]
+    ("dtype", "tie", "top"),
+    [
+        ("float16", 65520, 65504),
+        # An older ml_dtypes rounds twice as well, and so the value is refused.
+        pytest.param("float8_e5m2fnuz", 61440, 57344, marks=pytest.mark.needs("jax")),
+    ],
 )
 def test_torch_keeps_the_gradient_of_the_largest_values(dtype, tie, top):
     x = torch.tensor([math.nextafter(tie, 0)], dtype=torch.float64, requires_grad=True)
@@ -65,6 +70,12 @@ def test_the_copy_of_a_tracked_conjugate_is_the_caller_s_own():
     x = torch.tensor([1j], requires_grad=True).conj()
     result = convert(x, "numpy")
     assert (result.tolist(), result.flags.writeable) == ([-1j], True)
+
+
+def test_a_dense_route_never_passes_through_a_sparse_tensor():
+    x = torch.tensor([1j, 0], requires_grad=True).conj()
+    assert convert(x, "numpy", dtype="complex128").tolist() == [-1j, 0]
+    assert not any("coo" in step.target for step in explain(x, "numpy", dtype="complex128").steps)
 
 
 def test_a_plan_that_may_copy_gives_no_size():

@@ -17,6 +17,8 @@ _FRAMEWORK = {"masked": "numpy", "scalar": "numpy", "objects": "numpy", "variabl
 _FRAMEWORK |= {"mxnet.np": "mxnet"}
 _ONLY_X64 = {"int64", "uint64", "float64", "complex128"}
 _CONSTANT = ("tensorflow", "jax")
+# Only converting shows what these hold, so `explain` may not know.
+LOADED = ("interface", "array", "exporter", "variable")
 
 
 class Call(NamedTuple):
@@ -211,6 +213,12 @@ def _fits(source, target):
     return not dirty and (target == "dlpack" or view.flags.c_contiguous)
 
 
+def is_foreseeable(source):
+    """Return whether `explain` sees the values, with no load or copy in its way."""
+    kind = source.recipe.kind
+    return not (kind in LOADED or source.lazy or _by_copy(kind, source.recipe.dtype, "out"))
+
+
 def check_result(source, call, promised, result):
     """Assert that the result is as promised, and return its size in bytes."""
     assert (result is source.value) == (promised.memory == "same")
@@ -241,7 +249,7 @@ def _check_usable(source, call, promised, result, seen):
     elif target in ("numpy", "tensor") and source.protected and not source.volatile and view.size:
         assert view.flags.writeable == (promised.memory == "copied")
     if target == "torch":
-        assert not (result.is_conj() or result.is_neg())
+        assert (result.is_conj(), result.is_neg()) == (False, False)
         tracked = not crossed and source.value.requires_grad and is_float(promised.dtype)
         assert result.requires_grad == tracked
     if target in _CONSTANT and view.size and promised.dtype not in PACKED:

@@ -98,6 +98,7 @@ def bridgecore_register(registry: Registry) -> None:
         registry.service(f"batch.{name}", getattr(batches, name))
     for name in ("restride", "seal", "traits", "view"):
         registry.service(name, getattr(arrays, name))
+    registry.service("check_size", "bridgecore_numpy.hub.limits:check_size")
     registry.service("versioned", kernels.has_versioned_dlpack)
     registry.service("mark_copied", "bridgecore_numpy.hub.dlpack:mark_copied")
     for spelling in ("numpy:dtype", type, str):
@@ -239,6 +240,7 @@ def _declare_tables(registry: Registry) -> None:
             nulls=table.hides_nulls,
         )
         registry.as_(kind, "numpy", table.share, requires=[one_array])
+        registry.as_(kind, "numpy.masked", table.share_masked, requires=[one_array])
         registry.cast(kind, "numpy", gather.gather, preview=gather.preview)
         registry.cast(kind, "numpy.masked", gather.gather_masked, preview=gather.preview_masked)
     registry.as_("numpy.column", "numpy.table", table.widen)

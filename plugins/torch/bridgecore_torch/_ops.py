@@ -101,7 +101,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def devices() -> list[str]:
     accelerator = torch.accelerator.current_accelerator()
-    count = torch.accelerator.device_count() if accelerator else 0
+    # Without a driver, torch.accelerator.device_count() raises in torch 2.7.
+    count = torch.get_device_module(accelerator).device_count() if accelerator else 0
     return ["cpu", *(f"{accelerator.type}:{i}" for i in range(count) if accelerator)]
 
 
@@ -128,7 +129,7 @@ def cast(x: Tensor, dtype: str) -> Tensor:
     if x.layout is not torch.strided or x.is_nested:
         return x.to(target, copy=True)
     narrow = target.is_floating_point and target.itemsize < 4
-    if narrow and x.dtype is torch.float64 and x.is_cpu and x.numel() and not _why_opaque(x):
+    if narrow and x.dtype is torch.float64 and x.numel() and not _why_opaque(x):
         x = _clamped(x, torch.finfo(target).max)
     return x.to(target, copy=True, memory_format=torch.contiguous_format)
 

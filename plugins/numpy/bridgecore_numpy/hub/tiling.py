@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from bridgecore_numpy.hub.limits import usable_cpus
 from bridgecore_numpy.hub.memory import Array
 
 Tile = tuple[Any, ...]
@@ -49,7 +49,7 @@ def in_parallel(work: Callable[[Sequence[T]], None], jobs: Sequence[T], nbytes: 
     The threads end with the call, so there is no pool to go stale in a fork or to hold up exit.
     """
     count = min(nbytes // BYTES_PER_THREAD, len(jobs), _MAX_THREADS)
-    count = min(count, _usable_cpus()) if count > 1 else 1
+    count = min(count, usable_cpus()) if count > 1 else 1
     errors: dict[int, Exception] = {}
 
     def run(index: int) -> None:
@@ -76,9 +76,3 @@ def in_parallel(work: Callable[[Sequence[T]], None], jobs: Sequence[T], nbytes: 
             raise errors[min(errors)]
         finally:
             errors.clear()  # The traceback holds this frame; a cycle would keep the result alive.
-
-
-def _usable_cpus() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from bridgecore import CopyRequiredError, LossError
 from bridgecore.plugin import NUMERIC, Cast, Preview, Sharing
 from bridgecore_numpy import hub
+from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.tables.adjust import adjusted
 from bridgecore_numpy.tables.column import SPARSE, Column, check_dense
 from bridgecore_numpy.tables.sources import Matrix
@@ -120,6 +122,7 @@ class Writer:
                 f"{cast.framework} cannot share this value: {_summary(columns, reasons)}. "
                 "Allow a copy: drop copy=False, or call to_ in place of as_."
             )
+        check_size(sum(c.nbytes for c in compress(columns, reasons) if c.obstacle != SPARSE))
         return columns, names, reasons
 
 
