@@ -45,10 +45,10 @@ def _read_compressed(x: Any) -> Sparse:
 
 
 def _read_bsr(x: Any) -> Sparse:
-    blocks, *places = _used(x)
+    blocks, indices, pointers = _used(x)
     count, height, width = blocks.shape
     grid = (x.shape[0] // height, x.shape[1] // width)
-    rows, columns = coords_of(CsrTensor(grid, np.empty(count), *places, copy=False))
+    rows, columns = coords_of(CsrTensor(grid, np.empty(count), indices, pointers, copy=False))
     down, across = np.indices((height, width)).reshape(2, -1)
     coords = [
         (outer.astype(np.int64)[:, None] * side + inner).ravel()
