@@ -44,13 +44,16 @@ class Frame(Table):
         return [_column(series.name, series) for series in self.source.get_columns()]
 
     def blocks(self, *, rounds: bool) -> Blocks | None:
-        """Return Polars' own matrix, for a short frame of numbers."""
-        if self.source.height > _FEW_ROWS:
-            return None
+        """Return a frame of numbers: Polars' own matrix if it is short, and else its columns."""
         dtypes = frozenset(_NUMBERS.get(cls, "") for cls in set(map(type, self.source.dtypes)))
         if "" in dtypes or not dtypes or (len(dtypes) > 1 and "uint64" in dtypes):
             return None
-        return tables.one_block(self.source.to_numpy(), dtypes, rounds=rounds)
+        if self.source.height <= _FEW_ROWS:
+            return tables.one_block(self.source.to_numpy(), dtypes, rounds=rounds)
+        columns = self.source.get_columns()
+        if any(series.has_nulls() or series.n_chunks() > 1 for series in columns):
+            return None
+        return tables.column_blocks([series.to_numpy() for series in columns])
 
 
 class Query:
@@ -82,7 +85,9 @@ def _column(name: str | None, series: pl.Series) -> Column:
         column = tables.from_objects(name, tables.objects_of(series.to_list()))
     else:
         # Unlike to_arrow(), the stream neither joins chunks nor rewrites text.
-        column = from_arrow(name, pa.chunked_array(series))
+        # A name ends at its first NUL in the C data interface, and Polars panics on one.
+        exported = series.alias("") if name and "\0" in name else series
+        column = from_arrow(name, pa.chunked_array(exported))
     if isinstance(dtype, pl.Enum):
         column.declared = column.ordered = True
         if not len(series):  # An empty stream brings no dictionary.

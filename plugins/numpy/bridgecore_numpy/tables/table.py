@@ -16,9 +16,12 @@ from bridgecore_numpy.hub import Array, DType, name_of
 from bridgecore_numpy.hub.memory import without_repeats
 from bridgecore_numpy.tables.column import Column
 
+# Above this many, BLAS may start threads.
+_FEW_VALUES = 4096
+
 
 class Blocks(NamedTuple):
-    """A table of plain numbers, as a few rank-2 arrays and the columns that each one fills.
+    """A table of plain numbers, as arrays and the column or columns that each one fills.
 
     Any NaN in them may be a null. `dtype` is the common dtype of the columns.
     """
@@ -133,7 +136,24 @@ def one_block(values: Array, dtypes: frozenset[str], *, rounds: bool) -> Blocks 
         exact = 2.0 ** (np.finfo(values.dtype).nmant + 1)
         if not -exact < values.min() <= values.max() < exact:
             return None
+    elif values.dtype.kind == "f" and "int64" in dtypes and _may_be_rounded(values):
+        return None  # Rounded twice, a value can end a step away from the nearest.
     return Blocks(common_dtype(dtypes), values.shape, [(slice(None), values)])
+
+
+def column_blocks(columns: Sequence[Array]) -> Blocks:
+    """Return vectors of numbers as a block each."""
+    dtype = common_of(frozenset(column.dtype for column in columns))
+    return Blocks(dtype, (len(columns[0]), len(columns)), list(enumerate(columns)))
+
+
+def _may_be_rounded(values: Array) -> bool:
+    """Return whether float64 values reach 2**53, beyond which it lacks some integers."""
+    flat = values.ravel("K")
+    # For a few values, a sum of squares is the quickest proof that all are small.
+    if flat.size <= _FEW_VALUES and np.vdot(flat, flat) < 2.0**106:
+        return False
+    return bool(np.fmax.reduce(flat) >= 2.0**53 or np.fmin.reduce(flat) <= -(2.0**53))
 
 
 def signature(table: Table) -> Hashable:
@@ -165,6 +185,12 @@ def share(table: Table) -> Array:
     view = table.pinned().view()
     assert view is not None  # The edge requires it.
     return view.view()
+
+
+def share_masked(table: Table) -> Array:
+    """Return the table's memory as a masked array, in which NaN that is a null is masked."""
+    view = share(table)
+    return np.ma.MaskedArray(view, np.isnan(view) if hides_nulls(table) else np.ma.nomask)
 
 
 class _Widened(Table):

@@ -65,6 +65,10 @@ class Writer:
         """Return the library's array. With `copy`, it shares nothing with the source."""
         raise NotImplementedError
 
+    def write_all(self, columns: Sequence[Column], copies: Sequence[bool]) -> list[Any]:
+        """Return each column's array."""
+        return [self.write(c, copy=copy) for c, copy in zip(columns, copies, strict=True)]
+
     def assemble(
         self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
     ) -> Any:
@@ -81,11 +85,8 @@ class Writer:
         if plan is None:
             return table.source
         columns, names, reasons = plan
-        arrays = [
-            self.write(column, copy=reason is not None and not column.fresh)
-            for column, reason in zip(columns, reasons, strict=True)
-        ]
-        return self.assemble(table, columns, names, arrays)
+        copies = [bool(why) and not c.fresh for c, why in zip(columns, reasons, strict=True)]
+        return self.assemble(table, columns, names, self.write_all(columns, copies))
 
     def preview(self, table: Table, cast: Cast, sharing: Sharing) -> Preview:
         """Raise what `build` would, and say what it copies."""
@@ -149,8 +150,8 @@ def _rules(column: Column, table: Table, cast: Cast) -> Cast:
     own = cast.column(column.name)
     if cast.requested is None or table.is_tensor:
         return own
-    have = NUMERIC.get(column.dtype)
-    if have is None or (NUMERIC[cast.requested].is_float and not have.is_float):
+    have, asked = NUMERIC.get(column.dtype), NUMERIC[cast.requested]
+    if have is None or (asked.is_float and have.category not in ("float", asked.category)):
         return own.with_dtype(None)
     return own
 
