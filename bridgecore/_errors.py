@@ -55,6 +55,13 @@ class ShapeError(BridgeError):
     __module__ = "bridgecore"
 
 
+def cannot_share(cause: str) -> CopyRequiredError:
+    """Return the error for `copy=False`, with the fix after that cause."""
+    return CopyRequiredError(
+        f"{cause}. Allow a copy: drop copy=False, or call to_ in place of as_."
+    )
+
+
 def located(error: BridgeError, place: str) -> BridgeError:
     """Return an error of the same class and traceback, which starts by saying where it is."""
     return type(error)(f"{place}: {error}").with_traceback(error.__traceback__)

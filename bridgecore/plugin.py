@@ -4,6 +4,7 @@ from bridgecore._bridge.engine import Call, Engine, Flat, Pullback, Run, Spec
 from bridgecore._containers.numbers import is_numbers
 from bridgecore._devices import device_name, pending_arrivals
 from bridgecore._dtypes import NUMERIC, STANDARD, DType, holds
+from bridgecore._errors import cannot_share
 from bridgecore._graph.discovery import is_sparse, traits_of
 from bridgecore._graph.hooks import hookimpl
 from bridgecore._graph.model import Preview, Traits
@@ -52,6 +53,7 @@ __all__ = [
     "Traits",
     "aligned",
     "c_contiguous",
+    "cannot_share",
     "canonical",
     "count_rows",
     "deferred",

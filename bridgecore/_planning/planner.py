@@ -10,7 +10,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
-from bridgecore._errors import BridgeError, CopyRequiredError, NoRouteError
+from bridgecore._errors import BridgeError, NoRouteError, cannot_share
 from bridgecore._graph.model import SPARSE, Action, Kind, Traits
 from bridgecore._graph.requirements import Requirement, no_nulls
 from bridgecore._planning.cast import Cast
@@ -93,10 +93,9 @@ def _plan(question: Question, tiers: Tiers, _settings: object) -> Route | Fork:
     reasons = [_why(search, moves[index:], crossed=crossed) for index in range(len(moves))]
     certain = len(moves) if stop is None else stop
     if request.copy is False and any(move.edge.action.copies for move in moves[:certain]):
-        raise CopyRequiredError(
+        raise cannot_share(
             f"{origin.kind.name} cannot share this value with {search.goal.name}: "
-            f"{'; '.join(filter(None, reasons[:certain]))}. "
-            "Allow a copy: drop copy=False, or call to_ in place of as_."
+            f"{'; '.join(filter(None, reasons[:certain]))}"
         )
     resume = None if stop is None else moves[stop - 1].after.origin
     owes_copy = search.owed_copy(start, crossed=crossed) is not None

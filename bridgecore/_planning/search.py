@@ -167,6 +167,10 @@ class Search:
             # A tensor becomes a table only on its way to one, and is built only at the end.
             if target.is_tabular and not (state.kind.is_tabular or self.goal.is_tabular):
                 continue
+            # As a frame of sparse columns, a tensor would follow the rules for tables.
+            enters_goal = state.kind.framework != target.framework == self.goal.framework
+            if enters_goal and self.goal.is_tabular and target.family in SPARSE:
+                continue
             if edge.action is Action.BUILD and target is not self.goal:
                 continue
             strays = stays_dense if target.family in SPARSE else stays_sparse

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bridgecore import CopyRequiredError, NoRouteError
-from bridgecore.plugin import Traits
+from bridgecore import NoRouteError
+from bridgecore.plugin import Traits, cannot_share
 from bridgecore_numpy import _arrays, _protocols, hub
 from bridgecore_numpy.device import arrays as device_arrays
 from bridgecore_numpy.hub import Array, dlpack
 from bridgecore_numpy.hub.layout import CUDA
 from bridgecore_numpy.hub.memory import alias
-
-_ALLOW_A_COPY = "Allow a copy: drop copy=False, or call to_ in place of as_."
 
 
 def is_unversioned(capsule: object) -> bool:
@@ -45,8 +43,8 @@ def share_dlpack(value: Any) -> Array:
     try:
         return _import(value, copy=False)
     except BufferError as error:
-        raise CopyRequiredError(
-            f"A {type(value).__name__} will not share its memory ({error}). {_ALLOW_A_COPY}"
+        raise cannot_share(
+            f"A {type(value).__name__} will not share its memory ({error})"
         ) from error
 
 
@@ -84,8 +82,8 @@ def share(value: object) -> Array:
     """Return the array only if asking twice gives the same memory."""
     first, second = load(value), load(value)
     if first.size and hub.address_of(first) != hub.address_of(second):
-        raise CopyRequiredError(
+        raise cannot_share(
             f"A {type(value).__name__} makes a new array each time it is read, so there is "
-            f"nothing to share. {_ALLOW_A_COPY}"
+            "nothing to share"
         )
     return first

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bridgecore import CopyRequiredError, NoRouteError, convert
-from bridgecore.plugin import Choice, Traits, device_name
+from bridgecore import NoRouteError, convert
+from bridgecore.plugin import Choice, Traits, cannot_share, device_name
 from bridgecore_numpy import hub
 from bridgecore_numpy.device import arrays
 from bridgecore_numpy.device.checks import Checker
@@ -142,9 +142,7 @@ def share_variable(variable: Any) -> Any:
     first, second = tf.convert_to_tensor(variable), tf.convert_to_tensor(variable)
     has_memory = not tf.is_symbolic_tensor(first) and first.shape.num_elements()
     if has_memory and _address(first) != _address(second):
-        raise CopyRequiredError(
-            "TensorFlow copies this variable each time it is read. Drop copy=False."
-        )
+        raise cannot_share("TensorFlow copies this variable each time it is read")
     return first
 
 

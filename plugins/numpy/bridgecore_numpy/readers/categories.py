@@ -22,7 +22,8 @@ def encoded(column: Column, codes: dict[Any, int]) -> Column:
         column = from_arrow(column.name, column.arrow.dictionary_encode())
     if column.shape:
         raise LossError(
-            f"{column.title} has several values in a row, so it has no categories. Take it out of categories=."
+            f"{column.title} has several values in a row, so it has no categories. "
+            "Take it out of categories=."
         )
     values, nulls = column.whole()
     if column.vocabulary is not None:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
-from bridgecore import CopyRequiredError, LossError
-from bridgecore.plugin import NUMERIC, Cast, Preview, Sharing
+from bridgecore import LossError
+from bridgecore.plugin import NUMERIC, Cast, Preview, Sharing, cannot_share
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.tables.adjust import adjusted
@@ -118,9 +118,8 @@ class Writer:
         columns = [self.fit(column) for column in columns]
         reasons = [sharing.owed or self.obstacle(c) or _loose(c, sharing) for c in columns]
         if sharing.required and any(reasons):
-            raise CopyRequiredError(
-                f"{cast.framework} cannot share this value: {_summary(columns, reasons)}. "
-                "Allow a copy: drop copy=False, or call to_ in place of as_."
+            raise cannot_share(
+                f"{cast.framework} cannot share this value: {_summary(columns, reasons)}"
             )
         check_size(sum(c.nbytes for c in compress(columns, reasons) if c.obstacle != SPARSE))
         return columns, names, reasons
