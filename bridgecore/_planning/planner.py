@@ -119,9 +119,9 @@ def _cheapest(request: Request, start: State, goals: tuple[Kind, ...]) -> tuple[
             search = Search(request, start, goal)
             found.append((*search.run(), search))
         except BridgeError as error:
-            refusals.append(error)
+            refusals.append(error.with_traceback(None))  # Its frames would keep the value alive.
     if not found:
-        raise refusals[0]
+        raise refusals.pop(0)
     # A copy alone is no reason to become another of the framework's kinds.
     own = [entry for entry in found if entry[2].goal is start.kind and start.kind.family == "dense"]
     _, moves, search = min(own or found, key=lambda entry: entry[0])
@@ -154,7 +154,8 @@ def _keeps_answer(move: Move, need: Requirement, kind: Kind) -> bool:
     """Return whether the value before the move can answer for the one after it."""
     if need.of_shape and move.after.kind.family in SPARSE:
         return True
-    return not need.mendable and move.before.kind is kind
+    same_dtype = need.dtypes is None or move.before.dtype == move.after.dtype
+    return not need.mendable and move.before.kind is kind and same_dtype
 
 
 def _why(search: Search, moves: list[Move], *, crossed: bool) -> str | None:

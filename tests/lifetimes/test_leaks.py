@@ -94,5 +94,5 @@ def test_the_gauges_see_each_kind_of_leak():
     x, kept = object(), []
     assert growth(lambda: kept.append(x), 100, [x]) == ["references"]
     assert growth(lambda: kept.append(object()), 100, [x]) == ["Python blocks"]
-    strdup = partial(ctypes.CFUNCTYPE(None, ctypes.c_char_p)(("strdup", LIBC)), b"x")
-    assert growth(strdup, 100_000, [x]) == ["resident size"]
+    strdup = partial(ctypes.CFUNCTYPE(None, ctypes.c_char_p)(("strdup", LIBC)), b"x" * 20_000)
+    assert growth(strdup, 200, [x]) == ["resident size"]

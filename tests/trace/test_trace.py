@@ -308,8 +308,9 @@ def test_a_forked_child_is_not_traced(python):
 
 def test_it_keeps_no_array_alive():
     source = np.ones(4)
-    convert({"a": np.ones(4)}, copy=True)  # A first call's imports and search leave garbage.
-    convert(np.ones(4), "numpy", copy=True)
+    with trace():  # A first call's imports leave garbage.
+        convert({"a": np.ones(4)}, copy=True)
+        convert(np.ones(4), "numpy", copy=True)
     gc.disable()
     try:
         with trace() as t:

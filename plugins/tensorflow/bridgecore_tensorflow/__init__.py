@@ -39,7 +39,6 @@ BY_COPY = frozenset(
     | {"float4_e2m1fn", "int2", "int4", "uint2", "uint4"}
 )
 DTYPES = _BY_DLPACK | BY_COPY | {"string"}
-_TOO_OLD = "this TensorFlow lacks its dtype, so upgrade that or pass a wider dtype="
 _same_numbers = Requirement("TensorFlow numbers its GPUs otherwise than CUDA", ops.numbers_as_cuda)
 
 
@@ -73,7 +72,7 @@ def bridgecore_register(registry: Registry) -> None:
 
 
 def _declare_dense(registry: Registry) -> None:
-    facts: dict[str, Any] = {"constant": True, "dtypes": DTYPES, "devices": ops.devices}
+    facts: dict[str, Any] = {"constant": True, "dtypes": ops.dtypes, "devices": ops.devices}
     registry.kind(
         "tensorflow",
         "tensorflow:Tensor",
@@ -89,7 +88,7 @@ def _declare_dense(registry: Registry) -> None:
         role="variant",
         traits=ops.variable_traits,
         constant=True,
-        dtypes={name for name in DTYPES if not name.endswith("fnuz")},
+        dtypes=ops.variable_dtypes,
         devices=ops.devices,
     )
     registry.kind(
@@ -134,7 +133,6 @@ def _declare_dense(registry: Registry) -> None:
         "tensorflow",
         ops.copy_from_host,
         dtypes=BY_COPY,
-        requires=[Requirement(_TOO_OLD, ops.has_dtype, dtypes=["float4_e2m1fn", "int2", "uint2"])],
         reason="TensorFlow imports this dtype only by copying",
     )
     registry.to_(

@@ -7,6 +7,7 @@ through DLPack, which is the only way in that does not copy.
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -33,13 +34,24 @@ _ARITHMETIC = SimpleNamespace(
 )
 
 
+@cache
+def dtypes() -> frozenset[str]:
+    """Return the dtypes of this release. Older ones lack a few of the smallest."""
+    return DTYPES - {name for name in BY_COPY if not hasattr(tf.dtypes.experimental, name)}
+
+
+@cache
+def variable_dtypes() -> frozenset[str]:
+    return frozenset(name for name in dtypes() if not name.endswith("fnuz"))
+
+
 def signature(x: Any) -> Hashable:
     return x.dtype.as_datatype_enum, _place(x)
 
 
 def _place(x: Any) -> Any:
-    """Return where the memory is. `device` is where the op ran, which may differ."""
-    return getattr(x, "backing_device", None) or x.device
+    """Return where the memory is. `device` is where the op ran, and all that text has."""
+    return (x.dtype is not tf.string and getattr(x, "backing_device", None)) or x.device
 
 
 def traits(x: Any) -> Traits:
@@ -171,10 +183,6 @@ def text_to_host(x: Any) -> Array:
 
 def from_host(array: Array) -> Any:
     return _from_dlpack(hub.to_dlpack(array))
-
-
-def has_dtype(array: Array) -> bool:
-    return hasattr(tf.dtypes.experimental, hub.name_of(array.dtype))
 
 
 def copy_from_host(array: Array) -> Any:

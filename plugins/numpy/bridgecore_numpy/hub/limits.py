@@ -25,11 +25,16 @@ def check_size(nbytes: int) -> int:
     processes use is not counted, so that no copy is refused which could have been made.
     """
     if nbytes > _WORTH_ASKING and nbytes > _room():
-        raise SizeError(
-            f"A copy of {nbytes:,} bytes does not fit in memory. Convert the value in slices, or "
-            "share it with readonly=True."
-        )
+        raise too_large(nbytes)
     return nbytes
+
+
+def too_large(nbytes: int) -> SizeError:
+    """Return the error for a copy of that size."""
+    return SizeError(
+        f"A copy of {nbytes:,} bytes does not fit in memory. Convert the value in slices, or "
+        "share it with readonly=True."
+    )
 
 
 def _room() -> int:

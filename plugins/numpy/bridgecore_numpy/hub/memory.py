@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bridgecore_numpy.hub.dtypes import DType, bits_of, is_extension
-from bridgecore_numpy.hub.limits import check_size
+from bridgecore_numpy.hub.limits import check_size, too_large
 
 Array = NDArray[Any]
 
@@ -38,9 +38,12 @@ def allocate(
     It is uninitialised, unless `new` is `np.zeros`.
     """
     nbytes = check_size(math.prod(shape) * dtype.itemsize)
-    if alignment <= _MALLOC_ALIGNMENT:
-        return new(shape, dtype)  # type: ignore[no-any-return]
-    block = new(nbytes + alignment, _BYTE)
+    try:
+        if alignment <= _MALLOC_ALIGNMENT:
+            return new(shape, dtype)  # type: ignore[no-any-return]
+        block = new(nbytes + alignment, _BYTE)
+    except MemoryError as error:
+        raise too_large(nbytes) from error
     return np.ndarray(shape, dtype, block, -address_of(block) % alignment)
 
 
