@@ -74,17 +74,21 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
     except Exception:
         route = None
     try:
-        if route is None:
-            from bridgecore._planning.calls import convert_cold
-
-            return convert_cold(x, to, options)
-        return route(x)
+        return _cold(x, to, options) if route is None else route(x)
     except BridgeError:
         raise
     except Exception as error:
         from bridgecore._planning.failures import diagnose
 
         raise diagnose(error, x) from error
+
+
+def _cold(x: object, to: object, options: dict[str, Any]) -> Any:
+    """Import the planner, and leave it in this function's place: an import costs a microsecond."""
+    from bridgecore._planning.calls import convert_cold
+
+    globals()["_cold"] = convert_cold
+    return convert_cold(x, to, options)
 
 
 def explain(

@@ -31,7 +31,8 @@ class Shape(NamedTuple):
 
 def is_container(graph: Graph, value: object) -> bool:
     """Return whether a whole argument is converted leaf by leaf."""
-    return shape_of(graph, type(value)) is not None and not is_numbers(value)
+    has_shape = shape_of(graph, type(value)) is not None
+    return has_shape and not (isinstance(value, (list, tuple)) and is_numbers(value))
 
 
 def _find_shape(graph: Graph, cls: type) -> Shape | None:

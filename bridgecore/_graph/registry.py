@@ -246,8 +246,8 @@ class Registry:
         one. `cast(value, dtype)` is called once the values are checked; where `cast_requires`
         fails, the hub casts.
         For a kind that is not dense, `values(value)` returns the dense array to check.
-        Off the host, `fits(value, dtype, choice)` may vouch for the values, which saves bringing
-        them to the host; and both copies must meet every mendable requirement.
+        `fits(value, dtype, choice)` may vouch for the values, which saves the hub's scan of them
+        in host memory. Off the host, both copies must meet every mendable requirement.
         """
         self._edge(Action.NATIVE_MOVE, kind, kind, move, (), None)
         if cast is not None:

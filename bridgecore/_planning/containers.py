@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from bridgecore._containers.numbers import MAX_DEPTH
@@ -99,7 +100,7 @@ class Conversion:
             shape = self._example_shape(request)
         if shape is None:
             return self._leaf_visit(cls, stage)
-        if not (is_example or is_one_table(request, {})):
+        if not (is_example or request.wants_table):
             return lambda value: self._container(value, shape, choices)
 
         def visit(value: Any) -> Any:
@@ -166,13 +167,12 @@ class Conversion:
         return tuple(dict([*choices, *matches]).items()) if matches else choices
 
     def _leaf_visit(self, cls: type, stage: Stage) -> Visit:
-        results = self._results.setdefault(stage, {})
-        graph, kinds = self._graph, self._graph.candidates(cls)
-        if kinds and not any(kind.leaf for kind in kinds):
+        graph = self._graph
+        identity, is_certain = _leaf_facts(graph, cls)
+        if identity is None:
             return _unchanged
-        identity = resolve(next((kind.identity for kind in kinds if kind.identity), id))
-        convert = self._converter(cls, stage, identity, results)
-        if any(kind.when is None for kind in kinds):
+        convert = self._converter(cls, stage, identity, self._results.setdefault(stage, {}))
+        if is_certain:
             return convert
         return lambda value: convert(value) if graph.leaf_kind(value) else value
 
@@ -215,6 +215,16 @@ class Explanation(Conversion):
             return value
 
         return explain
+
+
+@lru_cache(maxsize=1024)
+def _leaf_facts(graph: Graph, cls: type) -> tuple[Visit | None, bool]:
+    """Return the class's identity function, None if it is no leaf; and whether it always is one."""
+    kinds = graph.candidates(cls)
+    if kinds and not any(kind.leaf for kind in kinds):
+        return None, False
+    identity = resolve(next((kind.identity for kind in kinds if kind.identity), id))
+    return identity, any(kind.when is None for kind in kinds)
 
 
 def _unchanged(value: object) -> object:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from bridgecore._devices import CURRENT, device_name, is_spread
@@ -47,6 +48,11 @@ class Request:
     def by_name(self) -> bool:
         """Whether an option names columns."""
         return bool(self.dtypes or self.fills)
+
+    @cached_property
+    def wants_table(self) -> bool:
+        """Whether a table would do as the result."""
+        return any(kind.family == "table" for kind in self.kinds or ())
 
     @property
     def current_device(self) -> Callable[[], str] | None:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from bridgecore._devices import is_host
 from bridgecore._dtypes import NUMERIC, holds
 from bridgecore._errors import LossError
 from bridgecore._graph.graph import Graph
@@ -211,7 +210,7 @@ def native_cast_check(route: Route, move: Move) -> Run:
     kernel = next(edge for edge in graph.edges[host.name] if edge.target == host.name)
     assert kernel.preview is not None
     preview = resolve(kernel.preview)
-    if is_host(move.before.device) or move.edge.fits is None:
+    if move.edge.fits is None:
         return lambda value: preview(view(values(value)), route.cast)
     fits, choice = resolve(move.edge.fits), route.cast.choose(source)
     return lambda value: fits(value, source, choice) or preview(view(value), route.cast)

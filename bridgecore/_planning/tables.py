@@ -16,7 +16,7 @@ from bridgecore._types.example import Example, Schema
 
 def is_one_table(request: Request, value: Any) -> bool:
     """Return whether the target takes this mapping as a table, and not leaf by leaf."""
-    if not any(kind.family == "table" for kind in request.kinds or ()):
+    if not request.wants_table:
         return False
     if isinstance(value, Example):
         return True
@@ -28,7 +28,7 @@ def is_one_table(request: Request, value: Any) -> bool:
 def as_columns(request: Request, value: object) -> Any:
     """Return a container's columns if it has them and the target is a table, or else itself."""
     declared = request.graph.container(type(value))
-    if declared and declared.to_columns and is_one_table(request, {}):
+    if declared and declared.to_columns and request.wants_table:
         return resolve(declared.to_columns)(value)
     return value
 

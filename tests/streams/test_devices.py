@@ -3,6 +3,7 @@
 import itertools
 import threading
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -103,10 +104,8 @@ def test_a_layout_exports_as_its_array(view):
 
 def checkers():
     yield "numpy", Checker(np, lambda x, dtype: x.astype(dtype)).fits
-    if "torch" in NAMES:
-        yield "torch", __import__("bridgecore_torch._ops", fromlist=["fits"]).fits
-    if "tensorflow" in NAMES:
-        yield "tensorflow", __import__("bridgecore_tensorflow._ops", fromlist=["fits"]).fits
+    for name in sorted({"torch", "tensorflow"} & set(NAMES)):
+        yield name, import_module(f"bridgecore_{name}._ops").CHECKER.fits
 
 
 EXTREMES = [-1, 0.5, 256, 65520, 2**24 + 1, 2**31, 2**53 + 1, 2**63, 1e300, np.inf, np.nan, 1j]

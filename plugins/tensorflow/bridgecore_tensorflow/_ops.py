@@ -23,6 +23,7 @@ from bridgecore_numpy.hub import Array
 from bridgecore_tensorflow import BY_COPY, DTYPES
 
 _from_dlpack = tf.experimental.dlpack.from_dlpack
+_TEXT = tf.string.as_datatype_enum
 _ARITHMETIC = SimpleNamespace(
     all=tf.reduce_all,
     imag=tf.math.imag,
@@ -46,7 +47,8 @@ def variable_dtypes() -> frozenset[str]:
 
 
 def signature(x: Any) -> Hashable:
-    return x.dtype.as_datatype_enum, _place(x)
+    code = x.dtype.as_datatype_enum
+    return code, (code != _TEXT and getattr(x, "backing_device", None)) or x.device  # As `_place`.
 
 
 def _place(x: Any) -> Any:
@@ -128,9 +130,14 @@ def _cast_natively(x: Any, dtype: str) -> Any:
     return tf.cast(x, tf.as_dtype(dtype))
 
 
+CHECKER = Checker(_ARITHMETIC, _cast_natively, orders_unsigned=False)
+
+
 def fits(x: Any, source: str, choice: Choice) -> bool:
+    if traits(x).device.startswith("cpu"):
+        return False  # The hub's scan is faster there, and sees subnormals.
     with tf.device(_place(x)):
-        return Checker(_ARITHMETIC, _cast_natively, orders_unsigned=False).fits(x, source, choice)
+        return CHECKER.fits(x, source, choice)
 
 
 def numbers_as_cuda(_x: object) -> bool:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, from_numpy
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from bridgecore.plugin import Choice, Traits, c_contiguous, device_name
+from bridgecore.plugin import NUMERIC, Choice, Traits, c_contiguous, device_name
 from bridgecore_numpy import hub
 from bridgecore_numpy.device.checks import Checker
 from bridgecore_numpy.hub import Array
@@ -23,6 +23,7 @@ from bridgecore_torch import DTYPES, EXTENDED, _cuda, detached, stored
 
 # A view of freed storage has its offset for an address, and no offset is this large.
 _ANY_OFFSET = 1 << 40
+_ORDERED = frozenset({"float32", "float64", "bfloat16", "float16", "int32", "int64"})
 _BITS = {1: torch.uint8, 2: torch.int16}
 
 
@@ -111,6 +112,8 @@ def move(x: Tensor, device: str) -> Tensor:
         return x.to(device, copy=True)
     if x._is_zerotensor():
         return x.clone().to(device)
+    if device == "cpu" and x.is_cpu:
+        return x.clone(memory_format=torch.contiguous_format)
     if x.is_cpu and device.startswith("cuda") and _is_plain(x):
         return _cuda.upload(x, device)
     if x.is_cuda and x.dtype is torch.bool:  # A plain copy would keep bytes other than 0 and 1.
@@ -148,8 +151,18 @@ def _clamped(x: Tensor, limit: float) -> Tensor:
     return x
 
 
+CHECKER = Checker(torch, cast, orders_unsigned=False)
+
+
 def fits(x: Tensor, source: str, choice: Choice) -> bool:
-    return Checker(torch, cast, orders_unsigned=False).fits(x.detach(), source, choice)
+    x = x.detach() if x.requires_grad else x
+    if not x.is_cpu:
+        return CHECKER.fits(x, source, choice)
+    # Where the range is all that matters, torch finds it in one pass. The hub scans the rest.
+    if not (choice.rounds and source in _ORDERED and x.numel() and x.is_contiguous()):
+        return False
+    (low, high), limits = x.aminmax(), NUMERIC[choice.dtype]
+    return bool(limits.low <= low.item() and high.item() <= limits.high)
 
 
 def to_host(x: Tensor) -> Array:
