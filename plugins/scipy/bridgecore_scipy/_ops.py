@@ -15,7 +15,7 @@ import scipy.sparse
 from bridgecore import CooTensor, CscTensor, CsrTensor, LossError
 from bridgecore.plugin import Traits
 from bridgecore_numpy import hub
-from bridgecore_numpy.hub.sparse import Sparse, coords_of
+from bridgecore_numpy.hub.sparse import Sparse, buffers, coords_of
 
 
 def traits(x: Any) -> Traits:
@@ -37,11 +37,13 @@ def _used(x: Any) -> tuple[Any, Any, Any]:
 
 
 def _read_compressed(x: Any) -> Sparse:
-    buffers = _used(x)
+    values, *indices = _used(x)
     if len(x.shape) == 1:
-        row = CsrTensor((1, *x.shape), *buffers, copy=False)
+        row = CsrTensor((1, *x.shape), values, *indices, copy=False)
         return CooTensor(x.shape, row.data, [row.indices], copy=False)
-    return (CsrTensor if x.format == "csr" else CscTensor)(x.shape, *buffers, copy=False)
+    # Every route checks the bounds, so the constructor's scan would be a second one.
+    cls = CsrTensor if x.format == "csr" else CscTensor
+    return cls.unchecked(x.shape, *buffers(values, indices, False))
 
 
 def _read_bsr(x: Any) -> Sparse:
