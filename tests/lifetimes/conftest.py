@@ -9,7 +9,7 @@ def machine(tmp_path, monkeypatch):
 
     def forget():
         limits._cpu_quotas.cache_clear()
-        limits._memory_limits.cache_clear()
+        limits._memory_limit.cache_clear()
 
     def write(files):
         for name, text in files.items():

@@ -21,6 +21,7 @@ from bridgecore_numpy.hub.memory import Array, allocate
 from bridgecore_numpy.hub.tiling import in_parallel
 
 _RUN_BYTES = 1 << 20
+_LARGE = 4 * _RUN_BYTES
 
 
 def join(how: str, arrays: Sequence[Array], common: str, cast: Cast, mixed_fix: str) -> Array:
@@ -39,11 +40,9 @@ def join(how: str, arrays: Sequence[Array], common: str, cast: Cast, mixed_fix: 
     def work(runs: Sequence[range]) -> None:
         for run in runs:
             target = flat[starts[run.start] : starts[run.stop]]
-            if (
-                len(run) > 1
-                and len(jobs) == 1
-                and _write_run(target, arrays[run.start : run.stop], jobs[first.dtype])
-            ):
+            group = arrays[run.start : run.stop]
+            is_simple = len(run) > 1 or (target.nbytes < _LARGE and group[0].flags.c_contiguous)
+            if is_simple and len(jobs) == 1 and _write_run(target, group, jobs[first.dtype]):
                 continue
             for index in run:
                 array = np.asarray(arrays[index])
@@ -57,7 +56,7 @@ def join(how: str, arrays: Sequence[Array], common: str, cast: Cast, mixed_fix: 
         stop = max(start + 1, bisect_right(starts, starts[start] + _RUN_BYTES // out.itemsize) - 1)
         runs.append(range(start, stop))
         start = stop
-    in_parallel(work, runs, out.nbytes if first.nbytes < 4 * _RUN_BYTES else 0)
+    in_parallel(work, runs, out.nbytes if first.nbytes < _LARGE else 0)
     return out
 
 

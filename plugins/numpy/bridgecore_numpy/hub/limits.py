@@ -38,22 +38,19 @@ def too_large(nbytes: int) -> SizeError:
 
 
 def _room() -> int:
-    machine, process = _sizes("proc/meminfo"), _sizes("proc/self/status")
-    if "MemTotal" not in machine:
-        return _ADDRESS_SPACE
-    limit = min([machine["MemTotal"], *_memory_limits()]) + machine.get("SwapTotal", 0)
-    return limit - process.get("RssAnon", 0) - process.get("VmSwap", 0)
+    return _memory_limit() - sum(_sizes("proc/self/status", "RssAnon|VmSwap"))
 
 
-def _sizes(name: str) -> dict[str, int]:
-    found = re.findall(r"^(\w+):\s+(\d+) kB", _text(_ROOT / name), re.MULTILINE)
-    return {key: int(size) << 10 for key, size in found}
+def _sizes(name: str, keys: str) -> list[int]:
+    return [int(size) << 10 for size in re.findall(rf"(?:{keys}):\s+(\d+) kB", _text(_ROOT / name))]
 
 
 @cache
-def _memory_limits() -> list[int]:
+def _memory_limit() -> int:
     names = ("memory.max", "memory.limit_in_bytes")
-    return [limit for group in _cgroups("memory") for limit in _numbers(group, *names)]
+    groups = (limit for group in _cgroups("memory") for limit in _numbers(group, *names))
+    memory = min([_ADDRESS_SPACE, *_sizes("proc/meminfo", "MemTotal"), *groups])
+    return memory + sum(_sizes("proc/meminfo", "SwapTotal"))
 
 
 def usable_cpus() -> int:

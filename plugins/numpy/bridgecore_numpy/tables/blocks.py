@@ -18,6 +18,8 @@ from bridgecore_numpy.tables.lanes import is_plain
 from bridgecore_numpy.tables.table import Blocks
 
 _SMALL = 1 << 16
+# Blocks of short columns stay in the cache as they are turned, up to a larger size.
+_SHORT_ROWS, _SMALL_IF_SHORT = 1000, 1 << 20
 _ONE_THREAD = 1 << 21
 # A tile should fit the cache, but each of its calls must be long enough to be worth the GIL.
 _TILE_BYTES = 1 << 19
@@ -35,7 +37,9 @@ def from_blocks(blocks: Blocks, cast: Cast) -> Array | None:
         return None
     dtype, rounds = rule
     where, values = blocks.parts[0]
-    is_large = blocks.shape[0] * blocks.shape[1] > _SMALL
+    rows, width = blocks.shape
+    is_short = rows <= _SHORT_ROWS and len(blocks.parts) < width
+    is_large = rows * width > (_SMALL_IF_SHORT if is_short else _SMALL)
     try:
         if is_large and len(blocks.parts) == 1:
             # A row-major block of a few MiB is done before the kernel's threads pay off.

@@ -14,7 +14,7 @@ from bridgecore_numpy.hub.memory import Array
 from bridgecore_numpy.hub.sparse.checks import Sparse, major_axis
 from bridgecore_numpy.hub.tiling import BYTES_PER_THREAD, in_parallel
 
-_ENTRIES_PER_RUN = 1 << 17
+_ENTRIES_PER_RUN = 1 << 18
 
 
 def coords_of(tensor: Sparse) -> list[Array]:
