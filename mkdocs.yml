@@ -1,7 +1,7 @@
 site_name: bridgecore
 site_description: The same values, by the cheapest safe route
-hooks: [docs/site.py]
-exclude_docs: site.py
+hooks: [docs/site_hooks.py]
+exclude_docs: site_hooks.py
 validation:
   omitted_files: warn
   unrecognized_links: warn
