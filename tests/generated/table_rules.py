@@ -83,6 +83,7 @@ def filled(c, fill):
         c = replace(c, words=c.words and list(dict.fromkeys([*c.words, fill])))
     elif c.kind in ("date", "time") and fill == DAY and not c.zone:
         fill = (dt.date.fromisoformat(DAY) - dt.date(1970, 1, 1)).days * _PER_DAY[c.unit]
+        c = replace(c, form="filled")  # It is written anew, so it no longer stays in Arrow.
     elif c.kind == "decimal" and isinstance(fill, (int, float)):
         fill = Decimal(str(fill))
     elif not (c.kind == "bytes" and isinstance(fill, bytes)):
