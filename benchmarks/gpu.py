@@ -60,7 +60,7 @@ def image_batches():
         )
         rows.append(Row(job, ours, peer, note))
     table = Table("Image batches to the GPU", '`DataLoader`, `.to("cuda")`', rows)
-    table.note = "share of pinned bandwidth; of a bare staging loop; if pinned already"
+    table.note = "of pinned bandwidth: stream; bare loop; stream if pinned"
     table.target = "at least 2x, and 90% of pinned-copy bandwidth"
     table.met = table.worst >= 2 and min(shares) >= 0.9
     return table
