@@ -65,13 +65,13 @@ STANDARD = frozenset(
 )
 """The fourteen dtypes that nearly every array library has."""
 
-_CATEGORIES = ("bool", "int", "float", "complex")
+CATEGORIES = ("bool", "int", "float", "complex")
 
 
 def holds(target: str, source: str) -> bool:
     """Return whether every value of dtype `source` is exact in dtype `target`."""
     big, small = NUMERIC[target], NUMERIC[source]
-    if _CATEGORIES.index(big.category) < _CATEGORIES.index(small.category):
+    if CATEGORIES.index(big.category) < CATEGORIES.index(small.category):
         return False
     return _covers(big, small)
 
@@ -95,7 +95,7 @@ def nearest(source: str, available: Iterable[str]) -> str | None:
 
     def distance(name: str) -> tuple[object, ...]:
         other = NUMERIC[name]
-        gap = _CATEGORIES.index(other.category) - _CATEGORIES.index(have.category)
+        gap = CATEGORIES.index(other.category) - CATEGORIES.index(have.category)
         covers = _covers(other, have)
         return (
             (gap < 0, abs(gap)),

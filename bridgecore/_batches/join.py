@@ -10,7 +10,7 @@ from typing import Any, Literal
 from bridgecore._batches.rows import lengths_of
 from bridgecore._batches.views import borrower, check_exact, dense_kind, target_name
 from bridgecore._convert import TRACES, convert
-from bridgecore._dtypes import NUMERIC, STANDARD, holds
+from bridgecore._dtypes import CATEGORIES, NUMERIC, STANDARD, holds
 from bridgecore._errors import BridgeError, LossError, NoRouteError, located
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.model import Kind
@@ -137,8 +137,7 @@ def _promote(names: set[str | None], available: frozenset[str] | None) -> str:
     if len(numeric) < len(names):
         listing = " and ".join(sorted(name or "object" for name in names))
         raise LossError(f"Values of dtype {listing} do not join as numbers. Give them one dtype.")
-    order = ("bool", "int", "float", "complex")
-    category = max((NUMERIC[name].category for name in numeric), key=order.index)
+    category = max((NUMERIC[name].category for name in numeric), key=CATEGORIES.index)
     options = [
         name
         for name in {*STANDARD, *numeric}
