@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from bridgecore._batches.rows import lengths_of
-from bridgecore._batches.views import borrower, check_exact, dense_kind, target_name
+from bridgecore._batches.views import check_exact, dense_kind, target_name
 from bridgecore._convert import TRACES, convert
 from bridgecore._dtypes import CATEGORIES, NUMERIC, STANDARD, holds
 from bridgecore._errors import BridgeError, LossError, NoRouteError, located
@@ -19,6 +19,7 @@ from bridgecore._planning.cast import Cast
 from bridgecore._planning.failures import diagnose
 from bridgecore._planning.request import Request
 from bridgecore._planning.sizes import dense_size, size_check
+from bridgecore._planning.stage import borrower
 
 How = Literal["stack", "concat"]
 

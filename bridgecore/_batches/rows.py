@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
-from bridgecore._batches.views import borrower, check_exact, dense_kind, target_name
+from bridgecore._batches.views import check_exact, dense_kind, target_name
 from bridgecore._convert import convert
 from bridgecore._errors import LossError
 from bridgecore._graph.discovery import current_graph
@@ -14,6 +14,7 @@ from bridgecore._graph.graph import Graph
 from bridgecore._graph.model import Kind
 from bridgecore._graph.references import resolve
 from bridgecore._known import HOST
+from bridgecore._planning.stage import borrower
 
 
 class RowOps:

@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 from bridgecore._dtypes import NUMERIC, holds
 from bridgecore._errors import LossError, NoRouteError
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.model import Kind
-from bridgecore._planning.request import Request
-from bridgecore._planning.stage import stage_for
-
-
-def borrower(graph: Graph) -> Callable[[object], Any]:
-    """Return the function that gives a host array, for reading during the call."""
-    return stage_for(Request(graph, (graph.host(),), readonly=True, borrow=True)).run
+from bridgecore._planning.stage import borrower
 
 
 def dense_kind(graph: Graph, value: object) -> Kind:

@@ -85,6 +85,11 @@ def stage_for(request: Request, earlier: Origin | None = None) -> Stage:
     return Stage(request, earlier)
 
 
+def borrower(graph: Graph) -> Run:
+    """Return the function that gives a host array, for reading during the call."""
+    return stage_for(Request(graph, (graph.host(),), readonly=True, borrow=True)).run
+
+
 def _value_signature(graph: Graph, kinds: Sequence[Kind]) -> Callable[[Any], Hashable]:
     declared = {kind.signature for kind in kinds}
     if len(declared) == 1 and (shared := declared.pop()):
@@ -206,7 +211,7 @@ def native_cast_check(route: Route, move: Move) -> Run:
         )
     graph = route.question.request.graph
     host = graph.host()
-    view = stage_for(Request(graph, (host,), readonly=True, borrow=True)).run
+    view = borrower(graph)
     kernel = next(edge for edge in graph.edges[host.name] if edge.target == host.name)
     assert kernel.preview is not None
     preview = resolve(kernel.preview)

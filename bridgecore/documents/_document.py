@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from bridgecore._batches.rows import lengths_of
-from bridgecore._batches.views import borrower
 from bridgecore._containers.shapes import shape_of
 from bridgecore._convert import convert
 from bridgecore._errors import NoRouteError, type_name
 from bridgecore._graph.discovery import current_graph
+from bridgecore._planning.stage import borrower
 from bridgecore.documents._spec import Spec
 
 if TYPE_CHECKING:
