@@ -16,6 +16,7 @@ from bridgecore_numpy.hub import Array, dtype_of
 from bridgecore_numpy.hub.casting import first_loss, writer
 from bridgecore_numpy.hub.kernel import fill_value
 from bridgecore_numpy.tables.column import TEXT, Chunk, Column, decoded, from_array
+from bridgecore_numpy.tables.objects import OBJECTS
 
 _ELEMENTS_PER_SCAN = 1 << 16
 
@@ -35,7 +36,7 @@ def as_numbers(column: Column, cast: Cast) -> tuple[Column, object]:
         except LossError as error:
             message = re.sub(r"at index \[(\d+)[^]]*]", r"in row \1", str(error))
             raise LossError(f"{column.title}: {message}") from None
-        return from_array(column.name, *parsed, obstacle="it holds Python objects"), fill
+        return from_array(column.name, *parsed, obstacle=OBJECTS), fill
     if column.dtype not in NUMERIC:
         raise not_numbers(column)
     return column, fill

@@ -81,7 +81,7 @@ def from_python(value: Any) -> Table:
     if not column.shape:
         return Vector(value, [column])
     table = from_tensor(column.whole().masked())
-    rows = [replace(each, obstacle="it holds Python objects") for each in table.columns]
+    rows = [replace(each, obstacle=OBJECTS) for each in table.columns]
     table = Table(table.source, rows)
     table.is_tensor = True
     return table
