@@ -14,6 +14,7 @@ from bridgecore.plugin import NUMERIC, Cast, Choice, holds
 from bridgecore_numpy import _objects
 from bridgecore_numpy.hub import Array, dtype_of
 from bridgecore_numpy.hub.casting import first_loss, writer
+from bridgecore_numpy.hub.dtypes import is_extension
 from bridgecore_numpy.hub.kernel import fill_value
 from bridgecore_numpy.tables.column import TEXT, Chunk, Column, decoded, from_array
 from bridgecore_numpy.tables.objects import OBJECTS
@@ -178,6 +179,6 @@ def is_plain(source: np.dtype[Any], target: np.dtype[Any], rounds: bool) -> bool
     """Return whether NumPy's own assignment loses nothing without raising its overflow flag."""
     if source.kind not in "iuf" or target.kind not in "iuf":
         return source.kind == "b" and target.kind in "iuf"
-    if source.isbuiltin == 2 or target.isbuiltin == 2:
+    if is_extension(source) or is_extension(target):
         return False
     return (rounds and target.kind == "f") or holds(target.name, source.name)
