@@ -17,7 +17,7 @@ from pyarrow import types
 from bridgecore import DeviceError, LossError
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables.column import Chunk, Column, stored
-from bridgecore_numpy.tables.objects import objects_of, ragged
+from bridgecore_numpy.tables.objects import among_nulls, objects_of, ragged
 
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _BINARIES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -314,12 +314,7 @@ def _lists(column: Column, data: Any) -> Column:
             values, gaps = from_arrow(None, chunk.flatten()).whole()
             rows = (len(chunk) - chunk.null_count, *shape)
             values, gaps = values.reshape(rows), None if gaps is None else gaps.reshape(rows)
-            if (nulls := _nulls(chunk)) is not None:
-                full = np.zeros((len(chunk), *shape), values.dtype)
-                mask = np.ones(full.shape, bool)
-                full[~nulls], mask[~nulls] = values, False if gaps is None else gaps
-                values, gaps = full, mask
-            yield Chunk(values, gaps)
+            yield among_nulls(values, gaps, _nulls(chunk))
 
     obstacle = "it has null rows" if data.null_count else inner.obstacle
     nullable = column.nullable or inner.nullable

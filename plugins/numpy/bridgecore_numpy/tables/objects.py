@@ -160,14 +160,18 @@ def ragged(row: int, size: object, first: object) -> str:
     return f"is ragged: row {row} has {word} {size}, and the first has {first}. Pad the rows."
 
 
+def among_nulls(values: Array, gaps: Array | None, nulls: Array | None) -> Chunk:
+    """Put the rows that are present, and their own gaps, back among the null ones."""
+    if nulls is None:
+        return Chunk(values, gaps)
+    full = np.zeros((len(nulls), *values.shape[1:]), values.dtype)
+    mask = np.ones(full.shape, bool)
+    full[~nulls], mask[~nulls] = values, False if gaps is None else gaps
+    return Chunk(full, mask)
+
+
 def _spread(column: Column, block: Array, gaps: Array | None, nulls: Array | None) -> Column:
-    """Put the rows that are present back among the null ones."""
-    if nulls is not None:
-        full = np.zeros((column.length, *block.shape[1:]), block.dtype)
-        mask = np.ones(full.shape, bool)
-        full[~nulls], mask[~nulls] = block, False if gaps is None else gaps
-        block, gaps = full, mask
-    return from_array(column.name, block, gaps, obstacle=ROWS_APART)
+    return from_array(column.name, *among_nulls(block, gaps, nulls), obstacle=ROWS_APART)
 
 
 def _joined(column: Column, rows: list[Array]) -> Column:
