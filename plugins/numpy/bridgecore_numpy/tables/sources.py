@@ -72,10 +72,9 @@ def from_tensor(array: Array) -> Table:
 
 def from_python(value: Any) -> Table:
     """Return the table for a list, in which None stays a null."""
-    items = value if isinstance(value, (list, tuple, range)) else None
-    if items is None:
+    if not isinstance(value, (list, tuple, range)):
         return from_tensor(np.asarray(value))
-    column = from_objects(None, objects_of(items))
+    column = from_objects(None, objects_of(value))
     if column.dtype == "object":
         raise LossError(f"The list {column.flaw}")
     if not column.shape:
