@@ -63,8 +63,8 @@ class Spec:
             )
         return self.fields[name]
 
-    def complete(self, values: dict[str, Any]) -> dict[str, Any]:
-        """Return the values with the defaults of those that are missing, or raise."""
+    def complete(self, values: dict[str, Any]) -> None:
+        """Add the defaults of the values that are missing, in place, or raise."""
         if unknown := values.keys() - self.fields.keys():
             raise NoRouteError(
                 f"{self.cls.__name__} has no field {min(unknown)!r}. Use: {', '.join(self.fields)}."
@@ -74,7 +74,6 @@ class Spec:
                 if field.default is None:
                     raise NoRouteError(f"{self.cls.__name__} needs the field {name!r}. Pass it.")
                 values[name] = field.default()
-        return values
 
     def check(self, field: Field, value: Any, row: int | None = None) -> Any:
         """Return the value as the field holds it, or raise with the field's name."""
