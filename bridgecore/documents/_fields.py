@@ -21,16 +21,15 @@ from bridgecore._types.shape import Shape
 Commit = Callable[[], Any]
 """Makes a change that has been checked, and returns the column."""
 
+_PREFIX = "Field '"
+
 
 def in_field(error: BridgeError, field: str, row: int | None = None) -> BridgeError:
     """Return the same error, saying where it is. Nested fields' names are joined."""
     text = str(error)
-    if row is None and text.startswith("Field '"):
+    if row is None and text.startswith(_PREFIX):
         return type(error)(f"Field '{field}.{text.removeprefix(_PREFIX)}")
     return located(error, f"Field {field!r}{'' if row is None else f', row {row}'}")
-
-
-_PREFIX = "Field '"
 
 
 class Field:
