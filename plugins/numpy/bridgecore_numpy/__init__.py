@@ -256,6 +256,7 @@ def _declare_tables(registry: Registry) -> None:
     registry.build("numpy.table", "numpy.records", table_targets.RECORDS)
     registry.service("example.attribute", table_sources.attribute)
     registry.service("example.leaf", table_targets.leaf)
+    registry.service("example.portable", "bridgecore_numpy.tables.pickling:portable")
 
 
 def as_numpy(x: object) -> NDArray[Any]:

@@ -5,7 +5,6 @@ from bridgecore.plugin import Registry
 
 def declare(registry: Registry) -> None:
     """Declare the services that `bridgecore.streams` reads tables with."""
-    registry.service("example.portable", "bridgecore_numpy.tables.pickling:portable")
     registry.service("reader.conformer", f"{__name__}.conform:Conformer")
     registry.service("reader.for_shuffling", f"{__name__}.packed:for_shuffling")
     registry.service("reader.fingerprint", f"{__name__}.fingerprint:fingerprint")
