@@ -59,37 +59,8 @@ _single_entries = Requirement(
 def bridgecore_register(registry: Registry) -> None:
     """Declare JAX's kinds and edges."""
     _declare_dense(registry)
+    _declare_sparse(registry)
     registry.gradients("jax", "bridgecore_jax._gradients:ENGINE")
-    for layout in ("coo", "csr"):
-        sparse.declare(
-            registry,
-            f"jax.{layout}",
-            f"jax.experimental.sparse:B{layout.upper()}",
-            family=layout,
-            read=sparse_ops.read,
-            share=sparse_ops.read,
-            share_requires=[_single_entries, _unpacked],
-            wrap=sparse_ops.wrap,
-            wrap_requires=[_unpacked],
-            buffers=sparse.Format(sparse_ops.index_dtypes, "columns", alignment=64),
-            traits=sparse_ops.traits,
-            **_FACTS,
-        )
-        registry.to_(
-            f"tensor.{layout}",
-            f"jax.{layout}",
-            sparse_ops.wrap_copy,
-            dtypes=PACKED,
-            requires=[canonical],
-            reason=_PACKS,
-        )
-        registry.native(
-            f"jax.{layout}",
-            move=sparse_ops.move,
-            cast=sparse_ops.cast,
-            values=sparse_ops.values,
-            cast_requires=[_needs_jax],
-        )
 
 
 def _declare_dense(registry: Registry) -> None:
@@ -135,6 +106,39 @@ def _declare_dense(registry: Registry) -> None:
         export_ensures=PLAIN_STRIDES,
         adopt_requires=[c_contiguous, aligned(16)],
     )
+
+
+def _declare_sparse(registry: Registry) -> None:
+    for layout in ("coo", "csr"):
+        sparse.declare(
+            registry,
+            f"jax.{layout}",
+            f"jax.experimental.sparse:B{layout.upper()}",
+            family=layout,
+            read=sparse_ops.read,
+            share=sparse_ops.read,
+            share_requires=[_single_entries, _unpacked],
+            wrap=sparse_ops.wrap,
+            wrap_requires=[_unpacked],
+            buffers=sparse.Format(sparse_ops.index_dtypes, "columns", alignment=64),
+            traits=sparse_ops.traits,
+            **_FACTS,
+        )
+        registry.to_(
+            f"tensor.{layout}",
+            f"jax.{layout}",
+            sparse_ops.wrap_copy,
+            dtypes=PACKED,
+            requires=[canonical],
+            reason=_PACKS,
+        )
+        registry.native(
+            f"jax.{layout}",
+            move=sparse_ops.move,
+            cast=sparse_ops.cast,
+            values=sparse_ops.values,
+            cast_requires=[_needs_jax],
+        )
 
 
 def as_jax(x: object) -> jax.Array:

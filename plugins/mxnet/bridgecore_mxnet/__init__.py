@@ -55,32 +55,6 @@ def bridgecore_register(registry: Registry) -> None:
     registry.container("mxnet.gluon:ParameterDict")
 
 
-def _declare_sparse(registry: Registry) -> None:
-    facts: dict[str, Any] = {
-        "read": sparse_ops.read,
-        "dtypes": _DTYPES - {"bool", "bfloat16"},
-        "devices": ops.devices,
-        "traits": ops.traits,
-    }
-    sparse.declare(
-        registry,
-        "mxnet.csr",
-        "mxnet.ndarray.sparse:CSRNDArray",
-        family="csr",
-        wrap=sparse_ops.wrap,
-        wrap_requires=[indexable],
-        wrap_copies="MXNet imports sparse buffers only by copying",
-        buffers=sparse.Format(("int64",)),
-        **facts,
-    )
-    # It stores whole rows, so making one from single entries could take any amount of memory.
-    sparse.declare(
-        registry, "mxnet.row_sparse", "mxnet.ndarray.sparse:RowSparseNDArray", family="coo", **facts
-    )
-    for kind in ("mxnet.csr", "mxnet.row_sparse"):
-        registry.native(kind, move=ops.move)
-
-
 def _declare_dense(registry: Registry) -> None:
     facts: dict[str, Any] = {
         "private": _LATER,
@@ -110,6 +84,32 @@ def _declare_dense(registry: Registry) -> None:
     registry.as_("mxnet", "mxnet.np", "mxnet.ndarray:NDArray.as_np_ndarray")
     registry.as_("mxnet.np", "mxnet", "mxnet.numpy:ndarray.as_nd_ndarray")
     registry.as_("numpy", "mxnet", ops.from_host, requires=[c_contiguous, valid_bools, indexable])
+
+
+def _declare_sparse(registry: Registry) -> None:
+    facts: dict[str, Any] = {
+        "read": sparse_ops.read,
+        "dtypes": _DTYPES - {"bool", "bfloat16"},
+        "devices": ops.devices,
+        "traits": ops.traits,
+    }
+    sparse.declare(
+        registry,
+        "mxnet.csr",
+        "mxnet.ndarray.sparse:CSRNDArray",
+        family="csr",
+        wrap=sparse_ops.wrap,
+        wrap_requires=[indexable],
+        wrap_copies="MXNet imports sparse buffers only by copying",
+        buffers=sparse.Format(("int64",)),
+        **facts,
+    )
+    # It stores whole rows, so making one from single entries could take any amount of memory.
+    sparse.declare(
+        registry, "mxnet.row_sparse", "mxnet.ndarray.sparse:RowSparseNDArray", family="coo", **facts
+    )
+    for kind in ("mxnet.csr", "mxnet.row_sparse"):
+        registry.native(kind, move=ops.move)
 
 
 def _bfloat16_name(dtype: Any) -> str | None:

@@ -46,29 +46,10 @@ _same_numbers = Requirement("TensorFlow numbers its GPUs otherwise than CUDA", o
 def bridgecore_register(registry: Registry) -> None:
     """Declare TensorFlow's kinds and edges."""
     _declare_dense(registry)
+    _declare_sparse(registry)
     registry.gradients("tensorflow", "bridgecore_tensorflow._gradients:ENGINE")
     registry.dataset("tensorflow", datasets.from_stream, "tensorflow:data.Dataset")
     registry.stream("tensorflow:data.Dataset", datasets.batches)
-    sparse.declare(
-        registry,
-        "tensorflow.coo",
-        "tensorflow:SparseTensor",
-        family="coo",
-        read=sparse_ops.read,
-        share=sparse_ops.read,
-        wrap=sparse_ops.wrap,
-        buffers=sparse.Format(("int64",), "columns", alignment=64),
-        dtypes=_BY_DLPACK,
-        devices=ops.devices,
-        traits=sparse_ops.traits,
-    )
-    registry.native(
-        "tensorflow.coo",
-        move=sparse_ops.move,
-        cast=sparse_ops.cast,
-        values=sparse_ops.values,
-        cast_requires=[Requirement("the hub can cast it", sparse_ops.needs_tf, dtypes=["bool"])],
-    )
 
 
 def _declare_dense(registry: Registry) -> None:
@@ -154,6 +135,29 @@ def _declare_dense(registry: Registry) -> None:
         export_ensures=tidy,
         export_requires=[_same_numbers],
         adopt_requires=[c_contiguous, aligned(64), _same_numbers],
+    )
+
+
+def _declare_sparse(registry: Registry) -> None:
+    sparse.declare(
+        registry,
+        "tensorflow.coo",
+        "tensorflow:SparseTensor",
+        family="coo",
+        read=sparse_ops.read,
+        share=sparse_ops.read,
+        wrap=sparse_ops.wrap,
+        buffers=sparse.Format(("int64",), "columns", alignment=64),
+        dtypes=_BY_DLPACK,
+        devices=ops.devices,
+        traits=sparse_ops.traits,
+    )
+    registry.native(
+        "tensorflow.coo",
+        move=sparse_ops.move,
+        cast=sparse_ops.cast,
+        values=sparse_ops.values,
+        cast_requires=[Requirement("the hub can cast it", sparse_ops.needs_tf, dtypes=["bool"])],
     )
 
 
