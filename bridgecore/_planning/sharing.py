@@ -17,7 +17,7 @@ class Origin(NamedTuple):
         volatile: Its owner may write its memory.
         crossed: The route has left the source's framework.
         copied: The memory is now the route's own.
-        mended: It came from a casting edge, so it meets every mendable requirement.
+        mended: A cast, a build or a copy on a device made it meet every mendable requirement.
         met: Requirements that it is known to meet.
     """
 
