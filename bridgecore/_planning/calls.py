@@ -80,8 +80,9 @@ def _subject(graph: Graph, value: object, to: object, options: dict[str, Any]) -
     """Return what to convert, and whether leaf by leaf."""
     if isinstance(value, Mapping) or graph.container(type(value)):
         target = _stage(graph, to, {"like": options.get("like")}).request
-        if target.wants_table and is_one_table(target, value := as_columns(target, value)):
-            return value if isinstance(value, Example) else ColumnMap(value), False
+        value = columns = as_columns(target, value)
+        if is_one_table(target, columns):
+            return columns if isinstance(columns, Example) else ColumnMap(columns), False
     return value, isinstance(value, Example) or is_container(graph, value)
 
 
