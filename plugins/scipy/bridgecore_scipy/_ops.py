@@ -37,13 +37,13 @@ def _used(x: Any) -> tuple[Any, Any, Any]:
 
 
 def _read_compressed(x: Any) -> Sparse:
-    values, *indices = _used(x)
+    values, indices, pointers = _used(x)
     if len(x.shape) == 1:
-        row = CsrTensor((1, *x.shape), values, *indices, copy=False)
+        row = CsrTensor((1, *x.shape), values, indices, pointers, copy=False)
         return CooTensor(x.shape, row.data, [row.indices], copy=False)
     # Every route checks the bounds, so the constructor's scan would be a second one.
     cls = CsrTensor if x.format == "csr" else CscTensor
-    return cls.unchecked(x.shape, *buffers(values, indices, False))
+    return cls.unchecked(x.shape, *buffers(values, [indices, pointers], False))
 
 
 def _read_bsr(x: Any) -> Sparse:
