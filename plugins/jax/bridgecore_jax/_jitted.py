@@ -82,7 +82,7 @@ def _forward(
     residuals, structure = jax.tree.flatten(pullback)
     sources = _positions(residuals, leaves)
     computed = [x for x, source in zip(residuals, sources, strict=True) if source is None]
-    return shapes[0].unflatten(outputs), computed, _Backward(structure, sources, outputs)
+    return jax.tree.unflatten(shapes[0], outputs), computed, _Backward(structure, sources, outputs)
 
 
 def _positions(items: Sequence[Any], among: Sequence[Any]) -> tuple[int | None, ...]:
