@@ -110,10 +110,11 @@ class Graph:
         cls = type(value)
         if kind := _select(value, candidates or self.candidates(cls)):
             return kind
-        raise self._missing_plugin([*packages_of(cls), HOST]) or NoRouteError(
+        misspelt = self._misspelt_note(cls)
+        raise self._missing_plugin(packages_of(cls) + [HOST] * (not misspelt)) or NoRouteError(
             f"A {type_name(cls)} is not an array that any plugin knows. Pass an array, numbers, "
             "or an object with __dlpack__, __array_interface__, __array__ or a buffer; or "
-            f"register a plugin for it.{self._broken_note()}{self._misspelt_note(cls)}"
+            f"register a plugin for it.{self._broken_note()}{misspelt}"
         )
 
     def framework_of(self, value: object) -> str | None:
@@ -206,7 +207,7 @@ class Graph:
     def _misspelt_note(self, cls: type) -> str:
         """Name the references that lead to no class, in the packages that this one is from."""
         return "".join(
-            f" {blame(kind.plugin, kind.site)} declares {reference!r}, which is no class."
+            f" {blame(kind.plugin, kind.site)} declares {reference!r}, which is no class. Correct it."
             for kind in self.kinds.values()
             for reference in kind.types
             if isinstance(reference, str)

@@ -7,9 +7,11 @@ import pytest
 
 from support.environment import ROOT
 
-pytestmark = pytest.mark.needs("jax")
-
-PLUGINS = [f"bridgecore_{folder.name}" for folder in sorted((ROOT / "plugins").iterdir())]
+# MXNet's environment has its plugin, and JAX's has all the others.
+PLUGINS = [
+    pytest.param(f"bridgecore_{name}", marks=pytest.mark.needs(name if name == "mxnet" else "jax"))
+    for name in sorted(folder.name for folder in (ROOT / "plugins").iterdir())
+]
 PARTS = [f"bridgecore.{name}" for name in ("documents", "plugin", "streams", "testing")]
 
 

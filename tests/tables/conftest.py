@@ -4,8 +4,12 @@ from support.environment import ASKED
 from support.frameworks import NAMES
 from support.table_libraries import LIBRARIES
 
-# It imports all three libraries, so a marker would come too late.
-collect_ignore = [] if {"pandas", "arrow", "polars"} <= set(ASKED) else ["test_odd_tables.py"]
+# These import their libraries, so a marker would come too late.
+NEEDS = {
+    "test_odd_tables.py": {"pandas", "arrow", "polars"},
+    "test_storage_forms.py": {"pandas", "arrow"},
+}
+collect_ignore = [name for name, needs in NEEDS.items() if not needs <= set(ASKED)]
 
 
 @pytest.fixture(params=LIBRARIES)

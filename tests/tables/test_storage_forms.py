@@ -11,8 +11,6 @@ import pytest
 from bridgecore import Attribute, CopyRequiredError, Example, LossError, convert, explain, trace
 from support.table_libraries import LIBRARIES
 
-pytestmark = pytest.mark.needs("pandas", "arrow")
-
 
 @pytest.mark.parametrize("rows", [1, 5000])
 @pytest.mark.parametrize("sign", [1, -1])
