@@ -207,7 +207,8 @@ class Graph:
     def _misspelt_note(self, cls: type) -> str:
         """Name the references that lead to no class, in the packages that this one is from."""
         return "".join(
-            f" {blame(kind.plugin, kind.site)} declares {reference!r}, which is no class. Correct it."
+            f" {blame(kind.plugin, kind.site)} declares {reference!r}, which is no class. "
+            "Correct that name."
             for kind in self.kinds.values()
             for reference in kind.types
             if isinstance(reference, str)

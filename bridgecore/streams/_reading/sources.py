@@ -10,6 +10,7 @@ from typing import Any
 from bridgecore._errors import NoRouteError, type_name
 from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.references import resolve
+from bridgecore._known import FILES
 from bridgecore.streams._reading.feeds import PROBE_ROWS, Feed, Indexed, InMemory, InPieces, fetch
 from bridgecore.streams._reading.streamed import Streamed
 
@@ -52,7 +53,7 @@ def _kind(source: Any) -> str:
     if graph.stream(cls):
         return "stream"
     if isinstance(source[0] if is_list and source else source, (str, os.PathLike)):
-        graph.named("arrow")
+        graph.named(FILES)  # Raises with its extra, if it is missing.
         raise NoRouteError("Some of these sources are paths, and some are not. Pass only paths.")
     if all(hasattr(cls, name) for name in ("read", "label")) and hasattr(source, "sizes"):
         return "pieces"
