@@ -13,12 +13,11 @@ from bridgecore import LossError
 from bridgecore.plugin import NUMERIC, Cast, Sharing
 from bridgecore_numpy import hub, tables
 from bridgecore_numpy.hub import Array
-from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_numpy.tables import Column, Table
+from bridgecore_pandas._blocks import frame_of, is_native, stacked
 
 _NATIVE = (pd.DataFrame, pd.Series)
 _TEXT = pd.Series(["text"]).dtype  # It depends on the version, and on whether pyarrow is there.
-_LONG = 2048
 _FIRST_DATE, _LAST_DATE = np.datetime64(datetime.date.min), np.datetime64(datetime.date.max)
 
 
@@ -30,7 +29,7 @@ class _Writer(tables.Writer):
         return [column.name for column in columns]
 
     def fit(self, column: Column) -> Column:
-        if not _is_native(column):
+        if not is_native(column):
             tables.check_times(column)
         words = column.vocabulary
         if words is not None and words.dtype.startswith("float"):
@@ -43,7 +42,7 @@ class _Writer(tables.Writer):
         return column
 
     def obstacle(self, column: Column) -> str | None:
-        if _is_native(column) and column.arrow is not None:
+        if is_native(column) and column.arrow is not None:
             return None  # Arrow data never changes, so its copy() shares.
         if _stays_arrow(column):
             return None if column.arrow.type == _arrow_type(column) else "its text is laid out anew"
@@ -56,7 +55,7 @@ class _Writer(tables.Writer):
         return super().obstacle(column)
 
     def keeps_sparse(self, column: Column) -> bool:
-        return _is_native(column)
+        return is_native(column)
 
     def check(self, column: Column) -> None:
         if column.zone is not None:
@@ -84,32 +83,15 @@ class _FrameWriter(_Writer):
         return super().build(table, cast, sharing)
 
     def write_all(self, columns: Sequence[Column], copies: Sequence[bool]) -> list[Any]:
-        """Copy long columns of one dtype into one allocation, which takes far fewer page faults."""
-        groups: dict[str, list[Column]] = {}
-        for column, copy in zip(columns, copies, strict=True):
-            plain = column.dtype in NUMERIC and not (column.nullable or column.shape)
-            if copy and plain and column.length >= _LONG and not _is_native(column):
-                groups.setdefault(column.dtype, []).append(column)
-        rows = {
-            column: row
-            for group in groups.values()
-            for column, row in zip(group, _stacked(group), strict=True)
-        }
-        pairs = zip(columns, copies, strict=True)
-        return [rows[c] if c in rows else self.write(c, copy=copy) for c, copy in pairs]
+        blocks, pairs = stacked(columns, copies), zip(columns, copies, strict=True)
+        return [blocks[c] if c in blocks else self.write(c, copy=copy) for c, copy in pairs]
 
     def assemble(
         self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
     ) -> Any:
         labels = [(c.index_name, a) for c, a in zip(columns, arrays, strict=True) if c.is_index]
         values = [(c.name, a) for c, a in zip(columns, arrays, strict=True) if not c.is_index]
-        rows = pd.RangeIndex(len(table))
-        # The dtype keeps pandas from guessing another for objects.
-        data = {
-            position: pd.Series(array, rows, object, copy=False) if _is_objects(array) else array
-            for position, (_, array) in enumerate(values)
-        }
-        frame = pd.DataFrame(data, rows, copy=False)
+        frame = frame_of([array for _, array in values], len(table))
         if isinstance(table.source, _NATIVE):
             frame.index, frame.attrs = table.source.index.copy(), table.source.attrs
         elif labels:
@@ -148,22 +130,6 @@ def label(result: Any, model: Any) -> None:
         result.name = model.name
 
 
-def _stacked(columns: Sequence[Column]) -> Array:
-    """Return a row for each of the columns, which have one dtype and no nulls."""
-    out = np.empty((len(columns), columns[0].length), columns[0].storage())
-
-    def work(run: Sequence[int]) -> None:
-        for at in run:
-            np.concatenate([chunk.values for chunk in columns[at].read()], out=out[at])
-
-    in_parallel(work, range(len(columns)), out.nbytes)
-    return out
-
-
-def _is_native(column: Column) -> bool:
-    return isinstance(column.native, (np.ndarray, pd.api.extensions.ExtensionArray))
-
-
 def _is_objects(array: Any) -> bool:
     return isinstance(array, np.ndarray) and array.dtype == object
 
@@ -177,7 +143,7 @@ def _index(labels: list[tuple[Any, Any]]) -> Any:
 
 def _stays_arrow(column: Column) -> bool:
     """Return whether only Arrow holds the values exactly, or pandas keeps them in Arrow anyway."""
-    if column.arrow is None or _is_native(column):
+    if column.arrow is None or is_native(column):
         return False
     if column.dtype == "string":
         return str(getattr(_TEXT, "storage", "")).startswith("pyarrow")
@@ -232,7 +198,7 @@ def _own(row: object) -> object:
 
 
 def _array(column: Column, *, copy: bool) -> Any:
-    if _is_native(column) and (copy or column.arrow is not None or column.obstacle):
+    if is_native(column) and (copy or column.arrow is not None or column.obstacle):
         if copy and column.arrow is not None:
             return _arrow_copy(column)
         nests = _is_objects(column.native) and (column.shape or column.dtype == "object")
