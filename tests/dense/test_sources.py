@@ -23,6 +23,7 @@ from bridgecore import (
     framework_of,
 )
 from support.checks import refused
+from support.exporters import Exporter
 from support.frameworks import NAMES, read, same_bits
 
 VALUES = np.arange(12, dtype="u1").reshape(3, 4)
@@ -32,17 +33,6 @@ every_target = pytest.mark.parametrize("target", NAMES)
 class Interface:
     def __init__(self, values):
         self.values, self.__array_interface__ = values, values.__array_interface__
-
-
-class Exporter:
-    def __init__(self, values):
-        self.values = values
-
-    def __dlpack__(self, **options):
-        return self.values.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return (1, 0)
 
 
 class OldExporter(Exporter):

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from bridgecore import DenseTensor
 from generated.dense_memory import Interface, Seen, jax, mx, see, tf, torch
 from generated.exact_numbers import FORMATS, edge_codes, is_float, itemsize
+from support.exporters import Exporter, Loader
 from support.frameworks import DTYPES, FRAMEWORKS, PACKED, PLAIN, aligned, dtype
 
 _TF = FRAMEWORKS["tensorflow"].dtypes
@@ -230,25 +231,6 @@ def _torch(source, whole):
     seen = see(x)
     protected, lazy = x.requires_grad or _repeats(seen.view), x.is_conj() or x.is_neg()
     return source._replace(value=x, numbers=numbers, seen=seen, protected=protected, lazy=lazy)
-
-
-class Loader:
-    def __init__(self, array):
-        self.array = array
-
-    def __array__(self, dtype=None, copy=None):
-        return self.array
-
-
-class Exporter:
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return (1, 0)
 
 
 def _over_numpy(source, whole):

@@ -1,27 +1,10 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from bridgecore._types.example import ColumnMap
 from bridgecore.plugin import STANDARD
 from bridgecore.testing import Conformance, Native
-
-
-class Exporter:
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return (1, 0)
-
-
-class Loader(SimpleNamespace):
-    def __array__(self, dtype=None, copy=None):
-        return self.array
+from support.exporters import Exporter, Loader
 
 
 def records(array):
@@ -35,7 +18,7 @@ def set_first(items):
     items[0] = 0
 
 
-HOLDER = {"read": lambda x: x.array, "overwrite": lambda x: x.array.fill(0), "dtypes": STANDARD}
+HOLDER = {"read": lambda x: x.values, "overwrite": lambda x: x.values.fill(0), "dtypes": STANDARD}
 
 
 class TestNumPy(Conformance):
@@ -67,7 +50,7 @@ class TestNumPy(Conformance):
             make=lambda a: bytearray(a) if a.ndim == 1 else None, read=np.array, dtypes=["uint8"]
         ),
         "foreign.dlpack": Native(make=Exporter, **HOLDER),
-        "foreign.array": Native(make=lambda a: Loader(array=a), **HOLDER),
+        "foreign.array": Native(make=Loader, **HOLDER),
         "foreign.buffer": Native(make=memoryview, read=np.array, dtypes=STANDARD),
         "mapping": Native(make=lambda a: ColumnMap({str(i): c for i, c in enumerate(a.T)})),
     }
