@@ -63,7 +63,7 @@ def add_plugin(plugin: object) -> None:
         old = current_graph()
         graph = Graph([*old.registries, registry], old.broken)
         graph.check_unique([*registry.kinds, *registry.edges])
-        _check_edges(registry, graph)
+        _check(registry, graph)
         if _graph is None:
             _found.append(registry)
         else:
@@ -98,11 +98,11 @@ def _note(name: str, plugin: object) -> None:
 
 
 def _sound_part(graph: Graph) -> Graph:
-    """Return the graph without the plugins whose edges are wrong."""
+    """Return the graph without the plugins whose declarations are wrong."""
     sound, broken = [], dict(graph.broken)
     for registry in graph.registries:
         try:
-            _check_edges(registry, graph)
+            _check(registry, graph)
             sound.append(registry)
         except PluginError as error:
             broken[registry.plugin] = error
@@ -138,8 +138,13 @@ def declarations_of(name: str, plugin: object) -> Registry:
     return registry
 
 
-def _check_edges(registry: Registry, graph: Graph) -> None:
-    """Refuse edges with a misspelt end, or with a requirement that nothing can decide."""
+def _check(registry: Registry, graph: Graph) -> None:
+    """Refuse a misspelt kind, or a requirement that nothing can decide."""
+    frameworks = {kind.framework for kind in graph.kinds.values()}
+    for name, site in registry.mentions.items():
+        is_known = name in graph.kinds or name in frameworks
+        if not is_known and (fix := _misspelling(name, registry, graph)):
+            raise PluginError(f"{blame(registry.plugin, site)}: it names no kind {name!r}. {fix}")
     for edge in registry.edges:
         for end in (edge.source, edge.target):
             if end not in graph.kinds and (fix := _misspelling(end, registry, graph)):

@@ -23,6 +23,7 @@ class Registry:
     def __init__(self, plugin: str, package: str = "") -> None:
         self.plugin, self._package = plugin, package
         self.references: dict[str, str] = {}
+        self.mentions: dict[str, str] = {}
         self.kinds: list[Kind] = []
         self.edges: list[Edge] = []
         self.containers: list[tuple[TypeRef, Container]] = []
@@ -311,7 +312,7 @@ class Registry:
         if unknown := operations.keys() - {"stack", "concat", "row", "rows", "take", "put", "trim"}:
             raise PluginError(f"{min(unknown)!r} is no batch operation. See Registry.batch.")
         self._check_functions(f"the batch operations of {kind!r}", *operations.values())
-        self.batches[kind] = operations
+        self.batches[kind], self.mentions[kind] = operations, self._site()
 
     def stream(self, cls: TypeRef, batches: Function = iter, *, shard: bool = False) -> None:
         """Declare a class whose values give batches. `batches(value)` iterates over one epoch.
@@ -350,7 +351,7 @@ class Registry:
 
     def alias(self, alias: str, name: str) -> None:
         """Let `to=alias` mean `to=name`."""
-        self.aliases[alias] = name
+        self.aliases[alias], self.mentions[name] = name, self._site()
 
     def spelling(self, cls: TypeRef, function: Function) -> None:
         """Accept instances of `cls` as `dtype=` or `device=`. `function` gives a name or None."""

@@ -115,7 +115,7 @@ class DenseTensor:
     @property
     def __array_interface__(self) -> dict[str, Any]:
         if self._array.dtype.isbuiltin == 2:
-            raise AttributeError(f"The array interface cannot describe {self.dtype}.")
+            raise AttributeError(f"The array interface cannot describe {self.dtype}. Use convert.")
         return dict(self._array.__array_interface__)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:

@@ -41,7 +41,8 @@ class Stream:
             return len(source)
         except (TypeError, AttributeError, NotImplementedError) as error:  # Lazy ones differ.
             what = type_name(type(source))
-            raise TypeError(f"This stream has no len, as its {what} has none.") from error
+            message = f"This stream has no len, as its {what} has none. Count batches as they come."
+            raise TypeError(message) from error
 
     def __bool__(self) -> bool:
         return True  # Otherwise Python would ask for the length.

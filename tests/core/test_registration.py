@@ -56,6 +56,8 @@ def test_two_kinds_need_no_hub():
         (lambda r: r.as_("left", "right", None), "no function"),
         (lambda r: r.as_(Left, Right, print), "with strings"),
         (lambda r: r.as_("left", "rigth", print), "Did you mean 'right'"),
+        (lambda r: r.alias("r", "rigth"), "Did you mean 'right'"),
+        (lambda r: r.batch("left.rows", row=print), "no kind 'left.rows'. Declare"),
         (lambda r: r.as_("left", "right", print, requires=[len]), "Requirement objects"),
         (lambda r: r.as_("left", "right", print, requires=[c_contiguous]), "a traits function"),
         (lambda r: r.as_("left", "right", print, requires=[aligned(8)]), "an address function"),

@@ -145,7 +145,7 @@ def _write(table: Table, lanes: list[Lane], choice: Choice, cast: Cast) -> Array
         return out
     for lane in lanes:
         lane.check()
-    raise AssertionError("A value was lost, and no column owns up to it.")
+    raise AssertionError("A value was lost, but in no single column. Report this as a bug.")
 
 
 def _write_lanes(out: Array, lanes: list[Lane]) -> None:
