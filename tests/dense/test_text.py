@@ -7,7 +7,7 @@ from bridgecore import LossError, convert, explain
 from support.checks import refused
 
 WITH_NULLS = [np.array(["a", None], object), np.ma.array(["a", "b"], mask=[0, 1])]
-if hasattr(np.dtypes, "StringDType"):
+if int(np.__version__[0]) >= 2:
     WITH_NULLS.append(np.array(["a", None], np.dtypes.StringDType(na_object=None)))
 
 
