@@ -144,6 +144,6 @@ def test_dropping_during_an_exception_and_at_exit(python):
 
 @pytest.mark.without("mxnet")
 @pytest.mark.parametrize(("copy", "flags"), [(None, 0), (True, 2)])
-def test_a_copy_is_flagged_as_one(copy, flags):
+def test_a_versioned_copy_is_flagged_as_one(copy, flags):
     capsule = convert(np.arange(3), "tensor").__dlpack__(max_version=(1, 0), copy=copy)
     assert field(capsule, ctypes.c_uint64, 24, b"dltensor_versioned").value == flags

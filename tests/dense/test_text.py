@@ -12,6 +12,7 @@ if int(np.__version__[0]) >= 2:
 
 
 @pytest.mark.parametrize("text", WITH_NULLS, ids=lambda text: text.dtype.kind)
+@pytest.mark.needs("tensorflow")
 def test_fill_replaces_nulls_among_text(text):
     for target in (None, "numpy", np.ma.MaskedArray):
         assert convert(text, target, fill="longer").tolist() == ["a", "longer"]

@@ -294,7 +294,10 @@ def _polars(c, form, given):
 
     if form == "enum":
         return pl.Series(c.values, dtype=pl.Enum(c.words))
-    return pl.from_arrow(_arrow(c, form, given), rechunk=False)
+    data = _arrow(c, form, given)
+    if pl.__version__.startswith("1.") and form == "fixed":  # It refuses slices of them.
+        data = pa.chunked_array([pa.concat_arrays([chunk]) for chunk in data.chunks])
+    return pl.from_arrow(data, rechunk=False)
 
 
 _BUILDERS = {

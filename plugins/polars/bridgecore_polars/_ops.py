@@ -31,6 +31,7 @@ _NUMBERS = {
 _BY_OBJECTS = ("Object", "Int128", "UInt128")
 # In a frame this short, Polars' own loop over the columns beats one in Python.
 _FEW_ROWS = 2048
+_IS_POLARS_1 = pl.__version__.startswith("1.")
 
 
 class Frame(Table):
@@ -113,11 +114,18 @@ def _is_foreign(kind: Any) -> bool:
     lacking = (types.is_union, types.is_interval, types.is_decimal256, types.is_run_end_encoded)
     if any(test(kind) for test in (*lacking, types.is_list_view, types.is_large_list_view)):
         return True
-    if types.is_map(kind) and not hasattr(pl, "Map"):
+    if types.is_map(kind) and _IS_POLARS_1:
         return True  # Polars 1 would make lists of them, and an empty one of a null.
     if types.is_decimal(kind):
         return bool(kind.scale < 0 or kind.scale > kind.precision)
     return any(_is_foreign(kind.field(index).type) for index in range(kind.num_fields))
+
+
+def _needs_trimming(data: Any) -> bool:
+    """Return whether it is a slice of fixed-size lists with nulls, which Polars 1 refuses."""
+    if not (_IS_POLARS_1 and data.null_count and types.is_fixed_size_list(data.type)):
+        return False
+    return any(len(chunk.values) != len(chunk) * data.type.list_size for chunk in data.chunks)
 
 
 class _Writer(tables.Writer):
@@ -146,6 +154,8 @@ class _Writer(tables.Writer):
             return "Polars lays it out anew"
         if column.shape and kind is not None and types.is_list(kind):
             return "its offsets widen"
+        if kind is not None and _needs_trimming(column.arrow):
+            return "Polars 1 takes no slice of arrays with nulls"
         return arrow_write.obstacle(column)
 
     def check(self, column: Column) -> None:
@@ -163,6 +173,8 @@ class _Writer(tables.Writer):
         if column.vocabulary is not None:
             return _category(column)
         data = _in_milliseconds(column, arrow_write.to_arrow(column, copy=copy))
+        if column.arrow is not None and _needs_trimming(column.arrow):
+            data = pa.concat_arrays(data.chunks)
         try:
             if not _is_foreign(data.type):
                 return pl.from_arrow(data, rechunk=False)

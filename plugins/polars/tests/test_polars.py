@@ -4,7 +4,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from bridgecore import LossError, NoRouteError, convert
+from bridgecore import LossError, NoRouteError, convert, explain
 from bridgecore_polars import as_polars, to_polars
 from support.checks import refused
 
@@ -57,3 +57,11 @@ def test_what_polars_cannot_hold_is_refused(column):
 
 def test_a_lazy_frame_is_not_run():
     refused(NoRouteError, "collect", pl.LazyFrame({"a": [1]}), "numpy")
+
+
+@pytest.mark.parametrize("rows", [slice(1, None), slice(3), slice(1, 3)], ids=str)
+def test_a_slice_of_embeddings_with_a_null(rows):
+    values = [[1, 2], None, [5, 6], [7, 8]]
+    table = pa.table({"e": pa.array(values, pa.list_(pa.int32(), 2))})[rows]
+    assert convert(table, "polars")["e"].to_list() == values[rows]
+    assert explain(table, "polars").zero_copy == (not pl.__version__.startswith("1."))
