@@ -81,7 +81,14 @@ def of_arrow(data):
         data = data.cast(pa.date32()).cast(pa.int32())
     elif types.is_temporal(kind):
         data = data.cast(pa.int64())
-    return Found(dtype, data.to_pylist(), memory, zone)
+    return Found(dtype, _plain(data.to_pylist()), memory, zone)
+
+
+def _plain(value):
+    """An old pyarrow gives float16 as NumPy's scalars."""
+    if isinstance(value, list):
+        return [*map(_plain, value)]
+    return float(value) if isinstance(value, np.float16) else value
 
 
 def _of_tensors(data):

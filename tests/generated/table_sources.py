@@ -297,6 +297,8 @@ def _polars(c, form, given):
     data = _arrow(c, form, given)
     if pl.__version__.startswith("1.") and form == "fixed":  # It refuses slices of them.
         data = pa.chunked_array([pa.concat_arrays([chunk]) for chunk in data.chunks])
+    if not len(data) and pa.types.is_dictionary(data.type):  # An old pyarrow cannot join these.
+        data = data.chunk(0)
     return pl.from_arrow(data, rechunk=False)
 
 

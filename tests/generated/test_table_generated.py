@@ -181,6 +181,8 @@ def must_share(made):
     asked = options.get("copy") is False or options.get("readonly")
     if source.library not in sources.LIBRARIES or source.whole == "stream":
         return False
+    if source.library == "pandas" and pd.__version__.startswith("2.") and not asked:
+        return False
     if target == "numpy" or (target == "torch" and asked):
         return source.is_vector
     plain_index = source.index in ("plain", "range") or target != "arrow"
