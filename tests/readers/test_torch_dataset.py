@@ -209,7 +209,7 @@ def test_two_ranks(tmp_path):
     assert done.returncode == 0, done.stderr
     reports = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     (first, second), refusals = zip(*reports, strict=True)
-    assert len(refusals[0]) == 8
+    assert len(refusals[0]) == 11
     for errors in zip(*refusals, strict=True):  # The rank that comes first cannot know.
         assert any("shard=(0, 1)" in (error or "") for error in errors), refusals
     assert len(first) > 20

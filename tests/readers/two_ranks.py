@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -48,11 +49,12 @@ def jobs(rank, inherited):
     yield "reader drop, spawned", loader(spawned, start, persistent_workers=True)
 
 
-def refusals(rank):
+def refusals(rank, early):
     """Yield the error, or None, for each source whose rows would be lost if it were divided."""
     own = {"id": range(rank, 10, 2)}
     tensors = [(torch.arange(rank, 10, 2),)]
     for make in (
+        *((lambda batches=batches: batches) for batches in early),
         lambda: make_torch_dataset(TableReader(own, 2)),
         lambda: make_torch_dataset(TableReader(lambda: [own], 2)),
         lambda: make_torch_dataset(Stream(TableReader(own, 2)).prefetch()),
@@ -72,7 +74,10 @@ def refusals(rank):
 
 def run(rank, folder, inherited):
     store, wait = f"file://{folder}/store", timedelta(seconds=120)
+    early = [make_torch_dataset(TableReader({"id": range(rank, 10, 2)}, 2)) for _ in range(3)]
+    early = [loader(early[0]), early[1], pickle.loads(pickle.dumps(early[2]))]
     distributed.init_process_group("gloo", store, wait, world_size=2, rank=rank)
+    refused = list(refusals(rank, early))  # First, so that a fork is the first use of the group.
     seen = {}
     for job, batches in jobs(rank, inherited):
         seen[job] = [[], []]
@@ -81,7 +86,7 @@ def run(rank, folder, inherited):
                 epoch.append(ids(batch))
                 if "pad" in job or "drop" in job:  # As a training step does.
                     distributed.all_reduce(torch.ones(1))
-    Path(folder, f"{rank}.json").write_text(json.dumps([seen, [*refusals(rank)]]))
+    Path(folder, f"{rank}.json").write_text(json.dumps([seen, refused]))
     distributed.barrier()
     distributed.destroy_process_group()
 

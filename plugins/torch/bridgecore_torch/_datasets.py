@@ -27,8 +27,19 @@ class Batches(IterableDataset[Any]):
         self._selection, self._options = selection, options
         self._parent_rank = _ALONE
         self._hiding: weakref.ref[Generator[Any, None, None]] | None = None
-        if _ranks.can_compare() and self._divided.divides(self._rank()):
-            self._divided.verify(partial(_ranks.compare, _ranks.next_number()))
+        self._is_waiting = True
+        self._failure: Exception | None = None
+        _ranks.enlist(self)
+        self._check_ranks()
+
+    def compare_rows(self) -> None:
+        """Compare the source with the other ranks'. A failure is raised where this is used."""
+        self._is_waiting = False
+        try:
+            if self._divided.divides(self._rank()):
+                self._divided.verify(partial(_ranks.compare, _ranks.next_number()))
+        except Exception as error:
+            self._failure = error
 
     def set_epoch(self, epoch: int) -> None:
         """Make that epoch the next, in the workers too. Later ones count on from it."""
@@ -42,6 +53,7 @@ class Batches(IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         # No generator: every worker must join the epoch, even one that is asked for nothing.
+        self._check_ranks()
         if self._hiding and (unfinished := self._hiding()):
             unfinished.close()  # A persistent worker still has the epoch that was broken off.
         info = get_worker_info()
@@ -58,7 +70,13 @@ class Batches(IterableDataset[Any]):
     def __getstate__(self) -> dict[str, Any]:
         if not get_spawning_popen():
             return vars(self)
+        self._check_ranks()
         return vars(self) | {"_parent_rank": self._rank()}  # A spawned worker has no process group.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._is_waiting:
+            _ranks.enlist(self)
 
     def _converted(self, part: TableReader | Stream) -> Iterator[Any]:
         if isinstance(part, TableReader):
@@ -69,6 +87,11 @@ class Batches(IterableDataset[Any]):
         if _knows_ranks(self._divided.sources[-1]):
             return _ALONE
         return _ranks.current() or self._parent_rank
+
+    def _check_ranks(self) -> None:
+        _ranks.compare_waiting()
+        if self._failure is not None:
+            raise self._failure
 
     def _check_workers(self) -> None:
         engine = self._divided.engine

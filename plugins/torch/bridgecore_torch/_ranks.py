@@ -7,7 +7,10 @@ there, and each later one finds it.
 
 from __future__ import annotations
 
+import importlib
 import multiprocessing
+import os
+import weakref
 from typing import Any
 
 from torch import distributed
@@ -20,6 +23,8 @@ FIX = (
     'or iterate over Stream(source).convert("torch"); neither is divided.'
 )
 
+_waiting: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
 
 def current() -> tuple[int, int] | None:
     """Return `(rank, world size)`, if there is a process group."""
@@ -28,9 +33,18 @@ def current() -> tuple[int, int] | None:
     return None
 
 
-def can_compare() -> bool:
-    """A loader's worker, which is a daemon, must not use its parent's connection to the store."""
-    return current() is not None and not multiprocessing.current_process().daemon
+def enlist(dataset: Any) -> None:
+    """Have the dataset's `compare_rows` called once there is a process group."""
+    _waiting[id(dataset)] = dataset
+
+
+def compare_waiting() -> None:
+    """Go through the datasets in the order of their making, which all ranks have in common."""
+    # A loader's worker, which is a daemon, must not use its parent's connection to the store.
+    if _waiting and current() is not None and not multiprocessing.current_process().daemon:
+        for key in list(_waiting):
+            if (dataset := _waiting.pop(key, None)) is not None:
+                dataset.compare_rows()
 
 
 def is_sampled(loader: DataLoader[Any]) -> bool:
@@ -58,3 +72,10 @@ def compare(number: int, fingerprint: int) -> None:
 
 def _store() -> Any:
     return distributed.distributed_c10d._get_default_store()
+
+
+# A DataLoader forks without a word to its dataset. The last hook to be registered runs first, and
+# this one may read a source, so the thread pools' own hook must not have locked them yet.
+if hasattr(os, "register_at_fork"):
+    importlib.import_module("concurrent.futures.thread")
+    os.register_at_fork(before=compare_waiting)
