@@ -152,7 +152,7 @@ class DenseTensor:
             steps = zip(strides, own.strides, strict=True)
             strides, flat = tuple(old and new // own.itemsize for old, new in steps), own
         # Out of band, the loaded tensor can be over the very same memory, so the facts go along.
-        return _unpickle, (shape, Flat(flat), strides, self._protected, self._constant)
+        return _restore, (shape, Flat(flat), strides, self._protected, self._constant)
 
     def __repr__(self) -> str:
         return f"DenseTensor(shape={self.shape}, dtype={self.dtype.name!r})"
@@ -197,8 +197,13 @@ def _has_gaps(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     return False
 
 
-def _unpickle(
+def _restore(
     shape: tuple[int, ...], flat: Any, strides: tuple[int, ...], protected: bool, constant: bool
 ) -> DenseTensor:
     held = wrap(service("seal")(flat, protected, True), protected, constant)
     return DenseTensor(shape, held, strides, copy=False)
+
+
+def _unpickle(array: object) -> DenseTensor:
+    """Pickles that were stored with 0.1.0 name this function."""
+    return convert(array, DenseTensor)

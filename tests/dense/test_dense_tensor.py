@@ -96,3 +96,11 @@ def test_its_copies_and_arrays_stay_protected():
     tensor = as_tensor(torch.nn.Parameter(torch.ones(2)))
     assert not explain(copy.copy(tensor), "torch").zero_copy
     assert not tensor.data.flags.writeable
+
+
+def test_a_pickle_of_the_first_release_loads():
+    array = np.arange(6.0).reshape(2, 3).T
+    stored = b"cbridgecore._types.dense\n_unpickle\n(" + pickle.dumps(array, 0)[:-1] + b"tR."
+    tensor = pickle.loads(stored)
+    assert type(tensor) is DenseTensor
+    assert np.array_equal(np.asarray(tensor), array)
