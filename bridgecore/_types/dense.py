@@ -152,7 +152,8 @@ class DenseTensor:
             steps = zip(strides, own.strides, strict=True)
             strides, flat = tuple(old and new // own.itemsize for old, new in steps), own
         # Out of band, the loaded tensor can be over the very same memory, so the facts go along.
-        return _restore, (shape, Flat(flat), strides, self._protected, self._constant)
+        elements = service("portable")(flat.ravel())
+        return _restore, (shape, elements, strides, self._protected, self._constant)
 
     def __repr__(self) -> str:
         return f"DenseTensor(shape={self.shape}, dtype={self.dtype.name!r})"
@@ -170,21 +171,6 @@ def wrap(array: object, protected: bool = False, constant: bool = False) -> Dens
     tensor = object.__new__(DenseTensor)
     tensor._array, tensor._protected, tensor._constant = array, protected, constant
     return tensor
-
-
-class Flat:
-    """Unpickles as a host array's elements in a row. As bytes, any dtype can go out of band."""
-
-    def __init__(self, array: Any) -> None:
-        self._array = array
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _from_bytes, (self._array.ravel().view("u1"), self._array.dtype)
-
-
-def _from_bytes(raw: Any, dtype: Any) -> Any:
-    array = raw.view(dtype)
-    return array if array.flags.aligned else array.copy()  # A transport puts buffers anywhere.
 
 
 def _has_gaps(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:

@@ -161,7 +161,7 @@ class Example(_ByName):
     def __reduce__(self) -> tuple[Any, ...]:
         from bridgecore._graph.discovery import current_graph  # It imports these types.
 
-        portable = current_graph().provided("example.portable") or (lambda column: column)
+        portable = current_graph().provided("portable") or (lambda column: column)
         columns = {name: portable(column) for name, column in self._items.items()}
         return Example, (columns, self._declared, self.padding)
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from bridgecore._errors import LossError
 from bridgecore._graph.requirements import Requirement
-from bridgecore._types.dense import Flat, lengths, service
+from bridgecore._types.dense import lengths, service
 
 S = TypeVar("S", bound="_Sparse")
 
@@ -107,7 +107,8 @@ class CooTensor(_Sparse):
         return self._indices[dim]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CooTensor, (self.shape, Flat(self.data), [*map(Flat, self.coords)], False)
+        data, *coords = map(service("portable"), (self.data, *self.coords))
+        return CooTensor, (self.shape, data, coords, False)
 
 
 class _Compressed(_Sparse):
@@ -129,7 +130,8 @@ class _Compressed(_Sparse):
         return self._indices[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.shape, *map(Flat, (self.data, *self._indices)), False)
+        buffers = map(service("portable"), (self.data, *self._indices))
+        return type(self), (self.shape, *buffers, False)
 
 
 class CsrTensor(_Compressed):

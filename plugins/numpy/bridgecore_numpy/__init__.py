@@ -99,6 +99,7 @@ def bridgecore_register(registry: Registry) -> None:
     for name in ("restride", "seal", "traits", "view"):
         registry.service(name, getattr(arrays, name))
     registry.service("check_size", "bridgecore_numpy.hub.limits:check_size")
+    registry.service("portable", "bridgecore_numpy.hub.pickling:portable")
     registry.service("versioned", kernels.has_versioned_dlpack)
     registry.service("mark_copied", "bridgecore_numpy.hub.dlpack:mark_copied")
     for spelling in ("numpy:dtype", type, str):
@@ -256,7 +257,6 @@ def _declare_tables(registry: Registry) -> None:
     registry.build("numpy.table", "numpy.records", table_targets.RECORDS)
     registry.service("example.attribute", table_sources.attribute)
     registry.service("example.leaf", table_targets.leaf)
-    registry.service("example.portable", "bridgecore_numpy.tables.pickling:portable")
 
 
 def as_numpy(x: object) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Lets an Example's columns go out of band, as NumPy does only for plain, contiguous numbers."""
+"""Lets any array pickle out of band, as NumPy does only for plain, contiguous numbers."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bridgecore_numpy.hub import Array, DType
+from bridgecore_numpy.hub.dtypes import DType
+from bridgecore_numpy.hub.memory import Array
 
 
 def portable(column: object) -> object:
