@@ -107,7 +107,7 @@ class _Probe:
         self.begin(f"importing {finding.framework or 'its functions'}")
         if kinds and not self._find_devices(kinds[0]):
             return
-        if not kinds or not samples.can_make(graph, kinds[0]):
+        if not kinds or not graph.can_make(kinds[0]):
             _load_declarations(graph, registry, types)
             finding.round_trip = "none: it makes no arrays"
         elif HOST not in graph.kinds:

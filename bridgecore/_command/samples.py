@@ -47,18 +47,6 @@ def require(kind: Kind) -> None:
         raise DeviceError(f"{kind.framework} finds no device here. Check the hardware and driver.")
 
 
-def can_make(graph: Graph, kind: Kind) -> bool:
-    """Return whether any edge leads into the kind from outside it."""
-    return kind.role != "source" and (
-        kind.name == HOST
-        or any(
-            edge.target == kind.name != edge.source
-            for edges in graph.edges.values()
-            for edge in edges
-        )
-    )
-
-
 def usual_dtype(kind: Kind) -> str:
     """Return float32, or another common dtype if the kind lacks that."""
     held = kind.current_dtypes() or _DTYPES
@@ -94,7 +82,7 @@ def plan_for(
     """Return the plan for the first of the shapes that has one, and the sample if there is one."""
     source = kind_named(graph, name)
     dtype = dtype or usual_dtype(source)
-    if not can_make(graph, source):
+    if not graph.can_make(source):
         return _assumed(graph, source, target, dtype, options), None
     refusals: list[BridgeError] = []
     failures: list[BridgeError] = []

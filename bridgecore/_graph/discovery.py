@@ -140,9 +140,8 @@ def declarations_of(name: str, plugin: object) -> Registry:
 
 def _check(registry: Registry, graph: Graph) -> None:
     """Refuse a misspelt kind, or a requirement that nothing can decide."""
-    frameworks = {kind.framework for kind in graph.kinds.values()}
     for name, site in registry.mentions.items():
-        is_known = name in graph.kinds or name in frameworks
+        is_known = name in graph.kinds or name in graph.frameworks
         if not is_known and (fix := _misspelling(name, registry, graph)):
             raise PluginError(f"{blame(registry.plugin, site)}: it names no kind {name!r}. {fix}")
     for edge in registry.edges:
@@ -163,7 +162,7 @@ def _check(registry: Registry, graph: Graph) -> None:
 def _misspelling(name: str, registry: Registry, graph: Graph) -> str | None:
     """Return the fix for an unknown kind, unless its plugin may merely be absent."""
     framework = package_of(name)
-    if framework in EXTRAS and all(kind.framework != framework for kind in graph.kinds.values()):
+    if framework in EXTRAS and framework not in graph.frameworks:
         return None
     if close := difflib.get_close_matches(name, graph.kinds, n=1, cutoff=0.8):
         return f"Did you mean {close[0]!r}?"

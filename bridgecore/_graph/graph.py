@@ -31,8 +31,8 @@ class Graph:
         # No later plugin takes over a name, an alias or a class that another has.
         self.aliases = {a: n for r in registries[::-1] for a, n in r.aliases.items()}
         self.batches = {kind: ops for r in registries[::-1] for kind, ops in r.batches.items()}
-        self._frameworks = {kind.framework for r in registries for kind in r.kinds}
-        self._installed = self._frameworks | {registry.plugin for registry in registries}
+        self.frameworks = {kind.framework for r in registries for kind in r.kinds}
+        self._installed = self.frameworks | {registry.plugin for registry in registries}
         self._services = {n: f for r in registries for n, f in r.services.items()}
         self._claims: dict[str, list[Kind | Edge]] = defaultdict(list)
         self.candidates: Callable[[type], list[Kind]] = lru_cache(1024)(self._find_candidates)
@@ -61,7 +61,7 @@ class Graph:
 
     def named(self, name: str) -> tuple[Kind, ...]:
         """Return the kinds that `to=name` may give."""
-        name = name if name in self._frameworks else self.aliases.get(name, name)
+        name = name if name in self.frameworks else self.aliases.get(name, name)
         targets = [kind for kind in self.kinds.values() if kind.role != "source"]
         found = [k for k in targets if k.framework == name and k.role == "target"]
         found = found or [k for k in targets if k.name == name]
@@ -163,6 +163,13 @@ class Graph:
                 if cls and isinstance(value, cls) and (name := resolve(function)(value)):
                     return str(name)
         return None
+
+    def can_make(self, kind: Kind) -> bool:
+        """Return whether it is the host, or a target that an edge leads into from outside it."""
+        edges = (edge for found in self.edges.values() for edge in found)
+        return kind.role != "source" and (
+            kind.name == HOST or any(edge.target == kind.name != edge.source for edge in edges)
+        )
 
     def host(self) -> Kind:
         """Return the hub for host memory, or raise with its extra."""

@@ -71,8 +71,7 @@ def convert(kind: Kind, values: Values) -> None:
         )
     ends = [(kind, hub)]
     # Some kinds are targets only so that their values can stay as they are.
-    entries = (edge for edges in values.graph.edges.values() for edge in edges)
-    if kind.role != "source" and any(e.target == kind.name != e.source for e in entries):
+    if values.graph.can_make(kind):
         ends.append((hub, kind))
     for source, target in ends:
         inputs = _inputs(values, source, target)
