@@ -6,6 +6,7 @@ A frame with a block for each column is slow in every later call, and pandas war
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def stacked(columns: Sequence[Column], copies: Sequence[bool]) -> dict[Column, A
             groups.setdefault(column.dtype, []).append(column)
     blocks: dict[Column, Array] = {}
     for group in groups.values():
-        blocks |= dict.fromkeys(group, _block_of(group))
+        blocks |= _in_one_block(group)
     return blocks
 
 
@@ -57,17 +58,13 @@ def _fits_a_block(column: Column) -> bool:
         return False
     if is_native(column):
         return isinstance(column.native, np.ndarray) and column.native.dtype == column.storage()
-    if not column.nullable:
-        return True
-    # Other nulls need a mask, and so do those that must be told from a NaN.
-    return column.dtype in ("float32", "float64") and not any(
-        (np.isnan(values) if nulls is None else np.isnan(values) & ~nulls).any()
-        for values, nulls in column.read()
-    )
+    return not column.nullable or column.dtype in ("float32", "float64")  # Others need a mask.
 
 
-def _block_of(columns: Sequence[Column]) -> Array:
+def _in_one_block(columns: Sequence[Column]) -> dict[Column, Array]:
+    """Leave out those whose nulls must be told from a NaN. Only reading them shows that."""
     block = np.empty((len(columns), columns[0].length), columns[0].storage())
+    fits = np.ones(len(columns), bool)
 
     def work(run: Sequence[int]) -> None:
         for at in run:
@@ -75,12 +72,15 @@ def _block_of(columns: Sequence[Column]) -> Array:
             for values, nulls in columns[at].read():
                 part = block[at, start : start + len(values)]
                 part[...] = values
+                if columns[at].nullable:
+                    nans = np.isnan(part) if nulls is None else np.isnan(part) & ~nulls
+                    fits[at] &= not nans.any()
                 if nulls is not None:
                     part[nulls] = np.nan
                 start += len(values)
 
     in_parallel(work, range(len(columns)), block.nbytes)
-    return block
+    return dict.fromkeys(compress(columns, fits), block if fits.all() else block[fits])
 
 
 def frame_of(arrays: Sequence[Any], length: int) -> Any:

@@ -43,6 +43,15 @@ def test_a_wide_frame_tells_nan_from_null():
     assert frame["c200"].array._mask.tolist() == [False, True, False]
 
 
+def test_a_column_that_needs_a_mask_leaves_its_neighbours_in_place():
+    columns = {f"c{at}": np.ma.MaskedArray([at, 0.0], [False, True]) for at in range(WIDTH)}
+    columns["c200"][0] = np.nan
+    frame = convert(columns, "pandas")
+    assert frame.pop("c200").array._mask.tolist() == [False, True]
+    assert frame.iloc[0].tolist() == [at for at in range(WIDTH) if at != 200]
+    assert frame.iloc[1].isna().all()
+
+
 def test_a_loss_in_a_wide_frame_names_its_column():
     columns = {f"c{at}": np.array([1, 2**40 * (at == 200)]) for at in range(WIDTH)}
     with pytest.raises(LossError, match=r"'c200'.* row 1"):
