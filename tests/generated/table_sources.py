@@ -14,6 +14,7 @@ from bridgecore import Attribute, Example
 from generated.sparse_and_table_numbers import PARTS
 from generated.table_columns import SMALLEST, column, items
 from support.environment import ASKED
+from support.exporters import ArrowStream
 from support.frameworks import make
 
 LIBRARIES = [name for name in ("pandas", "arrow", "polars") if name in ASKED]
@@ -331,14 +332,6 @@ def _series(array, index=None, name=None):
     return pd.Series(array, index, kind, name, copy=False)
 
 
-class Stream:
-    def __init__(self, table):
-        self.table = table
-
-    def __arrow_c_stream__(self, requested_schema=None):
-        return self.table.__arrow_c_stream__(requested_schema)
-
-
 def build(given):
     library, whole, names = given.library, given.whole, [c.name for c in given.columns]
     arrays = []
@@ -358,7 +351,7 @@ def build(given):
         if given.is_vector:
             return arrays[0]
         table = (pa.RecordBatch if whole == "batch" else pa.Table).from_arrays(arrays, names)
-        return Stream(table) if whole == "stream" else table
+        return ArrowStream(table) if whole == "stream" else table
     if library == "polars":
         import polars as pl
 

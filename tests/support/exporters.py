@@ -22,3 +22,13 @@ class Loader:
 
     def __array__(self, dtype=None, copy=None):
         return self.values
+
+
+class ArrowStream:
+    """Offers a table or a chunked array by Arrow's stream interface alone."""
+
+    def __init__(self, table):
+        self.table = table
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self.table.__arrow_c_stream__(requested_schema)

@@ -8,17 +8,10 @@ import pytest
 from bridgecore import BridgeError, LossError, convert, explain
 from bridgecore_arrow import as_arrow, to_arrow
 from support.checks import refused
+from support.exporters import ArrowStream
 from support.table_libraries import LIBRARIES
 
 TABLE = pa.table({"a": [1, 2, 3], "b": [0.5, None, 1.5]})
-
-
-class Stream:
-    def __init__(self, source):
-        self.source = source
-
-    def __arrow_c_stream__(self, requested_schema=None):
-        return self.source.__arrow_c_stream__(requested_schema)
 
 
 class OneArray:
@@ -63,10 +56,10 @@ def test_chunks_of_unequal_lengths():
     )
 
 
-@pytest.mark.parametrize("wrap", [Stream, OneArray])
+@pytest.mark.parametrize("wrap", [ArrowStream, OneArray])
 def test_a_sliced_struct_array_gives_the_slice(wrap):
     rows = TABLE.to_struct_array().combine_chunks()[1:2]
-    source = wrap(pa.chunked_array([rows]) if wrap is Stream else rows)
+    source = wrap(pa.chunked_array([rows]) if wrap is ArrowStream else rows)
     assert convert(source, "arrow").to_pydict() == {"a": [2], "b": [None]}
 
 
@@ -74,7 +67,7 @@ def test_explain_leaves_a_stream_unread():
     reader = pa.RecordBatchReader.from_batches(TABLE.schema, TABLE.to_batches(max_chunksize=1))
     assert explain(reader, "pandas").zero_copy is None
     assert convert(reader, "numpy", fill=0).tolist() == [[1, 0.5], [2, 0], [3, 1.5]]
-    assert convert(Stream(TABLE["a"]), "pandas").tolist() == [1, 2, 3]
+    assert convert(ArrowStream(TABLE["a"]), "pandas").tolist() == [1, 2, 3]
 
 
 def test_a_failing_stream_is_an_error():

@@ -2,14 +2,7 @@ import numpy as np
 import pyarrow as pa
 
 from bridgecore.testing import Conformance, Native
-
-
-class Stream:
-    def __init__(self, table):
-        self.table = table
-
-    def __arrow_c_stream__(self, requested_schema=None):
-        return self.table.__arrow_c_stream__(requested_schema)
+from support.exporters import ArrowStream
 
 
 def columns(array):
@@ -46,7 +39,7 @@ class TestArrow(Conformance):
             views=SLICED | {"in two chunks": lambda x: pa.chunked_array(x.chunks * 2)},
         ),
         "arrow.stream": Native(
-            make=lambda a: Stream(pa.table(columns(a))),
+            make=lambda a: ArrowStream(pa.table(columns(a))),
             read=lambda x: read_table(x.table),
             dtypes=["float32", "bool", "int64", "uint8"],
         ),
