@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         layout: object
         fill: object
         pad: object
+        schema: object
 
 
 ROUTES: dict[object, RouteCache] = {}
@@ -70,6 +71,7 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
         layout: `"dense"`, `"coo"`, `"csr"`, `"csc"` or `"ragged"`, which may also go by name.
         fill: The value that replaces every null.
         pad: Asks for uneven rows as one dense tensor: a value, a `Pad`, or a mapping by name.
+        schema: A `Schema` that fixes a table's columns, their order, dtypes and codes.
 
     Raises:
         BridgeError: With the cause and the fix, when there is no safe way.
@@ -121,6 +123,7 @@ def explain(
     layout: object = None,
     fill: object = None,
     pad: object = None,
+    schema: object = None,
 ) -> Plan:
     """Return what `convert` does with the same arguments, or raise what it raises.
 
@@ -138,6 +141,7 @@ def explain(
         "layout": layout,
         "fill": fill,
         "pad": pad,
+        "schema": schema,
     }
     try:
         return untraced(explain_call, x, to, options)
@@ -147,8 +151,8 @@ def explain(
         raise diagnose(error, x) from error
 
 
-# Eight keyword defaults would cost a fifth of a warm call; this shows them to help() and editors.
-convert.__wrapped__ = lambda x, to=None, *, like=None, copy=None, readonly=False, dtype=None, device=None, layout=None, fill=None, pad=None: None  # type: ignore[attr-defined]  # fmt: skip  # noqa: E501
+# The keyword defaults would cost a fifth of a warm call; this shows them to help() and editors.
+convert.__wrapped__ = lambda x, to=None, *, like=None, copy=None, readonly=False, dtype=None, device=None, layout=None, fill=None, pad=None, schema=None: None  # type: ignore[attr-defined]  # fmt: skip  # noqa: E501
 
 
 def framework_of(x: object) -> str | None:

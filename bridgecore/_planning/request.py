@@ -18,6 +18,9 @@ from bridgecore._graph.references import resolve
 OPTIONS = ("like", "copy", "readonly", "dtype", "device", "layout", "fill")
 """The names of `convert`'s options."""
 
+HANDLED = ("pad", "schema")
+"""The options that a handler serves, and takes out before the rest are parsed."""
+
 _PYTHON_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
 
@@ -134,9 +137,8 @@ class Fill(NamedTuple):
 def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
     """Return the request that `convert(x, to, **options)` makes."""
     for name in options:
-        # A handler serves pad=, and takes it out of the options first.
-        if name not in OPTIONS and not (name == "pad" and options[name] is None):
-            raise NoRouteError(f"There is no option {name}=. Use {', '.join(OPTIONS)}, pad.")
+        if name not in OPTIONS and not (name in HANDLED and options[name] is None):
+            raise NoRouteError(f"There is no option {name}=. Use {', '.join(OPTIONS + HANDLED)}.")
     like, copy, readonly, dtype, device, layout, fill = map(options.get, OPTIONS)
     for name, flag in (("copy", copy), ("readonly", readonly)):
         if not (flag is None or (isinstance(flag, Hashable) and flag in (True, False))):

@@ -76,7 +76,7 @@ def _goal(value: object, to: Any, options: dict[str, Any]) -> _Goal | None:
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     """Return the options without those that are as their defaults."""
-    defaults = dict.fromkeys(OPTIONS) | {"readonly": False, "pad": None}
+    defaults = dict.fromkeys(OPTIONS) | {"readonly": False, "pad": None, "schema": None}
     return {n: o for n, o in options.items() if n not in defaults or o is not defaults[n]}
 
 

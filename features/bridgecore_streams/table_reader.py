@@ -41,6 +41,7 @@ class TableReader(BlockReader, DataReader):
         shard: `(index, count)`, to read one of `count` parts that have no row in common.
         dtype: One dtype, or a mapping by name, as in `convert`.
         fill: What replaces nulls, as in `convert`.
+        schema: Fixes the columns, their order, dtypes and codes. See `Schema.of`.
         categories: For each column that is to become codes, its values in their order.
         pad_values: For each column of lists, a `Pad`, or the value that pads them to the batch's
             longest. The column `<name>_mask` is added, and is True for the lists' own items.
@@ -67,6 +68,7 @@ class TableReader(BlockReader, DataReader):
         shard: tuple[int, int] | None = None,
         dtype: object = None,
         fill: object = None,
+        schema: Schema | None = None,
         categories: Mapping[Any, Iterable[Any]] | None = None,
         pad_values: Mapping[Any, object] | None = None,
         layout: Mapping[Any, str] | None = None,
@@ -89,6 +91,7 @@ class TableReader(BlockReader, DataReader):
             pads,
             () if layout is None else arguments.ragged(layout, pads),
             last_batch == "pad",
+            required=schema,
         )
         self._source = _row_source(source, conformer, shuffles=shuffle)
         if last_batch == "pad" and self._source.sample is not None:

@@ -65,6 +65,7 @@ class Conformer:
     """Turns tables into `Rows` of one schema. The arguments are the reader's, with names as text.
 
     Attributes:
+        required: The reader's `schema=`.
         schema: What batches hold, once the first table is read.
         readers: The reader of each column that comes from the source.
     """
@@ -76,6 +77,7 @@ class Conformer:
     pad_values: dict[str, Any]
     ragged: tuple[str, ...]
     marks_padding: bool
+    required: Schema | None = None
     schema: Schema | None = None
     readers: dict[str, ColumnReader] = field(default_factory=dict)
     _dtypes: dict[str, str] = field(default_factory=dict)
