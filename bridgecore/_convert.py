@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         layout: object
         fill: object
         pad: object
+        keep: type | tuple[type, ...] | None
         schema: object
 
 
@@ -61,17 +62,21 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
         x: An array, or a container of arrays. It is never changed.
         to: The target's name or type. Without `to` and `like`, `x` keeps its kind.
         **options: Any of the following.
-        like: A value whose kind and device, but not dtype, the result takes.
+        like: A value whose kind and device, but not dtype, the result takes. A container of
+            arrays is a template, whose structure the result takes too.
         copy: `None` shares memory where that is safe, `True` always copies, and `False`
             shares or raises `CopyRequiredError`.
         readonly: A promise to write to neither side, which lets more routes share.
         dtype: A name, or any framework's dtype object. Only a float dtype allows rounding.
             For a container or a table, also a mapping by name, as for `fill`.
-        device: `"cpu"`, `"cuda:0"`, `"cpu:1"` or a framework's device object.
+        device: `"cpu"`, `"cuda:0"`, `"cpu:1"`, a framework's device object or a JAX sharding.
+            For a container, also a mapping by name.
         layout: `"dense"`, `"coo"`, `"csr"`, `"csc"` or `"ragged"`, which may also go by name.
         fill: The value that replaces every null.
         pad: Asks for uneven rows as one dense tensor: a value, a `Pad`, or a mapping by name.
         schema: A `Schema` that fixes a table's columns, their order, dtypes and codes.
+        keep: Classes that pass through a container as they are. `object` stands for every class
+            that is neither an array nor a container.
 
     Raises:
         BridgeError: With the cause and the fix, when there is no safe way.
@@ -124,6 +129,7 @@ def explain(
     fill: object = None,
     pad: object = None,
     schema: object = None,
+    keep: type | tuple[type, ...] | None = None,
 ) -> Plan:
     """Return what `convert` does with the same arguments, or raise what it raises.
 
@@ -141,6 +147,7 @@ def explain(
         "layout": layout,
         "fill": fill,
         "pad": pad,
+        "keep": keep,
         "schema": schema,
     }
     try:
@@ -152,7 +159,7 @@ def explain(
 
 
 # The keyword defaults would cost a fifth of a warm call; this shows them to help() and editors.
-convert.__wrapped__ = lambda x, to=None, *, like=None, copy=None, readonly=False, dtype=None, device=None, layout=None, fill=None, pad=None, schema=None: None  # type: ignore[attr-defined]  # fmt: skip  # noqa: E501
+convert.__wrapped__ = lambda x, to=None, *, like=None, copy=None, readonly=False, dtype=None, device=None, layout=None, fill=None, pad=None, schema=None, keep=None: None  # type: ignore[attr-defined]  # fmt: skip  # noqa: E501
 
 
 def framework_of(x: object) -> str | None:

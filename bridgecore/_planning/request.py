@@ -15,7 +15,7 @@ from bridgecore._graph.model import Kind
 from bridgecore._graph.records import DENSE
 from bridgecore._graph.references import resolve
 
-OPTIONS = ("like", "copy", "readonly", "dtype", "device", "layout", "fill")
+OPTIONS = ("like", "copy", "readonly", "dtype", "device", "layout", "fill", "keep")
 """The names of `convert`'s options."""
 
 HANDLED = ("pad", "schema")
@@ -35,6 +35,7 @@ class Request:
         dtypes: `dtype=` by column name.
         fills: `fill=` by column name.
         extra: What a handler adds, for the `unwrap` of its family.
+        keep: The classes that pass through a container.
     """
 
     graph: Graph
@@ -50,6 +51,7 @@ class Request:
     dtypes: tuple[tuple[Hashable, str], ...] = ()
     fills: tuple[tuple[Hashable, Fill], ...] = ()
     extra: Hashable = None
+    keep: tuple[type, ...] = ()
 
     @property
     def by_name(self) -> bool:
@@ -139,7 +141,7 @@ def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
     for name in options:
         if name not in OPTIONS and not (name in HANDLED and options[name] is None):
             raise NoRouteError(f"There is no option {name}=. Use {', '.join(OPTIONS + HANDLED)}.")
-    like, copy, readonly, dtype, device, layout, fill = map(options.get, OPTIONS)
+    like, copy, readonly, dtype, device, layout, fill, keep = map(options.get, OPTIONS)
     for name, flag in (("copy", copy), ("readonly", readonly)):
         if not (flag is None or (isinstance(flag, Hashable) and flag in (True, False))):
             raise ArgumentError(f"{name}={flag!r} is not understood. Pass True or False.")
@@ -172,7 +174,19 @@ def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
             (n, dtype_name(graph, item)) for n, item in dtypes.items() if item is not None
         ),
         fills=tuple((name, _fill(item)) for name, item in fills.items() if item is not None),
+        keep=() if keep is None else _classes(keep),
     )
+
+
+def _classes(keep: object) -> tuple[type, ...]:
+    classes = tuple(keep) if isinstance(keep, (tuple, list, set, frozenset)) else (keep,)
+    for item in classes:
+        if not isinstance(item, type):
+            raise ArgumentError(
+                f"keep= takes a class or a tuple of them, and got a {type_name(type(item))}. "
+                "Pass the class of the values to keep."
+            )
+    return classes
 
 
 def _kinds_for(graph: Graph, to: object) -> tuple[Kind, ...] | None:
