@@ -21,7 +21,7 @@ from bridgecore_numpy.device.checks import Checker
 from bridgecore_numpy.hub import Array
 from bridgecore_torch import DTYPES, EXTENDED, _cuda, detached, stored
 from bridgecore_torch._compiler import hide_public_functions
-from bridgecore_torch._storage import CAN_KEEP, keeper_of
+from bridgecore_torch._storage import CAN_KEEP, keeper_of, reader_of
 
 # A view of freed storage has its offset for an address, and no offset is this large.
 _ANY_OFFSET = 1 << 40
@@ -161,6 +161,7 @@ def move(x: Tensor, device: str) -> Tensor:
         return x.to(device, copy=True)
     if _is_zero_in_name(x):
         return x.clone().to(device)
+    _reader = reader_of(x)
     if device == "cpu" and x.is_cpu:
         return x.clone(memory_format=torch.contiguous_format)
     if x.is_cpu and device.startswith("cuda") and _is_plain(x):
@@ -184,6 +185,7 @@ def cast(x: Tensor, dtype: str) -> Tensor:
         check_cast(x, dtype_name(x.dtype), dtype)
     if x.layout is not torch.strided or x.is_nested:
         return x.to(target, copy=True)
+    _reader = opaque or reader_of(x)
     narrow = target.is_floating_point and target.itemsize < 4
     if narrow and x.dtype is torch.float64 and x.numel() and not opaque:
         x = _clamped(x, torch.finfo(target).max)
@@ -215,7 +217,7 @@ def fits(x: Tensor, source: str, choice: Choice) -> bool:
     rounds = choice.rounds and not choice.spares_integers
     if not (rounds and source in _ORDERED and x.numel() and x.is_contiguous()):
         return False
-    limits = NUMERIC[choice.dtype]
+    limits, _reader = NUMERIC[choice.dtype], reader_of(x)
     if source in ("float32", "float64") and limits.low < 0:
         # No value exceeds the norm, which takes half as long to find as the range.
         flat = x if x.ndim == 1 else x.view(-1)
@@ -241,7 +243,7 @@ def to_host(x: Tensor) -> Array:
 
 def peek(x: Tensor) -> Array:
     storage, size = x.untyped_storage(), x.itemsize
-    owner = storage, keeper_of(storage)
+    owner = storage, keeper_of(storage).reader()
     strides = None if x.is_contiguous() else [step * size for step in x.stride()]
     return hub.view_memory(x.data_ptr(), x.shape, _host_dtype(x.dtype), owner, strides)
 

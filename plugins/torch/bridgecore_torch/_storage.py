@@ -3,11 +3,15 @@
 A view that holds a tensor does not hold its memory. `share_memory_()`, which every queue and
 spawned `DataLoader` calls, copies the storage to shared memory and frees the old block. So a
 storage that has been viewed hands its block over just before that move. The views then keep
-their values, and merely stop sharing.
+their values, and merely stop sharing. Before torch 2.12 no block can be handed over, so results
+are copies, and a move waits for the calls that are reading the block.
 """
 
 from __future__ import annotations
 
+import sys
+import threading
+import traceback
 import weakref
 from typing import Any
 
@@ -32,6 +36,10 @@ class Keeper:
         self._storage = weakref.ref(storage)  # A cycle would keep the memory until a collection.
         self._blocks: list[UntypedStorage] = []
 
+    def reader(self) -> object:
+        """Return what a call must hold while it reads the block."""
+        return self
+
     def share_by_descriptor(self, *arguments: Any) -> Any:
         return self._share(_BY_DESCRIPTOR, arguments)
 
@@ -51,6 +59,51 @@ class Keeper:
         return handle
 
 
+class _Reader:
+    """Stands for one call that reads a block."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def is_reading(self) -> bool:
+        """Return False once the call has ended, though a traceback may still hold its view."""
+        frame = sys._current_frames().get(self._thread)
+        if frame is None or self._thread == threading.get_ident():
+            return False
+        modules = (each.f_globals.get("__name__", "") for each, _ in traceback.walk_stack(frame))
+        return any(name.startswith("bridgecore") for name in modules)
+
+
+class _WaitingKeeper(Keeper):
+    """Holds a move back until no call reads the block."""
+
+    __slots__ = ("_readers", "_turn")
+
+    def __init__(self, storage: UntypedStorage) -> None:
+        super().__init__(storage)
+        self._turn = threading.Condition()
+        self._readers: weakref.WeakSet[_Reader] = weakref.WeakSet()
+
+    def reader(self) -> object:
+        with self._turn:
+            self._readers.add(reader := _Reader())
+        return reader
+
+    def _share(self, method: str, arguments: tuple[Any, ...]) -> Any:
+        with self._turn:
+            while any(map(_Reader.is_reading, self._readers)):
+                self._turn.wait(0.001)
+            return getattr(UntypedStorage, method)(self._storage(), *arguments)
+
+
+def reader_of(x: torch.Tensor) -> object:
+    """Return what keeps a host tensor's block while one of torch's own calls reads it."""
+    try:
+        return x.is_cpu and keeper_of(x.untyped_storage()).reader()
+    except RuntimeError:  # It has no storage of its own.
+        return None
+
+
 def keeper_of(storage: UntypedStorage) -> Keeper:
     """Return what a view of the storage must hold. Call this before reading the address."""
     attributes = storage.__dict__
@@ -60,10 +113,9 @@ def keeper_of(storage: UntypedStorage) -> Keeper:
         if _MOVES_IN_PROGRESS and (move := _MOVES_IN_PROGRESS.get(storage._cdata)):
             with move:
                 pass
-        keeper = attributes.setdefault(_ATTRIBUTE, Keeper(storage))
-        if CAN_KEEP:
-            attributes[_BY_DESCRIPTOR] = keeper.share_by_descriptor
-            attributes[_BY_NAME] = keeper.share_by_name
+        keeper = attributes.setdefault(_ATTRIBUTE, _KEEPER(storage))
+        attributes[_BY_DESCRIPTOR] = keeper.share_by_descriptor
+        attributes[_BY_NAME] = keeper.share_by_name
     return keeper
 
 
@@ -101,3 +153,4 @@ def _trial() -> bool:
 
 CAN_KEEP = _trial()
 """Whether views outlive a move. torch has the calls from 2.12 on; before, results are copies."""
+_KEEPER = Keeper if CAN_KEEP else _WaitingKeeper

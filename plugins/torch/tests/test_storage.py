@@ -80,6 +80,37 @@ def test_a_conversion_beside_a_queue_s_feeder_thread(python):
     assert python(PRELUDE + code) == "valid"
 
 
+@pytest.mark.parametrize("can_keep", [True, False])
+def test_a_move_that_starts_while_a_call_reads(python, can_keep):
+    code = f"""
+    import threading
+    if not {can_keep}:
+        torch.UntypedStorage._swap_data_ptr_ = None
+    calls = [
+        dict(to="numpy", copy=True), dict(to="numpy", dtype="int32"), dict(to="numpy"),
+        dict(copy=True), dict(dtype="float64"), dict(dtype="bfloat16"),
+    ]
+    for options in calls * 3:
+        t = torch.ones(N)
+        convert(t[:2], **options)
+        move = threading.Timer(0.001, t.share_memory_)
+        move.start()
+        result = convert(t, **options)
+        move.join()
+        assert t.is_shared() and (result == 1).all()
+
+    t = torch.full([N], 0.5)
+    try:
+        convert(t, "numpy", dtype="int32")
+    except ValueError as error:  # Its traceback holds a view, which no call reads.
+        move = threading.Thread(target=t.share_memory_)
+        move.start()
+        move.join()
+    print(t.is_shared())
+    """
+    assert python(PRELUDE + code) == "True"
+
+
 def test_a_spawned_data_loader(python):
     code = """
     t = torch.ones(N)
