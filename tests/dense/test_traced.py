@@ -103,3 +103,20 @@ def test_a_traced_cast_does_not_overflow_in_silence(name, dtype, fits, overflows
     with pytest.raises(LossError if name in ("torch.vmap", "jax.grad") else Exception) as caught:
         call(np.array([1, overflows], "float32"))
     assert f"does not survive as {dtype}" in str(caught.value)
+
+
+@pytest.mark.needs("tensorflow")
+def test_xla_never_drops_the_check_of_a_cast():
+    import tensorflow as tf
+
+    def narrow(x):
+        return convert(x, dtype="float16")
+
+    x = tf.constant([1e9])
+    with pytest.raises(Exception, match="drops the check that float32 values fit float16"):
+        tf.function(narrow, jit_compile=True)(x)
+    traced_before = tf.function(narrow).get_concrete_function(x)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="needs_jit_compile_False"):
+        tf.function(lambda x: traced_before(x), jit_compile=True)(x)
+    widen = tf.function(lambda x: convert(x, dtype="float64"), jit_compile=True)
+    assert widen(x).numpy().tolist() == [1e9]

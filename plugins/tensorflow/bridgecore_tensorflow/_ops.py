@@ -14,7 +14,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bridgecore import BridgeError, NoRouteError, concat, convert, explain, framework_of, stack
+from bridgecore import (
+    BridgeError,
+    LossError,
+    NoRouteError,
+    concat,
+    convert,
+    explain,
+    framework_of,
+    stack,
+)
 from bridgecore.plugin import Choice, Traits, cannot_share, device_name
 from bridgecore_numpy import hub, traced
 from bridgecore_numpy.device import arrays
@@ -137,9 +146,17 @@ def _overflow_check(x: Any, target: str) -> list[Any]:
     source = x.dtype.name
     if not traced.can_overflow(source, target):
         return []
+    if tf.__internal__.get_enclosing_xla_context():
+        raise LossError(
+            f"jit_compile=True drops the check that {source} values fit {target}. Cast before "
+            "the compiled function, or call tf.cast, which turns larger values into infinity."
+        )
     lost = traced.overflows(_ARITHMETIC, _cast_natively, x, source, target)
     message = str(traced.overflow_error(source, target))
-    return [tf.debugging.Assert(~tf.reduce_any(lost), [message])]
+    # XLA ignores an assertion in a graph that is compiled later, but refuses to compute text.
+    count = tf.math.count_nonzero(lost)
+    text = tf.strings.as_string(count, name="check_of_a_cast_needs_jit_compile_False")
+    return [tf.debugging.Assert(tf.equal(count, 0), [message, "Values out of range:", text])]
 
 
 def _cast_natively(x: Any, dtype: str) -> Any:
