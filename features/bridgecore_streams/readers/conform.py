@@ -40,6 +40,10 @@ class OwnArrays(dict[str, Array]):
     __module__ = "bridgecore.streams"
 
 
+class IfPresent(tuple[str, ...]):
+    """The names to read under `schema=`. A table may lack some of them, which are then null."""
+
+
 @dataclass(slots=True)
 class Opened:
     """A source's table. Its columns are examined when they are first needed.
