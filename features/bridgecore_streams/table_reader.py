@@ -15,6 +15,7 @@ from bridgecore_streams.readers.batches import batches_of
 from bridgecore_streams.readers.conform import Conformer
 from bridgecore_streams.readers.converted import converted
 from bridgecore_streams.readers.cursor import Cursor, EpochCounter, Glances, LocalEpochs
+from bridgecore_streams.readers.groups import chosen
 from bridgecore_streams.readers.plan import ALONE, EpochPlan, Share
 from bridgecore_streams.readers.recognise import recognised
 from bridgecore_streams.readers.sources import Indexed, InMemory, InPieces, RowSource
@@ -33,7 +34,8 @@ class TableReader(BlockReader, DataReader):
         source: A table, a mapping of columns, Parquet files, an Arrow dataset, a stream of
             tables, a function that opens one, or anything with `len` and batched indexing.
         batch_size: The rows in a batch.
-        columns: The columns to read, in this order. Default: all.
+        columns: The columns to read, in this order. Default: all. A mapping renames them, and
+            makes one matrix of each list, as in `{"x": ["age", "height"], "y": "label"}`.
         shuffle: Whether to shuffle: all rows if they can be read by position, or else a window.
         seed: With the epoch, it decides the order.
         last_batch: "short" leaves the last batch short, and "drop" omits it. "pad" fills it, sets
@@ -84,14 +86,18 @@ class TableReader(BlockReader, DataReader):
             ALONE if shard is None else Share(*arguments.share("shard", shard)),
         )
         pads = arguments.by_name("pad_values", pad_values, "{'input_ids': 0}")
+        dtype, fill = arguments.values(dtype, fill)
+        names, dtype, groups = chosen(columns, dtype)
         conformer = Conformer(
-            arguments.names("columns", columns),
-            *arguments.values(dtype, fill),
+            names,
+            dtype,
+            fill,
             arguments.vocabularies(categories),
             pads,
             () if layout is None else arguments.ragged(layout, pads),
             last_batch == "pad",
             required=schema,
+            groups=groups,
         )
         self._source = _row_source(source, conformer, shuffles=shuffle)
         if last_batch == "pad" and self._source.sample is not None:
@@ -120,7 +126,7 @@ class TableReader(BlockReader, DataReader):
     def ragged(self) -> tuple[str, ...]:
         """The columns whose batches are `RaggedTensor`s. Like `read_schema`, it may read rows."""
         self.read_schema()
-        readers = self._source.conformer.readers
+        readers = self._source.conformer.outputs
         return tuple(name for name, each in readers.items() if each.form and not each.form.pads)
 
     def set_epoch(self, epoch: int) -> None:

@@ -30,11 +30,11 @@ def _block(rows: Rows, conformer: Conformer, padding: int) -> Example:
     for name, column in rows.values.items():
         if not isinstance(column, Ragged):
             columns[name] = masked(column, rows.nulls[name]) if name in rows.nulls else column
-        elif form := conformer.readers[name].form:
-            columns |= form.batch(column, is_blank=padding == rows.length)
+        elif form := conformer.outputs[name].form:
+            columns |= form.batch(name, column, is_blank=padding == rows.length)
         else:
             shape = (rows.length, *schema[name].shape)
-            columns[name] = _sparse(column, shape, conformer.readers[name].layout)
+            columns[name] = _sparse(column, shape, conformer.outputs[name].layout)
     if conformer.marks_padding:
         columns[VALID] = np.ones(rows.length, bool)
         columns[VALID][rows.length - padding :] = False

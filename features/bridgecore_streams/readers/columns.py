@@ -193,7 +193,7 @@ class ColumnReader:
         return Chunk(rows.with_nones()), found
 
     def _numbers(self, column: Column, fill: object) -> tuple[Chunk, Attribute] | None:
-        dtype = _cast_dtype(column.dtype, self._dtype, self._is_named)
+        dtype = cast_dtype(column.dtype, self._dtype, self._is_named)
         if dtype is None:
             return None
         values, nulls = column.whole()
@@ -225,7 +225,7 @@ def _example(column: Column, dtype: str | None, is_named: bool, fill: object) ->
 
 
 @lru_cache(maxsize=1024)
-def _cast_dtype(source: str, dtype: str | None, is_named: bool) -> str | None:
+def cast_dtype(source: str, dtype: str | None, is_named: bool) -> str | None:
     """Return the dtype that the table rules give numbers, or None if they refuse them."""
     if dtype is None:
         return source

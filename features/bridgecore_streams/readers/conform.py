@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,15 @@ from bridgecore_ragged import LAYOUT
 from bridgecore_ragged.reading import AsRows
 from bridgecore_streams.arguments import check_known
 from bridgecore_streams.readers.columns import ColumnReader, Given
+from bridgecore_streams.readers.fields import Frames, fields_in, owner
+from bridgecore_streams.readers.groups import Group, Groups
 from bridgecore_streams.readers.lists import ListForm, lists_of
 from bridgecore_streams.readers.rows import Rows, storage_of
 from bridgecore_streams.readers.sizes import sizes_of
 from bridgecore_tables.column import Column, from_array
 from bridgecore_tables.example import Attribute, Example, Schema, count_rows
-from bridgecore_tables.table import Table
+from bridgecore_tables.sources import any_column
+from bridgecore_tables.table import Table, Vector
 from bridgecore_tables.targets import EXAMPLE
 from bridgecore_tables.writer import text_names
 
@@ -70,8 +73,10 @@ class Conformer:
 
     Attributes:
         required: The reader's `schema=`.
+        groups: Renames and joins columns once they are read. All else uses their own names.
         schema: What batches hold, once the first table is read.
         readers: The reader of each column that comes from the source.
+        outputs: What makes each column of the rows, which differs from `readers` under `groups`.
     """
 
     columns: tuple[str, ...] | None
@@ -82,8 +87,11 @@ class Conformer:
     ragged: tuple[str, ...]
     marks_padding: bool
     required: Schema | None = None
+    groups: Groups | None = None
     schema: Schema | None = None
     readers: dict[str, ColumnReader] = field(default_factory=dict)
+    outputs: Mapping[str, ColumnReader | Group] = field(default_factory=dict)
+    _frames: Frames = field(default_factory=Frames)
     _dtypes: dict[str, str] = field(default_factory=dict)
     _previewed: int = 0
 
@@ -127,6 +135,8 @@ class Conformer:
             rows.owns_objects = self.fill is None and not any(
                 map(_shares_objects, columns.values())
             )
+        if self.groups:
+            return self.groups.apply(rows, copy=copy)
         return rows.copy() if copy and not (opened.is_own and _is_final(rows)) else rows
 
     def preview(self, opened: Opened) -> bool:
@@ -181,6 +191,8 @@ class Conformer:
             named = [(str(i if c.name is None else c.name), c) for i, c in enumerate(found)]
             if missing := {*self.columns} - dict(named).keys():
                 named += [(name, level) for name, level in _levels(table) if name in missing]
+                fields = fields_in({name: Vector(None, [c]) for name, c in named}, missing)
+                named += [(name, any_column(name, each)) for name, each in fields.items()]
             check_known("columns", self.columns, dict(named))
             places = {name: place for place, name in enumerate(self.columns)}
             found = [_named(column, name) for name, column in named if name in places]
@@ -204,8 +216,12 @@ class Conformer:
                 return value
         if self.columns is None:
             return value
-        check_known("columns", self.columns, dict.fromkeys(map(str, value)))
+        keys = {str(key): key for key in value}
+        wanted = {owner(name, keys) for name in self.columns}
+        fields = fields_in({name: value[keys[name]] for name in wanted & keys.keys()}, self.columns)
+        check_known("columns", self.columns, keys | fields)
         kept = {key: value[key] for key in value if str(key) in self.columns}
+        kept |= {name: fields[name] for name in self.columns if name not in keys}
         if isinstance(value, Example):
             return Example(kept, filter(None, map(value.declared, kept)), value.padding)
         return kept
@@ -218,10 +234,11 @@ class Conformer:
         for option, named in options.items():
             if named and isinstance(named, dict) and self.schema is None:
                 check_known(option, named, names)
+        joined = self.groups.joined if self.groups else ()
         return {
             name: ColumnReader(
                 name,
-                dtype.get(name) if isinstance(dtype, dict) else dtype,
+                dtype.get(name) if isinstance(dtype, dict) else None if name in joined else dtype,
                 isinstance(dtype, dict),
                 fill.get(name) if isinstance(fill, dict) else fill,
                 categories.get(name),
@@ -231,21 +248,20 @@ class Conformer:
         }
 
     def _fix_schema(self, readers: dict[str, ColumnReader]) -> None:
-        attributes = []
-        for name, reader in readers.items():
-            assert reader.attribute is not None
-            self._dtypes[name] = reader.attribute.dtype
-            if reader.form is None:
-                attributes.append(reader.attribute)
-                continue
-            own, *masks = reader.form.attributes(reader.attribute)
-            attributes += [own, *(_added(mask, "pad_values=", readers) for mask in masks)]
+        self._dtypes.update({n: r.attribute.dtype for n, r in readers.items() if r.attribute})
+        attributes, outputs = [], self.groups.outputs(readers) if self.groups else readers
+        for name, output in outputs.items():
+            held = output.attribute
+            assert held is not None
+            held = held if held.name == name else replace(held, name=name)
+            own, *masks = output.form.attributes(held) if output.form else [held]
+            attributes += [own, *(_added(mask, "pad_values=", outputs) for mask in masks)]
         if self.marks_padding:
-            attributes.append(_added(Attribute(VALID, "bool"), "last_batch='pad'", readers))
-        self.schema, self.readers = Schema(attributes), readers
+            attributes.append(_added(Attribute(VALID, "bool"), "last_batch='pad'", outputs))
+        self.schema, self.readers, self.outputs = Schema(attributes), readers, outputs
 
     def _without_rows(self, value: Mapping[Any, Any]) -> tuple[object, dict[str, AsRows]]:
-        """Set aside a mapping's ragged tensors and chosen lists, which need no describing."""
+        """Set aside a mapping's ragged tensors and chosen lists, and make its frames matrices."""
         graph, rows, rest = current_graph(), {}, {}
         for key, column in value.items():
             if type(column) is list:
@@ -253,15 +269,17 @@ class Conformer:
             else:
                 kind = None if isinstance(column, np.ndarray) else graph.leaf_kind(column)
                 is_rows = kind is not None and kind.layout == LAYOUT
+                if kind and kind.layout == "table":
+                    rest[key] = self._frames.matrix(str(key), column, self.dtype)
             if is_rows:
                 rows[str(key)], rest[key] = (
                     AsRows(column),
                     np.zeros(count_rows({key: column}), bool),
                 )
-        if rows and isinstance(value, Example):
-            declared = (value.declared(name) for name in value if name not in rows)
+        if rest and isinstance(value, Example):
+            declared = (value.declared(name) for name in value if name not in rest)
             return Example({**value, **rest}, filter(None, declared), value.padding), rows
-        return {**value, **rest} if rows else value, rows
+        return {**value, **rest} if rest else value, rows
 
 
 def _bare_arrays(value: object) -> dict[str, Array] | None:
@@ -303,8 +321,8 @@ def _table(value: object) -> Table:
     table = convert(value, "numpy.table", readonly=True)
     if not isinstance(table, Table):
         raise NoRouteError(
-            f"This {type(value).__name__} holds mappings or tables, and a column is an array or "
-            "a list. Pass one flat mapping of columns."
+            f"This {type(value).__name__} holds mappings, and a column is an array, a list or a "
+            "frame. Pass one flat mapping of columns, or choose fields, as in columns=['pos.x']."
         )
     return table
 

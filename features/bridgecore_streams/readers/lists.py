@@ -150,17 +150,17 @@ class ListForm:
         self._fill = self._filler(held.dtype)
         shape = list(held.shape)
         shape[self._axis - 1] = self._pad.length
-        mask = Attribute(MASK.format(self._name), "bool", tuple(shape[: self._mask_depth]))
+        mask = Attribute(MASK.format(held.name), "bool", tuple(shape[: self._mask_depth]))
         return [replace(held, shape=tuple(shape)), mask]
 
-    def batch(self, column: Ragged, *, is_blank: bool) -> dict[str, Any]:
+    def batch(self, name: str, column: Ragged, *, is_blank: bool) -> dict[str, Any]:
         """Return the columns that `attributes` describes. `is_blank` rows are all padding."""
         values, nulls, offsets = column.flat()
         rows: Any = values if self.pads or nulls is None else masked(values, nulls)
         for each in reversed(offsets):
             rows = RaggedTensor.unchecked(rows, each)
         if not self.pads:
-            return {self._name: rows}
+            return {name: rows}
         try:
             levels, _ = padding.levels_for(rows, values.shape[1:], self._pad)
         except LossError as error:
@@ -175,7 +175,7 @@ class ListForm:
         if nulls is not None:
             result = masked(result, padding.padded(nulls, levels, np.array(False)))
         mask = padding.mask_of(levels[: self._mask_depth])
-        return {self._name: result, MASK.format(self._name): mask}
+        return {name: result, MASK.format(name): mask}
 
     def _filler(self, dtype: str) -> Array:
         value = self._value

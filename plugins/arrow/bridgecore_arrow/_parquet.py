@@ -19,6 +19,7 @@ from bridgecore_arrow._files import File, of_object
 from bridgecore_arrow._listing import files_in
 from bridgecore_arrow._streams import as_arrays, empty, reading
 from bridgecore_numpy.hub.limits import usable_cpus
+from bridgecore_streams.readers.fields import to_read
 
 _FOOTERS_KEPT = 8
 _ROW_LABELS = "__index_level_"  # pandas writes these to some files of a set and not to others.
@@ -85,9 +86,7 @@ class RowGroups:
         # Polars writes the keys into the files too.
         keys = [name for name in file.keys if name not in stored]
         names = [name for name in (*stored, *keys) if not name.startswith(_ROW_LABELS)]
-        # With a name that is wrong, all are read, so that the reader can say which there are.
-        if columns is not None and (self.sizes or {*columns} <= {*names}):
-            chosen = {*(self._names or columns)}
+        if columns is not None and (chosen := {*(self._names or to_read(columns, names) or ())}):
             names = [name for name in names if name in chosen]
         for name in (name for name, count in Counter(names).items() if count > 1):
             raise LossError(

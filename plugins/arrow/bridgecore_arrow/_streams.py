@@ -13,6 +13,7 @@ from bridgecore import BridgeError, NoRouteError
 from bridgecore.streams import OwnArrays
 from bridgecore_arrow import _note
 from bridgecore_arrow._int96 import check_scanned
+from bridgecore_streams.readers.fields import to_read
 from bridgecore_tables.arrow import nbytes, opened
 
 CHUNK_BYTES = 8 << 20
@@ -72,7 +73,7 @@ class Listed:
             table = join(group)
             is_small = len(table) <= _JOINED_ROWS and table.get_total_buffer_size() <= CHUNK_BYTES
             # A chosen name that is no column may be each table's own row labels.
-            if is_small and {*self._columns} <= {*table.schema.names}:
+            if is_small and (not self._columns or to_read(self._columns, table.schema.names)):
                 return table
         return None
 
@@ -136,8 +137,7 @@ class Scan:
         with reading("This dataset could not be read", "Check its files."):
             files = _Files(getattr(scanner, "files", []))
             if hasattr(scanner, "scanner"):
-                names = [*columns] if columns and {*columns} <= {*scanner.schema.names} else None
-                scanner = _scanner(scanner, names)
+                scanner = _scanner(scanner, to_read(columns, scanner.schema.names))
             schema, seen = scanner.projected_schema, None
             yield empty(schema)
             for batch, fragment in scanner.scan_batches():

@@ -88,10 +88,12 @@ class Query:
         self._query, self._columns = query, columns or ()
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
+        from bridgecore_streams.readers.fields import to_read
+
         query = self._query
         try:
-            if self._columns and set(self._columns) <= set(query.collect_schema().names()):
-                query = query.select(pl.selectors.by_name(self._columns))
+            if self._columns and (names := to_read(self._columns, query.collect_schema().names())):
+                query = query.select(pl.selectors.by_name(names))
             yield pl.DataFrame(schema=query.collect_schema())  # There may be no rows.
             yield from query.collect_batches()
         except (pl.exceptions.PolarsError, OSError) as error:
