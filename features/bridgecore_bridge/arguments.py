@@ -9,6 +9,8 @@ from bridgecore import BridgeError, GradientError, convert
 from bridgecore.extend import HOST, Graph, located
 from bridgecore_bridge import writes
 from bridgecore_bridge.arrays import Facts, engine_of, facts_of, is_unsupported_text, unwrap
+from bridgecore_bridge.engine import Spec
+from bridgecore_bridge.target import Target
 from bridgecore_bridge.trees import Filled, Path, carve, fill, spell
 
 
@@ -19,6 +21,14 @@ class Given(NamedTuple):
     kwargs: dict[str, Any]
     arrays: list[Any]
     containers: dict[int, Filled]
+
+
+class _Place(NamedTuple):
+    """Where an array goes among the arguments, and the dtype that `dtype=` gives it."""
+
+    slot: int
+    path: Path
+    dtype: str | None
 
 
 class Arguments:
@@ -41,29 +51,32 @@ class Arguments:
     def __init__(
         self,
         graph: Graph,
-        to: str | type,
-        callee: str,
+        target: Target,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         loans: list[Callable[[], None]] | None,
     ) -> None:
-        self.graph, self._to, self._loans = graph, to, loans
-        found: list[tuple[Any, Facts, Path]] = []
-        slots: dict[int, int] = {}
+        self.graph, self._to, self._loans, callee = graph, target.to, loans, target.framework
+        found: list[tuple[Any, Facts, _Place]] = []
+        slots: dict[tuple[int, str | None], int] = {}
+        keys: dict[Any, None] = {}
         own: list[tuple[Any, Facts, Path]] = []
 
         def pick(value: Any, path: Path) -> int | None:
             array = unwrap(graph, value)
             facts = facts_of(graph, array)
+            if target.dtype and path:
+                keys[path[-1]] = None
             if facts is None or is_unsupported_text(graph, facts, callee):
                 return None
+            dtype = target.dtype and target.dtype_at(path, facts)
             if facts.framework == callee:
                 own.append((array, facts, path))
-                return None
-            if id(array) not in slots:
-                slots[id(array)] = len(found)
-                found.append((array, facts, path))
-            return slots[id(array)]
+                if dtype in (None, facts.dtype):
+                    return None
+            if (slot := slots.setdefault((id(array), dtype), len(found))) == len(found):
+                found.append((array, facts, _Place(slot, path, dtype)))
+            return slot
 
         levels: list[Any] = []
         self._args = carve(graph, args, pick, plain=True, stays=callee, levels=levels)
@@ -71,32 +84,35 @@ class Arguments:
         if kwargs:
             self._kwargs = carve(graph, kwargs, pick, plain=True, stays=callee, levels=levels)
         self._whole = (args if self._args is None else (), kwargs if self._kwargs is None else {})
+        if target.dtype:
+            target.check_names(keys)
 
         # Frameworks without dense arrays of their own count as the host.
-        foreign = next((facts for _, facts, _ in found if facts.home != HOST), None)
+        foreign = next((f for _, f, _ in found if f.home != HOST and f.framework != callee), None)
         caller = foreign.framework if foreign else callee if own and callee != HOST else None
         self.caller = caller or HOST
         self.engine = engine_of(graph, self.caller)
         self.inputs: list[Any] = []
         self.levels = [each for each in levels if graph.framework_of(each.flat_values) == caller]
         self.tracked = is_tracing = bool(foreign) and self.engine.is_tracing()
-        self._places: list[tuple[int, Path]] = []
+        self._places: list[_Place] = []
         self._constants: list[Any] = [None] * len(found)
-        self._constant_sources: list[tuple[tuple[int, Path], Any]] = []
-        for slot, (array, facts, path) in enumerate(found):
-            if caller in (None, facts.framework):
+        self._constant_sources: list[tuple[_Place, Any]] = []
+        for array, facts, place in found:
+            if caller in (None, facts.framework) and facts.framework != callee:
                 array = self.engine.read(array)
                 if is_tracing or self.engine.tracks(array):
                     self.tracked = True
                     if not facts.is_dense:
-                        raise _untrackable(path, "it is not dense", "Make it dense")
+                        raise _untrackable(place.path, "it is not dense", "Make it dense")
                 self.inputs.append(array)
-                self._places.append((slot, path))
+                self._places.append(place)
             else:
-                self._refuse_tracked(array, facts, path, caller)
-                array = self._lend(array)
-                self._constants[slot] = self._enter(array, path, None)
-                self._constant_sources.append(((slot, path), array))
+                if facts.framework != callee:
+                    self._refuse_tracked(array, facts, place.path, caller)
+                    array = self._lend(array)
+                self._constants[place.slot] = self._enter(array, place, None)
+                self._constant_sources.append((place, array))
         if foreign:
             for array, facts, path in own:
                 self._refuse_tracked(array, facts, path, caller)
@@ -108,13 +124,18 @@ class Arguments:
     def enter(self, inputs: Sequence[Any], copy: bool | None) -> list[Any]:
         """Convert the inputs to the function's framework."""
         places = zip(inputs, self._places, strict=True)
-        return [self._enter(array, path, copy) for array, (_, path) in places]
+        return [self._enter(array, place, copy) for array, place in places]
+
+    def entered_specs(self, inputs: Sequence[Spec]) -> list[Spec]:
+        """Return the inputs' specs in the dtypes that the function gets."""
+        pairs = zip(inputs, self._places, strict=True)
+        return [Spec(spec.shape, place.dtype or spec.dtype) for spec, place in pairs]
 
     def build(self, inputs: Sequence[Any]) -> Given:
         """Return the arguments, with these values in the places of `inputs`."""
         arrays = self._constants.copy()
-        for (slot, _), array in zip(self._places, inputs, strict=True):
-            arrays[slot] = array
+        for place, array in zip(self._places, inputs, strict=True):
+            arrays[place.slot] = array
         args, kwargs = self._whole
         made: dict[int, Filled] = {}
         if self._args is not None:
@@ -131,9 +152,11 @@ class Arguments:
         """Return the path of a copied argument that the function wrote to and did not return."""
         # A traced call's constants were read long ago, and their sources may have changed since.
         constants = [] if is_traced else self._constant_sources
-        for (slot, path), source in [*zip(self._places, inputs, strict=True), *constants]:
+        for (slot, path, dtype), source in [*zip(self._places, inputs, strict=True), *constants]:
             array = given.arrays[slot]
-            if id(array) not in returned and writes.differs(self.graph, self._to, source, array):
+            if id(array) not in returned and writes.differs(
+                self.graph, self._to, source, array, dtype
+            ):
                 return path
         return None
 
@@ -145,11 +168,13 @@ class Arguments:
         self._loans.append(loan[1])
         return loan[0]
 
-    def _enter(self, array: Any, path: Path, copy: bool | None) -> Any:
+    def _enter(self, array: Any, place: _Place, copy: bool | None) -> Any:
         try:
+            if place.dtype:
+                return convert(array, self._to, copy=copy, dtype=place.dtype)
             return convert(array, self._to, copy=copy) if copy else convert(array, self._to)
         except BridgeError as error:
-            raise located(error, f"At {_name(path)}") from error.__cause__
+            raise located(error, f"At {_name(place.path)}") from error.__cause__
 
     def _refuse_tracked(self, array: Any, facts: Facts, path: Path, caller: str | None) -> None:
         engine = engine_of(self.graph, facts.framework)

@@ -2,45 +2,26 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
 from bridgecore import BridgeError, GradientError, ShapeError, convert
-from bridgecore.extend import Shielded, current_graph, located, parse
+from bridgecore.extend import Shielded, current_graph, located
 from bridgecore.plugin import NUMERIC
 from bridgecore_bridge import results, writes
 from bridgecore_bridge.arguments import Arguments, Given
 from bridgecore_bridge.arrays import Facts, engine_of, facts_of
 from bridgecore_bridge.engine import Engine, Flat, Pullback, Spec
+from bridgecore_bridge.target import Target
 from bridgecore_bridge.trees import spell
 
 Function = Callable[..., Any]
 
 # The engines of the enclosing bridged calls' callers, for those that record gradients.
 _recording: ContextVar[tuple[Engine, ...]] = ContextVar("recording", default=())
-
-
-class Target(NamedTuple):
-    """The arguments of `bridge`, checked.
-
-    Attributes:
-        writable: Whether the framework can write to an array that it is given.
-    """
-
-    to: str | type
-    framework: str
-    writable: bool
-    result_shapes: object
-
-    @classmethod
-    def of(cls, to: str | type, result_shapes: object) -> Target:
-        """Return the target, without importing its framework."""
-        kinds = parse(current_graph(), to, {}).kinds
-        assert kinds
-        writable = any(kind.writable for kind in kinds if kind.family.is_dense)
-        return cls(to, kinds[0].framework, writable, result_shapes)
 
 
 def _dispatch(
@@ -54,9 +35,24 @@ def _dispatch(
     loans: list[Callable[[], None]] | None = [] if target.writable else None
     try:
         return _prepare(target, function, args, kwargs, loans)
+    except BaseException as error:
+        if loans:
+            _clear_frames(error)
+        raise
     finally:
         while loans:
             loans.pop()()
+
+
+def _clear_frames(error: BaseException) -> None:
+    """Drop the local variables that the error's tracebacks hold, as lent views are among them."""
+    pending: list[BaseException | None] = [error]
+    seen = set()
+    while pending:
+        if (each := pending.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            traceback.clear_frames(each.__traceback__)
+            pending += [each.__cause__, each.__context__]
 
 
 def _prepare(
@@ -66,7 +62,7 @@ def _prepare(
     kwargs: dict[str, Any],
     loans: list[Callable[[], None]] | None,
 ) -> tuple[Function, tuple[Any, ...], dict[str, Any]]:
-    arguments = Arguments(current_graph(), target.to, target.framework, args, kwargs, loans)
+    arguments = Arguments(current_graph(), target, args, kwargs, loans)
     if not arguments.inputs:
         given = arguments.build(())
         return function, given.args, given.kwargs
@@ -207,7 +203,7 @@ class Crossing:
         """Return the outputs, and whether any result is a float."""
         (model,), inputs = self._facts(inputs[:1]), self._arguments.lend(inputs)
         given = self._arguments.build(self._arguments.enter(inputs, copy))
-        returned = self._within(lambda: self._function(*given.args, **given.kwargs))
+        returned = self._within(self._function, *given.args, **given.kwargs)
         found, parts = self._split(returned, inputs, given)
         if self._expected:
             has_floats = any(_is_float(spec.dtype) for spec in self._expected.specs.values())
@@ -220,11 +216,11 @@ class Crossing:
     def _facts(self, inputs: Sequence[Any]) -> list[Any]:
         return [facts_of(self._graph, array) for array in inputs]
 
-    def _within(self, function: Function, *arguments: Any) -> Any:
+    def _within(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function, telling nested bridged calls whether this caller is recording."""
         token = _recording.set(_recording.get() + self._recorders)
         try:
-            return function(*arguments)
+            return function(*args, **kwargs)
         finally:
             _recording.reset(token)
 
@@ -259,6 +255,7 @@ class Crossing:
         return outputs
 
     def _expected_tree(self, inputs: Sequence[Spec]) -> results.ResultTree:
+        inputs = self._arguments.entered_specs(inputs)
         if (declaration := self._target.result_shapes) is not None:
             if callable(declaration):
                 declaration = self._call(declaration, inputs)

@@ -14,6 +14,9 @@ Path = tuple[Any, ...]
 Pick = Callable[[Any, Path], int | None]
 """Returns the number of the slot that a value goes to, or None if it is not taken out."""
 
+OFFSETS = type("Offsets", (str,), {})("offsets")
+"""Ends the path of a ragged value's offsets. No key of a user's is this same object."""
+
 _PLAIN = (dict, list, tuple)
 _ragged = deferred("bridgecore_bridge.ragged")
 
@@ -109,7 +112,7 @@ class _Carver(Walk):
         if (values := self._pick(levels[-1].values, (*path, "values"))) is None:
             return None
         offsets = [
-            self._pick(level.offsets, (*path, *["values"] * depth, "offsets"))
+            self._pick(level.offsets, (*path, *["values"] * depth, OFFSETS))
             for depth, level in enumerate(levels)
         ]
         if self._levels is not None:

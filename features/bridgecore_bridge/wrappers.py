@@ -12,7 +12,8 @@ from typing import Any
 from bridgecore import NoRouteError
 from bridgecore.extend import type_name
 from bridgecore.stored import reduced
-from bridgecore_bridge.call import DISPATCH, Function, Target
+from bridgecore_bridge.call import DISPATCH, Function
+from bridgecore_bridge.target import Target
 
 _LAZY = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
@@ -28,6 +29,7 @@ def wrap(target: Target, function: Any) -> Any:
             "A generator or coroutine runs after its call has returned, where bridge cannot "
             "convert its results. Bridge a plain function, and call that from it."
         )
+    target = target.bound_to(function)
 
     def bridged(*args: Any, **kwargs: Any) -> Any:
         run, args, kwargs = DISPATCH.function(target, function, args, kwargs)
@@ -66,15 +68,18 @@ class Bridged:
         if _namesake(self) is self:
             return vars(self)["__qualname__"]
         target, function = self._bridge
-        return reduced("bridged", target.to, target.result_shapes, function)
+        options = target.dtype, target.vjp, target.vmap
+        return reduced("bridged", target.to, target.result_shapes, function, *options)
 
     def __repr__(self) -> str:
         return f"bridge({self._bridge[0].to!r})({self._bridge[1]!r})"
 
 
-def restore_bridged(to: str | type, result_shapes: object, function: Function) -> Any:
+def restore_bridged(
+    to: str | type, result_shapes: object, function: Function, *options: Any
+) -> Any:
     """Return the bridged function that a pickle holds."""
-    return wrap(Target.of(to, result_shapes), function)
+    return wrap(Target.of(to, result_shapes, *options), function)
 
 
 def _is_being_defined(function: Function) -> bool:

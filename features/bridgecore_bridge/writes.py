@@ -16,7 +16,7 @@ _MISSING = object()
 _INTERNED = (int, str, type(None))  # The same object among the results may be a coincidence.
 
 
-def differs(graph: Graph, to: str | type, source: Any, given: Any) -> bool:
+def differs(graph: Graph, to: str | type, source: Any, given: Any, dtype: str | None) -> bool:
     """Return whether the array that a function was given no longer holds its source's values.
 
     It compares the values, because version counters miss the writes of native kernels, such as
@@ -30,7 +30,7 @@ def differs(graph: Graph, to: str | type, source: Any, given: Any) -> bool:
         engine, to, given = engine_of(graph, HOST), HOST, convert(given, HOST, readonly=True)
         source = convert(source, ours.home, readonly=True)
     try:
-        fresh = convert(source, to, readonly=True)
+        fresh = convert(source, to, readonly=True, dtype=dtype)
     except BridgeError:  # The source can be read only once, like a DLPack capsule.
         return False
     return not engine.equal(given, fresh)

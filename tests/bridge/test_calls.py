@@ -277,6 +277,21 @@ class TestTheCallersTensor:
             bridge("numpy")(np.add)(make(other, 1), seed)
             seed.resize_(1 << 20)
 
+    def test_also_after_an_error(self):
+        import torch
+
+        def chained(x):
+            try:
+                np.linalg.cholesky(-x)
+            except np.linalg.LinAlgError as error:
+                raise ValueError("not positive") from error
+
+        for function in (np.linalg.inv, chained):
+            x = torch.ones(2, 2)
+            with pytest.raises(ValueError, match=r"Singular|not positive") as kept:
+                bridge("numpy")(function)(x)
+            assert x.resize_(1000).shape == (1000,), kept
+
     def test_is_locked_while_its_memory_may_be_in_use(self):
         import torch
 
