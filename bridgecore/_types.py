@@ -12,7 +12,7 @@ from bridgecore._homes import offer
 
 _MOVED = {
     "bridgecore._types.dense": {"bridgecore_numpy.tensors.dense": "_restore"},
-    "bridgecore._bridge.call": {"bridgecore_bridge.call": "Target"},
+    "bridgecore._bridge.call": {"bridgecore_bridge.target": "Target"},
     "bridgecore._bridge.wrappers": {"bridgecore_bridge.wrappers": "wrap"},
     "bridgecore._types.plan": {"bridgecore._plan": "Plan Step"},
     "bridgecore.documents._array": {"bridgecore_documents.array": "DocumentArray _typed"},

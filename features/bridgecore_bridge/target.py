@@ -28,9 +28,9 @@ class Target(NamedTuple):
     framework: str
     writable: bool
     result_shapes: object
-    dtype: str | dict[Hashable, str] | None
-    vjp: Callable[..., Any] | None
-    vmap: str
+    dtype: str | dict[Hashable, str] | None = None
+    vjp: Callable[..., Any] | None = None
+    vmap: str = "rows"
     signature: inspect.Signature | None = None
 
     @classmethod
