@@ -16,6 +16,7 @@ from bridgecore_streams.readers.conform import Conformer
 from bridgecore_streams.readers.converted import converted
 from bridgecore_streams.readers.cursor import Cursor, EpochCounter, Glances, LocalEpochs
 from bridgecore_streams.readers.groups import chosen
+from bridgecore_streams.readers.paths import as_paths
 from bridgecore_streams.readers.plan import ALONE, EpochPlan, Share
 from bridgecore_streams.readers.recognise import recognised
 from bridgecore_streams.readers.sources import Indexed, InMemory, InPieces, RowSource
@@ -31,8 +32,8 @@ class TableReader(BlockReader, DataReader):
     A pickled reader loads only in the same release. See docs/readers.md.
 
     Args:
-        source: A table, a mapping of columns, Parquet files, an Arrow dataset, a stream of
-            tables, a function that opens one, or anything with `len` and batched indexing.
+        source: A table, a mapping of columns, Parquet or Arrow files, an Arrow dataset, a stream
+            of tables, a function that opens one, or anything with `len` and batched indexing.
         batch_size: The rows in a batch.
         columns: The columns to read, in this order. Default: all. A mapping renames them, and
             makes one matrix of each list, as in `{"x": ["age", "height"], "y": "label"}`.
@@ -50,6 +51,7 @@ class TableReader(BlockReader, DataReader):
         layout: "ragged" for each column of lists whose batches are to be `RaggedTensor`s.
         window: How many rows of a stream or of files are shuffled together. Default: about
             64 MiB of them, and 131,072 at most.
+        filesystem: The pyarrow or fsspec filesystem on which the source's paths lie.
 
     Attributes:
         shard: `(index, count)`, or None if no shard was chosen.
@@ -75,6 +77,7 @@ class TableReader(BlockReader, DataReader):
         pad_values: Mapping[Any, object] | None = None,
         layout: Mapping[Any, str] | None = None,
         window: int | None = None,
+        filesystem: object = None,
     ) -> None:
         arguments.choice("last_batch", last_batch, arguments.LAST_BATCHES)
         arguments.choice("shuffle", shuffle, (True, False))
@@ -99,7 +102,7 @@ class TableReader(BlockReader, DataReader):
             required=schema,
             groups=groups,
         )
-        self._source = _row_source(source, conformer, shuffles=shuffle)
+        self._source = _row_source(as_paths(source, filesystem), conformer, shuffles=shuffle)
         if last_batch == "pad" and self._source.sample is not None:
             self._source.sample.check_batch(self.batch_size)
         self.shard = None if shard is None else self._plan.rank[:2]

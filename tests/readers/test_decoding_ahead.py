@@ -20,7 +20,7 @@ def decoders():
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr("bridgecore_arrow._parquet.usable_cpus", lambda: 2)
+    monkeypatch.setattr("bridgecore_arrow._pieces.usable_cpus", lambda: 2)
     yield write(tmp_path / "a.parquet", OPTIONS, id=np.arange(ROWS), x=np.arange(ROWS) / 2)
     assert not decoders()
 
@@ -72,9 +72,9 @@ def test_forks_and_exit_in_the_middle_of_an_epoch(path, python):
         import atexit, os, warnings
         from bridgecore import BridgeError
         from bridgecore.streams import TableReader
-        from bridgecore_arrow import _parquet
+        from bridgecore_arrow import _pieces
         warnings.simplefilter("ignore")
-        _parquet.usable_cpus = lambda: 2
+        _pieces.usable_cpus = lambda: 2
         peeked = TableReader({str(path)!r}, {GROUP})
         batches = iter(TableReader({str(path)!r}, {GROUP}))
         peeked.peek_example(), next(batches)

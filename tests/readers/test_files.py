@@ -135,7 +135,7 @@ def test_other_open_files_are_refused(tmp_path):
         with open(path, mode) as file, pytest.raises(BridgeError, match="open_csv"):
             ids(file)
     with pytest.raises(NoRouteError, match="paths as a list"):
-        ids(tmp_path.glob("*"))
+        ids(path for path in tmp_path.glob("*"))
 
 
 @pytest.mark.parametrize("how", ["in place", "replaced", "with its old time", "in another order"])

@@ -19,6 +19,7 @@ from bridgecore.plugin import resolve
 from bridgecore_streams import epoch_of
 from bridgecore_streams.readers.conform import NUMBERS, OwnArrays
 from bridgecore_streams.readers.items import checked, has_columns
+from bridgecore_streams.readers.paths import as_paths
 from bridgecore_tables.example import Example
 
 Names = tuple[str, ...] | None
@@ -33,7 +34,7 @@ def recognised(source: object, columns: Names) -> tuple[SourceKind, Any]:
     """Return the source's kind, and the source or what a plugin reads in its place."""
     if type(source) is dict:
         return "table", source
-    adapted = _adapted(source, columns)
+    adapted = _adapted(as_paths(source), columns)
     cls: type = type(adapted)
     if _is_table_class(current_graph(), cls):
         return "table", adapted

@@ -19,6 +19,7 @@ from bridgecore.plugin import (
 __all__ = ["as_arrow", "to_arrow"]
 
 ops = deferred("bridgecore_arrow._ops")
+formats = deferred("bridgecore_arrow._formats")
 parquet = deferred("bridgecore_arrow._parquet")
 datasets = deferred("bridgecore_arrow._datasets")
 hugging_face = deferred("bridgecore_arrow._hugging_face")
@@ -42,18 +43,16 @@ def _is_a(value: object, module: str, *classes: str) -> bool:
 
 
 def _is_file(value: object) -> bool:
-    """Return whether it is a path, an open file or a Parquet file's bytes."""
+    """Return whether it is a path, an open file or a Parquet or Arrow file's bytes."""
     if isinstance(value, (str, os.PathLike)) or _is_a(value, "pyarrow", "Buffer"):
         return True
     if isinstance(value, (bytes, bytearray, memoryview)):
-        return _starts_as_parquet(value)
+        return memoryview(value).ndim == 1 and bytes(value[:6]).startswith((b"PAR1", b"ARROW1"))
+    if _is_a(value, "fsspec.core", "OpenFile"):
+        return True
     # Ask the class first, as some tables answer any attribute name. tempfile's wrappers do too.
     is_open = hasattr(type(value), "__enter__") and not speaks_arrow(value)
     return is_open and hasattr(value, "read") and hasattr(value, "seek")
-
-
-def _starts_as_parquet(data: bytes | bytearray | memoryview) -> bool:
-    return memoryview(data).ndim == 1 and bytes(data[:4]) == b"PAR1"
 
 
 def gives_batches(value: Any, item: object) -> bool | None:
@@ -64,14 +63,16 @@ def gives_batches(value: Any, item: object) -> bool | None:
 
 
 def adapt(value: Any, columns: tuple[str, ...] | None) -> Any:
-    """Return what a TableReader reads in place of Parquet files, a dataset or an Arrow stream."""
+    """Return what a TableReader reads in place of files, a dataset or an Arrow stream."""
     items = value if isinstance(value, (list, tuple)) and value else [value]
     if _is_a(items[0], "pyarrow", "Table", "RecordBatch"):
         return resolve(streams.Listed)(value, columns) if items is value else None
     if type(items[0]) is dict or _is_a(value, "pyarrow", "ChunkedArray"):
         return None
     if all(map(_is_file, items)):
-        return resolve(parquet.of_files)(items, columns)
+        return resolve(formats.of_files)(items, columns)
+    if all(_is_a(item, "pyarrow.parquet", "ParquetFile") for item in items):
+        return resolve(parquet.OpenRowGroups)(items, columns)
     if _is_a(value, "pyarrow.dataset", "Dataset"):
         return resolve(datasets.of_dataset)(value, columns)
     if _is_a(value, "pyarrow.dataset", "Scanner"):

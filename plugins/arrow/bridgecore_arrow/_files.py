@@ -1,10 +1,12 @@
-"""One Parquet file, on a filesystem or in memory."""
+"""One file, on a filesystem or in memory."""
 
 from __future__ import annotations
 
 import io
 import os
 import platform
+import re
+import sys
 import zlib
 from contextlib import AbstractContextManager, suppress
 from typing import Any
@@ -22,6 +24,7 @@ _FIX = (
     "lambda: pyarrow.csv.open_csv(path), and for other formats or encrypted files a "
     "pyarrow.dataset.dataset."
 )
+_TEXT = re.compile(r"\.(csv|tsv|json|jsonl|ndjson)(\.(gz|bz2|lz4|zst))?$", re.IGNORECASE)
 
 
 class File:
@@ -29,14 +32,18 @@ class File:
 
     Attributes:
         keys: The columns that its folders' names stand for.
+        names: The stored columns that are read.
         groups: The row groups that are read. None stands for all.
         leaves: Parquet's own columns in it.
         longest: What `chunks` has found out about its dictionaries.
     """
 
+    format = "Parquet"
+
     def __init__(self, filesystem: Any, path: str, buffer: Any = None) -> None:
         self._filesystem, self.path, self._buffer = filesystem, path, buffer
         self.keys: dict[str, Any] = {}
+        self.names: list[str] = []
         self.groups: list[int] | None = None
         self.leaves: list[Leaf] = []
         self.longest: dict[tuple[int, int], int] = {}
@@ -45,12 +52,38 @@ class File:
 
     def reading(self) -> AbstractContextManager[None]:
         """Raise Arrow's errors as ours."""
-        return reading(f"{self.path} could not be read as Parquet", _FIX)
+        return reading(f"{self.path} could not be read as {self.format}", _FIX)
+
+    def start(self) -> bytes:
+        """Return its first bytes, which tell its format."""
+        with self.reading(), self.open() as handle:
+            return bytes(handle.read(8))
+
+    def refuse_text(self) -> None:
+        """Raise with the line that opens it, if it is named as CSV or JSON."""
+        if not (match := _TEXT.search(self.path)):
+            return
+        kind, path = match[1].lower(), repr(self.path)
+        is_local = isinstance(self._filesystem, fs.LocalFileSystem)
+        if "json" in kind:
+            where = "" if is_local else ", filesystem=filesystem"
+            line = f'pyarrow.dataset.dataset({path}, format="json"{where}) for one record a line, '
+            line += "or else pandas.read_json(path)"
+        else:
+            path = path if is_local else f"filesystem.open_input_stream({path})"
+            tabs = ', parse_options=pyarrow.csv.ParseOptions(delimiter="\\t")' * (kind == "tsv")
+            line = f"lambda: pyarrow.csv.open_csv({path}{tabs}) or, for many files, a "
+            line += 'pyarrow.dataset.dataset with format="csv"'
+        raise BridgeError(
+            f"{self.path} is text, and a reader opens only Parquet and Arrow files. Pass {line}."
+        )
 
     def open(self) -> Any:
         """Return a handle of its own."""
         if self._buffer is not None:
             return pa.BufferReader(self._buffer)
+        if isinstance(handler := getattr(self._filesystem, "handler", None), fs.FSSpecHandler):
+            return pa.PythonFile(_Ranges(handler.fs, self.path), "r")
         return self._filesystem.open_input_file(self.path)
 
     def version(self, handle: Any) -> tuple[Any, ...]:
@@ -70,6 +103,12 @@ class File:
             self._first, self._host = (*self._first[:2], time), platform.node()
         return found
 
+    def contents(self) -> tuple[Any, ...]:
+        """Return its size and a checksum of its end, which are the same on every machine."""
+        if self._buffer is None:
+            return self._first[:2]
+        return len(self._buffer), zlib.crc32(self._buffer[-_TAIL_BYTES:])
+
     def check(self, handle: Any) -> None:
         """Raise if the file is not the one that was first opened."""
         if self.version(handle) != self._first:
@@ -87,11 +126,41 @@ class File:
         return BridgeError(f"{self.path} has changed since the reader was made. Make a new one.")
 
 
+class _Ranges(io.RawIOBase):
+    """An fsspec file with a position of its own. `memory://` gives all who open a file the same."""
+
+    def __init__(self, filesystem: Any, path: str) -> None:
+        self._filesystem, self._path = filesystem, path
+        self._size, self._position = int(filesystem.size(path)), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        stop = self._size if size < 0 else min(self._size, start + size)
+        data = self._filesystem.cat_file(self._path, start=start, end=stop) if stop > start else b""
+        self._position += len(data)
+        return data
+
+
 def of_object(value: Any) -> File:
     """Return the file for bytes or an open file. Workers cannot share a handle's position."""
     name = f"This {type(value).__name__}"
     if isinstance(value, (bytes, bytearray, memoryview, pa.Buffer)):
         return File(None, name, pa.py_buffer(value))
+    fsspec = sys.modules.get("fsspec")
+    if fsspec and isinstance(value, fsspec.core.OpenFile) and value.mode == "rb":
+        if value.compression is None:
+            return File(fs.PyFileSystem(fs.FSSpecHandler(value.fs)), value.path)
+        with value as unpacked:
+            return of_object(unpacked)
+    if fsspec and isinstance(value, fsspec.spec.AbstractBufferedFile) and value.mode == "rb":
+        return File(fs.PyFileSystem(fs.FSSpecHandler(value.fs)), value.path)
     try:
         is_seekable = getattr(value, "seekable", lambda: True)()
         position = value.tell() if is_seekable else 0
@@ -109,7 +178,7 @@ def of_object(value: Any) -> File:
             value.seek(position)
     except BridgeError:
         raise
-    except (OSError, ValueError) as error:
+    except (AttributeError, OSError, ValueError) as error:
         raise BridgeError(
             f'{name} could not be read ({error}). Pass its path, or a file that is open with "rb".'
         ) from error

@@ -5,9 +5,11 @@ from __future__ import annotations
 import glob
 import os
 import posixpath
+import sys
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import cache
+from importlib import import_module
 from itertools import takewhile
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -17,6 +19,7 @@ from pyarrow import fs
 from bridgecore import ArgumentError, BridgeError
 
 _LOCAL = fs.LocalFileSystem()
+_ARROW_SCHEMES = ("file", "s3", "gs", "gcs", "hdfs", "viewfs", "abfs", "abfss")
 _CHECKSUMS = (".crc", ".md5", ".sha1", ".sha256", ".sha512")
 _NOT_DATA = (*_CHECKSUMS, ".tmp", ".temp", ".inprogress", "._COPYING_", "~", "_$folder$")
 _LOGS = {
@@ -48,24 +51,47 @@ class Found(NamedTuple):
         return system, realpath(folder) if system == "local" else folder, name
 
 
-def files_in(source: str) -> list[Found]:
-    """Return the files that a path, a URI or a pattern stands for."""
+def _place_of(source: str, filesystem: Any) -> tuple[Any, str]:
+    """Return a pyarrow filesystem, and the path as that filesystem's listings spell it."""
+    scheme, is_url, rest = source.partition("://")
+    if filesystem is None and is_url:
+        if scheme in _ARROW_SCHEMES:
+            filesystem, source = fs.FileSystem.from_uri(source)
+        else:
+            try:
+                filesystem, source = import_module("fsspec.core").url_to_fs(source)
+            except (ImportError, ValueError) as error:
+                raise BridgeError(
+                    f"{source} cannot be opened ({error}). Install fsspec and its package for "
+                    f"{scheme}://, or pass filesystem=."
+                ) from error
+    elif is_url and isinstance(filesystem, fs.FileSystem):
+        source = rest
+    if filesystem is None or isinstance(filesystem, fs.LocalFileSystem):
+        # A worker may run in another folder.
+        return _LOCAL, PurePath(os.path.abspath(os.path.expanduser(source))).as_posix()
+    if isinstance(filesystem, getattr(sys.modules.get("fsspec"), "AbstractFileSystem", ())):
+        filesystem = fs.PyFileSystem(fs.FSSpecHandler(filesystem))
+    if not isinstance(filesystem, fs.FileSystem):
+        raise ArgumentError(f"filesystem= takes one of pyarrow's or fsspec's; got {filesystem!r}.")
+    if isinstance(handler := getattr(filesystem, "handler", None), fs.FSSpecHandler):
+        source = handler.fs._strip_protocol(source)
+    return filesystem, source
+
+
+def files_in(source: str, filesystem: Any = None) -> list[Found]:
+    """Return the files that a path, a URL or a pattern stands for."""
     if not source:
         raise ArgumentError('The path is empty. For the current folder, pass ".".')
-    filesystem, pattern = _LOCAL, list[str]()
-    if "://" in source:
-        filesystem, base = fs.FileSystem.from_uri(source)
-    else:
-        # A worker may run in another folder.
-        base = PurePath(os.path.abspath(os.path.expanduser(source))).as_posix()
+    (filesystem, base), pattern = _place_of(source, filesystem), list[str]()
     base, kind = base.rstrip("/") or "/", filesystem.get_file_info(base).type
     if kind == fs.FileType.File:
         return [Found(filesystem, base, [], True)]
     matches = [base] if kind == fs.FileType.Directory else []
-    if not matches and "://" not in source:
-        matches = [PurePath(each).as_posix() for each in glob.glob(base, recursive=True)]
+    if not matches and glob.escape(base) != base:
         fixed = [*takewhile(lambda part: glob.escape(part) == part, base.split("/"))]
         base, pattern = "/".join(fixed), base.split("/")[len(fixed) :]
+        matches = [*_matching(filesystem, base, pattern)]
     if not matches:
         raise BridgeError(f"There is no file or folder {source}. Check the path.")
 
@@ -90,6 +116,22 @@ def files_in(source: str) -> list[Found]:
     ]
     _refuse_logs(filesystem, base, {posixpath.dirname(each.path) for each in found})
     return found
+
+
+def _matching(filesystem: Any, folder: str, pattern: list[str]) -> Iterator[str]:
+    """Yield the files and folders below the folder that fit the pattern, which is in parts."""
+    if filesystem is _LOCAL:
+        found = glob.glob("/".join([folder, *pattern]), recursive=True)
+        yield from (PurePath(each).as_posix() for each in found)
+        return
+    part, *rest = pattern
+    if part == "**":
+        yield from _matching(filesystem, folder, rest or ["*"])
+    for info in filesystem.get_file_info(fs.FileSelector(folder, allow_not_found=True)):
+        if part != "**" and not rest and fnmatchcase(info.base_name, part):
+            yield info.path.rstrip("/")
+        elif rest and info.type == fs.FileType.Directory and fnmatchcase(info.base_name, part):
+            yield from _matching(filesystem, info.path, pattern if part == "**" else rest)
 
 
 def _walk(filesystem: Any, folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:

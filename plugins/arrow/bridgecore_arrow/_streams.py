@@ -78,7 +78,7 @@ class Listed:
         return None
 
 
-def _slices(batch: Any) -> Iterator[Any]:
+def slices(batch: Any) -> Iterator[Any]:
     """Yield a few MiB at a time, as the rows may become Python objects."""
     size = batch.get_total_buffer_size()
     if size <= 2 * CHUNK_BYTES:
@@ -111,7 +111,7 @@ class _Producer:
             for array in filter(len, arrays):
                 rows += len(array)
                 batch = pa.RecordBatch.from_struct_array(array)
-                yield from _slices(batch.replace_schema_metadata(field.metadata))
+                yield from slices(batch.replace_schema_metadata(field.metadata))
         # DuckDB 1 ends a stream in silence after a full batch, if its connection has run a query.
         is_duckdb = type(value).__name__ == "DuckDBPyRelation"
         if is_duckdb and rows % _DUCKDB_ROWS == 0 and (total := len(value)) > rows:
@@ -145,7 +145,7 @@ class Scan:
                     check_scanned(fragment, schema)
                 seen = path
                 files.check(fragment)
-                yield from _slices(batch)
+                yield from slices(batch)
             files.check_all()
 
 
