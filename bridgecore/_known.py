@@ -22,8 +22,13 @@ EXTRAS = {
     "cupy": "cupy",
     "ray": "ray",
     "awkward": "awkward",
+    "xarray": "xarray",
+    "mlx": "mlx",
 }
 """The extra that serves each target's name or top-level module."""
+
+READ_WITHOUT_PLUGIN = frozenset({"xarray", "mlx"})
+"""The modules whose arrays the generic protocols read correctly. Others' are refused."""
 
 
 def install_hint(extra: str) -> str:

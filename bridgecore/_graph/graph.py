@@ -1,12 +1,19 @@
-"""All plugins' declarations together. A graph never changes; registering makes a new one."""
+"""All plugins' declarations together. Registering makes a new graph.
+
+A graph changes only by gaining the kind of an array API library, which no other route uses.
+"""
 
 from __future__ import annotations
 
+import os
+import re
 import sys
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import TypeVar
+from types import ModuleType
+from typing import Any, TypeVar
 
 from bridgecore._devices import is_host
 from bridgecore._dtypes import NUMERIC
@@ -25,12 +32,18 @@ from bridgecore._graph.records import DENSE
 from bridgecore._graph.references import TypeRef, loaded_type, resolve
 from bridgecore._graph.registry import Registry
 from bridgecore._graph.sites import blame, package_of, raising_site
-from bridgecore._known import EXTRAS, HOST, install_hint
+from bridgecore._known import EXTRAS, HOST, READ_WITHOUT_PLUGIN, install_hint
 
 T = TypeVar("T")
 
 NO_ARRAYS = frozenset({str, int, float, bool, type(None)})
 """Classes whose values are never a container's leaves, whatever a plugin says."""
+
+_ADDING = threading.Lock()
+if hasattr(os, "register_at_fork"):  # The thread that holds the lock would not be in the child.
+    os.register_at_fork(
+        before=_ADDING.acquire, after_in_parent=_ADDING.release, after_in_child=_ADDING.release
+    )
 
 
 class Graph:
@@ -62,6 +75,8 @@ class Graph:
                 self.kinds.setdefault(kind.name, kind)
             for edge in registry.edges:
                 self.edges[edge.source].append(edge)
+        self._declared = tuple(self.kinds.values())
+        self._libraries: dict[tuple[str, str], Registry] = {}
 
     def _find_named(self, name: str) -> tuple[Kind, ...]:
         """Return the kinds that `to=name` may give."""
@@ -74,6 +89,7 @@ class Graph:
             return tuple(found)
         if error := self._missing_plugin([name.partition(".")[0]]):
             raise error
+        targets = [kind for kind in self._declared if kind.role != "source"]
         names = {k.framework if k.role == "target" else k.name for k in targets}
         absent = (name for name, plugin in EXTRAS.items() if plugin not in self._installed)
         spellings = {*names, *self.aliases, *absent}
@@ -83,6 +99,51 @@ class Graph:
             f"{name!r} is not a target.{suggestion} "
             f"The installed targets are: {', '.join(sorted(names))}.{self._broken_note()}"
         )
+
+    def name_of(self, module: ModuleType) -> str:
+        """Return the name that `to=module` stands for: its own, or that of the arrays it makes."""
+        name = module.__name__
+        if hasattr(module, "asarray") and name not in self._installed:
+            array = module.asarray([0])
+            kind = self.kind_of(array)
+            kind = self._library(module, type(array)) if kind.role == "source" else kind
+            return kind.framework if kind.role == "target" else kind.name
+        if name in self._targets or name in self.aliases or name in EXTRAS:
+            return name
+        raise ArgumentError(
+            f"The module {name} is no target. Pass a framework's own module, such as torch, or "
+            "an array API namespace."
+        )
+
+    def _library(self, namespace: Any, cls: type) -> Kind:
+        """Return the kind for an array API library that has no plugin, declaring it once."""
+        key = getattr(namespace, "__name__", cls.__name__), package_of(cls.__module__)
+        if key not in self._libraries and self.host_calls:
+            name = re.sub(r"\W", "_", key[0])
+            while name in self.kinds or name in self.frameworks or name in self.aliases:
+                name += "_api"
+            registry = Registry(self.host().plugin)
+            resolve(self.host_calls.declare_library)(registry, name, namespace, cls)
+            registry.kinds[0] = kind = registry.kinds[0].of_family(self.host().family)
+            with _ADDING:
+                if key not in self._libraries:
+                    # Other threads may be iterating over these, so they are replaced.
+                    edges = defaultdict(list, self.edges)
+                    for edge in registry.edges:
+                        edges[edge.source] = [*edges[edge.source], edge]
+                    self.kinds, self.edges = self.kinds | {name: kind}, edges
+                    self._libraries = self._libraries | {key: registry}
+        return self._libraries[key].kinds[0]
+
+    def _select(self, value: Any, candidates: Sequence[Kind]) -> Kind | None:
+        for kind in candidates:
+            if kind.when is not None and resolve(kind.when)(value):
+                cls = type(value)
+                is_generic = kind.role == "source" and kind.family.is_dense and object in kind.types
+                if is_generic and hasattr(cls, "__array_namespace__"):
+                    return self._library(value.__array_namespace__(), cls)
+                return kind
+        return next((kind for kind in candidates if kind.when is None), None)
 
     def typed(self, cls: type) -> tuple[Kind, ...]:
         """Return the kinds that `to=cls` may give."""
@@ -101,10 +162,10 @@ class Graph:
     def _find_candidates(self, cls: type) -> list[Kind]:
         """Return the kinds that claim the closest of the class's bases."""
         self.claims.owned_bases(cls)
-        claims = [(loaded_type(t), kind) for kind in self.kinds.values() for t in kind.types]
+        claims = [(loaded_type(t), kind) for kind in self._declared for t in kind.types]
         for base in cls.__mro__:
             # The generic protocols have faults that only a framework's own plugin avoids.
-            if base is object and self._missing_plugin(packages_of(cls)):
+            if base is object and self._missing_plugin({*packages_of(cls)} - READ_WITHOUT_PLUGIN):
                 break
             if found := [kind for claimed, kind in claims if claimed is base]:
                 return found
@@ -113,7 +174,7 @@ class Graph:
     def kind_of(self, value: object, candidates: Sequence[Kind] | None = None) -> Kind:
         """Return the value's kind, or raise."""
         cls = type(value)
-        if kind := _select(value, candidates or self.candidates(cls)):
+        if kind := self._select(value, candidates or self.candidates(cls)):
             return kind
         misspelt = self._misspelt_note(cls)
         raise self._missing_plugin(packages_of(cls) + [HOST] * (not misspelt)) or NoRouteError(
@@ -122,10 +183,18 @@ class Graph:
             f"register a plugin for it.{self._broken_note()}{misspelt}"
         )
 
+    def check_can_keep(self, kind: Kind, value: object) -> None:
+        """Raise if a result like this value would be a bare array, though the value has labels."""
+        if kind.role == "source" and kind.is_named and resolve(kind.is_named)(kind, value):
+            cause = f"A {type_name(type(value))} has labels, and no installed plugin makes one."
+            fix = self._missing_plugin(packages_of(type(value))) or "Choose a target with to=."
+            raise NoRouteError(f"{cause} {fix}")
+
     def framework_of(self, value: object) -> str | None:
         """Return the value's framework, if that is one that `to=` accepts."""
-        kind = _select(value, self.candidates(type(value)))
-        return kind.framework if kind and kind.framework in self._targets else None
+        kind = self._select(value, self.candidates(type(value)))
+        is_target = kind and (kind.role == "target" or kind.framework in self._targets)
+        return kind.framework if kind and is_target else None
 
     def _find_container(self, cls: type) -> Container | None:
         return self.declared(cls, (claim for r in self.registries for claim in r.containers))
@@ -163,7 +232,7 @@ class Graph:
         """Return the value's kind if it is an array, and None if it is anything else."""
         if (cls := type(value)) in NO_ARRAYS:
             return None
-        if kind := _select(value, self.candidates(cls)):
+        if kind := self._select(value, self.candidates(cls)):
             return kind if kind.leaf else None
         is_array = any(hasattr(cls, name) for name in ("__array__", "__dlpack__", "shape"))
         if is_array and (error := self._missing_plugin([*packages_of(cls), HOST])):
@@ -181,7 +250,10 @@ class Graph:
     def spell(self, value: object) -> str | None:
         """Return the name of a framework's dtype or device object."""
         answers: dict[str, str] = {}
-        for registry in self.registries:
+        home = sys.modules.get(package := package_of(type(value).__module__))
+        if home and package not in self._installed and hasattr(home, "__array_namespace_info__"):
+            self.name_of(home)
+        for registry in (*self.registries, *self._libraries.values()):
             for reference, function in registry.spellings:
                 cls = loaded_type(reference)
                 if cls and isinstance(value, cls) and (name := resolve(function)(value)):
@@ -275,10 +347,3 @@ class Graph:
 def packages_of(cls: type) -> list[str]:
     """Return the top-level packages of a class and of its bases."""
     return [package_of(base.__module__) for base in cls.__mro__]
-
-
-def _select(value: object, candidates: Sequence[Kind]) -> Kind | None:
-    for kind in candidates:
-        if kind.when is not None and resolve(kind.when)(value):
-            return kind
-    return next((kind for kind in candidates if kind.when is None), None)

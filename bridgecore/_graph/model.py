@@ -71,6 +71,8 @@ class Kind(Memory, DTypes, Devices, Inspection):
     leaf: bool
     label: Function | None
     parts: Function | None
+    unwrap: Function | None
+    is_named: Function | None
     dtypes: frozenset[str] | Function | None = None
     exports_require: tuple[Requirement, ...] = ()
     results_require: tuple[Requirement, ...] = ()
@@ -163,6 +165,7 @@ class HostCalls(NamedTuple):
 
     check_size: Function
     dlpack_traits: Function
+    declare_library: Function
 
 
 class Action(enum.Enum):

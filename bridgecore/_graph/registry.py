@@ -56,6 +56,8 @@ class Registry(Declarations):
         leaf: bool = True,
         label: Function | None = None,
         parts: Function | None = None,
+        unwrap: Function | None = None,
+        is_named: Function | None = None,
         **fields: Any,
     ) -> None:
         """Declare a representation of data.
@@ -78,6 +80,9 @@ class Registry(Declarations):
                 result. `named` says whether the source has names of its own.
             parts: `parts(request, fill_for, path)` returns the `Structure` by which a value is
                 converted part by part, where the target does not take it whole.
+            unwrap: As for a `Family`, where only this kind wraps another framework's array.
+            is_named: As for a `Family`. Default: the family's, or whether the kind has `label`.
+                A source for which it holds is refused as `like=`, and where there is no target.
             **fields: Any field of the four records, which replaces the record's own.
         """
         if any(kind.name == name for kind in self.kinds):
@@ -93,7 +98,8 @@ class Registry(Declarations):
             inspection,
         )
         validation.check_kind(name, role, family, facts)
-        self._check_functions(where, when, label, parts, *validation.functions_among(facts))
+        functions = when, label, parts, unwrap, is_named, *validation.functions_among(facts)
+        self._check_functions(where, *functions)
         for field in ("exports_require", "results_require"):
             facts[field] = self._requirements(where, facts[field])
         kind = Kind(
@@ -109,6 +115,8 @@ class Registry(Declarations):
             leaf=leaf,
             label=label,
             parts=parts,
+            unwrap=unwrap,
+            is_named=is_named,
             **facts,
         )
         self.kinds.append(kind)
@@ -163,12 +171,20 @@ class Registry(Declarations):
         """Declare a conversion that never shares, and whose copy is complete on return."""
         self._edge(Action.COPY, source, target, function, requires, dtypes, reason=reason)
 
-    def load(self, source: str, target: str, function: Function, *, strict: Function) -> None:
+    def load(
+        self,
+        source: str,
+        target: str,
+        function: Function,
+        *,
+        strict: Function,
+        requires: Iterable[Requirement] = (),
+    ) -> None:
         """Declare a conversion where the value decides whether to share, and which may be slow.
 
         `explain` never calls it. `strict` serves `copy=False`: it shares or raises.
         """
-        self._edge(Action.LOAD, source, target, function, (), None, strict=strict)
+        self._edge(Action.LOAD, source, target, function, requires, None, strict=strict)
 
     def cast(
         self,
@@ -384,14 +400,17 @@ class Registry(Declarations):
         self._check_functions("its handler", *handler)
         self.handlers.append(handler)
 
-    def host(self, *, check_size: Function, dlpack_traits: Function) -> None:
+    def host(
+        self, *, check_size: Function, dlpack_traits: Function, declare_library: Function
+    ) -> None:
         """Declare what the planner asks of the hub for host memory. Only that hub calls this.
 
         `check_size(nbytes)` raises if a copy cannot fit. `dlpack_traits(value)` returns the
-        `Traits` that a value gives by DLPack, or None.
+        `Traits` that a value gives by DLPack, or None. `declare_library(registry, name, xp, cls)`
+        declares the kind and the edges of an array API library that has no plugin.
         """
-        self._check_functions("the host", check_size, dlpack_traits)
-        self.host_calls = HostCalls(check_size, dlpack_traits)
+        self._check_functions("the host", check_size, dlpack_traits, declare_library)
+        self.host_calls = HostCalls(check_size, dlpack_traits, declare_library)
         self._claim(claims.HOST_CALLS, HOST)
 
     def uses(self, *functions: Function | None) -> None:

@@ -136,7 +136,8 @@ def _first_doubt(moves: list[Move], end: State) -> Branch | int | None:
     checkpoints = [(move.before, move.before.needs(move.edge)) for move in moves]
     checkpoints.append((end, end.kind.results_require if moves or end.origin.crossed else ()))
     for index, (state, needs) in enumerate(checkpoints):
-        unknown = index and state.dtype is None and state.kind.traits is not None
+        is_loaded = index and state.kind.hub and moves[index - 1].edge.action is Action.LOAD
+        unknown = index and (state.dtype is None or is_loaded) and state.kind.traits is not None
         if unknown and moves[index - 1].edge.action is not Action.BUILD:
             return index
         for need in needs:

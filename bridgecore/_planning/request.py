@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from bridgecore._devices import DeviceNameError, is_platform, is_spread, requested_name
@@ -151,6 +152,7 @@ def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
         raise ArgumentError("to= and like= both choose the target. Pass only one.")
     else:
         model = graph.kind_of(like)
+        graph.check_can_keep(model, like)
         kinds = _kinds_like(graph, model)
         if layout is None:
             kinds = tuple(kind for kind in kinds if kind.layout == model.layout) or kinds
@@ -196,8 +198,10 @@ def _kinds_for(graph: Graph, to: object) -> tuple[Kind, ...] | None:
         return graph.named(to)
     if isinstance(to, type):
         return graph.typed(to)
+    if isinstance(to, ModuleType):
+        return graph.named(graph.name_of(to))
     raise NoRouteError(
-        f"to= takes a name or a type, not a {type_name(type(to))}. "
+        f"to= takes a name, a module or a type, not a {type_name(type(to))}. "
         "To match a value that you have, pass it as like=."
     )
 

@@ -64,6 +64,8 @@ class Interpreter:
         """Return what to ask the planner about the value."""
         request, graph = self.request, self.request.graph
         kind = graph.kind_of(value)
+        if request.kinds is None:
+            graph.check_can_keep(kind, value)
         traits = kind.describe(value)
         stays = request.kinds is None or request.kinds[0].framework == kind.framework
         works = not stays or request.dtype not in (None, traits.dtype)
@@ -80,8 +82,8 @@ class Interpreter:
     def compile(self, question: Question) -> Converter:
         """Return the function that converts every value for which this is the question."""
         for kind in (question.kind, *(question.request.kinds or ())[:1]):
-            if kind.family.unwrap:
-                unwrap = partial(resolve(kind.family.unwrap), question.request)
+            if declared := kind.unwrap or kind.family.unwrap:
+                unwrap = partial(resolve(declared), question.request)
                 return lambda value: self.through(question.kind.name, unwrap(value))
         route = plan(question)
         if isinstance(route, Branch):
@@ -138,7 +140,7 @@ class Router(Interpreter):
 
     def _route(self, value: object) -> Converter:
         question = self.question(value)
-        if question.kind in self.request.graph.candidates(type(value)):
+        if question.kind is self.request.graph.kind_of(value):
             return self.compile(question)
         # The class's signature does not cover the traits of the kind that stands in for its own.
         compiled = lru_cache(maxsize=64)(self.compile)

@@ -107,6 +107,7 @@ def bridgecore_register(registry: Registry) -> None:
     registry.host(
         check_size="bridgecore_numpy.hub.limits:check_size",
         dlpack_traits="bridgecore_numpy.device.remote:exported_traits",
+        declare_library="bridgecore_numpy.array_api:declare",
     )
     for spelling in ("numpy:dtype", type, str):
         registry.spelling(spelling, array_ops.dtype_name)
@@ -240,6 +241,7 @@ def _declare_sources(registry: Registry) -> None:
     registry.cast("python", "numpy", masked.filled, **copy)
     registry.kind("python.bytes", bytes, bytearray, leaf=False, **facts)
     registry.as_("python.bytes", "numpy", sources.from_buffer)
+    facts["is_named"] = _protocols.has_labels
     registry.kind("foreign.dlpack", object, when=_protocols.speaks_dlpack, **facts)
     registry.load("foreign.dlpack", "numpy", sources.load_dlpack, strict=sources.share_dlpack)
     registry.kind("foreign.buffer", object, when=_protocols.has_buffer, **facts)

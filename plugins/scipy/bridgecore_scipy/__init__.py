@@ -27,6 +27,7 @@ _OTHER_FORMATS = {"bsr": "csr", "lil": "csr", "dia": "csr", "dok": "coo"}
 def bridgecore_register(registry: Registry) -> None:
     """Declare SciPy's kinds and edges."""
     registry.api(2)
+    registry.alias("scipy.sparse", "scipy")
     facts: dict[str, Any] = {"dtypes": _DTYPES, "traits": ops.traits, "read": ops.read}
     # scikit-learn rejects 64-bit indices.
     facts["buffers"] = sparse.Format(narrows=True, sparse="bridgecore_scipy._sorting:compress")

@@ -90,7 +90,7 @@ def declare_hub(registry: Registry, dtypes: Collection[str]) -> None:
     registry.kind(
         "foreign.remote",
         object,
-        when=_is_remote,
+        when=is_remote,
         role="source",
         host=False,
         devices=tuple,  # Only each value can name its device.
@@ -115,7 +115,7 @@ def declare_hub(registry: Registry, dtypes: Collection[str]) -> None:
         registry.transfer(kind, "numpy", _sources.download_capsule)
 
 
-def _is_remote(value: Any) -> bool:
+def is_remote(value: Any) -> bool:
     """Return whether it speaks DLPack from memory that neither the host nor this hub can read."""
     if not hasattr(type(value), "__dlpack_device__") or not _protocols.speaks_dlpack(value):
         return False
