@@ -1,4 +1,8 @@
-"""torch's vectorised casts from and to 16-bit floats, which NumPy makes one value at a time."""
+"""torch's casts and copies, which the hub borrows.
+
+NumPy casts 16-bit floats one value at a time. For other dtypes torch is faster by its threads,
+which are already running, where the hub would have to start its own.
+"""
 
 from __future__ import annotations
 
@@ -10,19 +14,25 @@ from functools import partial
 import numpy as np
 import torch
 
-from bridgecore.plugin import Choice, holds
+from bridgecore.plugin import NUMERIC, Choice, holds
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array, casting
 from bridgecore_numpy.hub.casting import Writer
 
 _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 _DTYPES = {*_INFINITY_BITS, "uint8", "int8", "float32", "float64"}
+_PLAIN = {"uint8", "int8", "int16", "int32", "int64", "float32", "float64"}
 _RUN = 1 << 18
+_WORTH_THREADS = 2 << 20  # Bytes.
+_CACHE_LINE, _LAST_CACHE = 64, 16 << 20
 _MAIN_PROCESS = None if multiprocessing.parent_process() else os.getpid()
 
 
 def writer(source: hub.NumpyDType, choice: Choice) -> Writer | None:
     old, new = hub.name_of(source), choice.dtype
+    if source.isnative and {old, new} <= _PLAIN:
+        write = _plain_writer(old, choice)
+        return write and partial(_on_threads, write)
     if old == new or _INFINITY_BITS.keys().isdisjoint((old, new)):
         return None
     if not (source.isnative and {old, new} <= _DTYPES):
@@ -33,6 +43,38 @@ def writer(source: hub.NumpyDType, choice: Choice) -> Writer | None:
         return None
     own = casting.writer(source, hub.dtype_of(new), True)
     return partial(_round_doubles if old == "float64" else _round, own)
+
+
+def _plain_writer(old: str, choice: Choice) -> Writer | None:
+    source, target = NUMERIC[old], NUMERIC[choice.dtype]
+    if holds(choice.dtype, old):
+        return _write
+    if target.is_float and choice.rounds:
+        return _round_to_single if source.is_float else _write
+    if source.is_float or target.is_float:
+        return None
+    return partial(_narrow, target.low, target.high)
+
+
+def _on_threads(write: Writer, out: Array, array: Array) -> bool:
+    # The hub's tiles are faster where each value is read from another cache line.
+    is_worth = max(out.nbytes, array.nbytes) >= _WORTH_THREADS and array.strides[-1] < _CACHE_LINE
+    return is_worth and torch.get_num_threads() > 1 and write(out, array)
+
+
+def _narrow(low: float, high: float, out: Array, array: Array) -> bool:
+    """Past the cache's size the hub is faster, as its tiles read each value from memory once."""
+    return array.nbytes <= _LAST_CACHE and casting.within(array, low, high) and _write(out, array)
+
+
+def _round_to_single(out: Array, array: Array) -> bool:
+    if not _write(out, array):
+        return False
+    flat = torch.from_numpy(out).view(-1)
+    # A finite norm shows in one quick pass that nothing overflowed.
+    return bool(flat.dot(flat).isfinite()) or not any(
+        np.isinf(run.numpy()).any() for run in flat.split(_RUN)
+    )
 
 
 def _round(own: Writer, out: Array, array: Array) -> bool:

@@ -1,5 +1,6 @@
 """torch's casts, where the hub borrows them, against the hub's own."""
 
+import itertools
 import multiprocessing
 
 import ml_dtypes
@@ -78,6 +79,32 @@ def test_overflow_is_the_same_error(name, value, sign):
         for target in ("numpy", "torch"):
             with pytest.raises(LossError, match=r"at index \[40000\] does not survive"):
                 convert(source, target, dtype=name)
+
+
+PLAIN = ["uint8", "int8", "int16", "int32", "int64", "float32", "float64"]
+
+
+def outcome(*arguments, **options):
+    try:
+        return on_host(convert(*arguments, copy=True, **options)).tobytes()
+    except LossError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("old", PLAIN)
+def test_large_casts_give_the_same_values_and_errors(old):
+    random = np.random.default_rng(0)
+    small = random.integers(0, 100, (8, 256, 256)).astype(old)
+    anything = random.integers(0, 256, small.nbytes, "u1").view(old).reshape(small.shape)
+    with np.errstate(all="ignore"):
+        anything = np.where(anything == anything, anything, np.nan if "float" in old else 0)
+    samples = [small, small.transpose(2, 0, 1), small[..., ::2], anything.astype(old)]
+    for odd in (-1, 2**24 + 1, 2**53 + 1, np.nan, np.inf, 1e30, 1e39, 1e-40):
+        with np.errstate(all="ignore"):
+            samples.append(small.copy())
+            samples[-1][5, 6, 7] = np.array(odd).astype(old)
+    for sample, new in itertools.product(samples, PLAIN):
+        assert outcome(sample, "torch", dtype=new) == outcome(sample, "numpy", dtype=new)
 
 
 def test_modes_and_transforms_do_not_swallow_the_write():
