@@ -6,6 +6,7 @@ directly. Its constructors may narrow indices into a copy, so the buffers are as
 
 from __future__ import annotations
 
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -112,8 +113,26 @@ def as_coo_matrix(array: Any) -> Any:
     return to_matrix(tensor)
 
 
+@cache
+def _model(name: str) -> Any:
+    """Return an empty matrix, or None if its copy with another `_shape` does not work."""
+    cls = getattr(scipy.sparse, name)
+    model, other = cls((1, 1)), cls((2, 3))
+    changed = {key for key, item in vars(other).items() if repr(item) != repr(vars(model)[key])}
+    return model if {"_shape"} <= changed <= {"_shape", "indptr"} else None
+
+
+def _empty(name: str, shape: tuple[int, ...]) -> Any:
+    """The constructor takes longer than a small copy, and makes a pointer for each row."""
+    if len(shape) != 2 or 0 in shape or (model := _model(name)) is None:
+        return getattr(scipy.sparse, name)(shape)
+    result = object.__new__(type(model))
+    vars(result).update(vars(model), _shape=tuple(map(int, shape)))
+    return result
+
+
 def _wrap(tensor: Sparse, sort: str) -> Any:
-    result = getattr(scipy.sparse, f"{tensor.layout}_{sort}")(tensor.shape, dtype=tensor.data.dtype)
+    result = _empty(f"{tensor.layout}_{sort}", tensor.shape)
     result.data = tensor.data
     if isinstance(tensor, CooTensor):
         result.coords = tensor.coords
