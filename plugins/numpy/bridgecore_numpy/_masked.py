@@ -71,7 +71,8 @@ def preview_copy(value: object, cast: Cast) -> Preview:
 
 def _split(value: object, cast: Cast) -> tuple[Array, Array | None]:
     """Return the numbers of a masked array or of Python objects, and where the nulls are."""
-    if not isinstance(value, np.ma.MaskedArray):
+    # The first test spares a list the import of numpy.ma.
+    if not (isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray)):
         return objects.parse(value, cast)
     values = arrays.view(value)
     if values.dtype != object:

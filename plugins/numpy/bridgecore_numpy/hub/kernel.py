@@ -89,7 +89,7 @@ def copy(
 ) -> Array:
     """Return a fresh row-major copy that follows the cast's rules, or raise `LossError`.
 
-    Where `nulls` is true the source is not read. Those entries follow the null rule, or with
+    Where `nulls` is true the source may hold anything. Those entries follow the null rule, or with
     `keep_nulls` hold a placeholder.
     """
     job = job_for(array.dtype, cast)
@@ -101,6 +101,10 @@ def copy(
     if nulls is None and at_once and at_once(out, array):
         return out
     fill = None if nulls is None or keep_nulls else _fill_for(nulls, job, cast.fill)
+    # Mostly the values under the nulls survive too, and need not be replaced first.
+    if nulls is not None and fill is not None and at_once and at_once(out, array):
+        out.reshape(-1)[nulls.reshape(-1).nonzero()] = fill
+        return out
     write(out, array, job, nulls, fill)
     return out
 
@@ -150,9 +154,15 @@ def fill_value(fill: object, choice: Choice) -> Array | None:
     return out.reshape(()) if fits else None
 
 
+@lru_cache(maxsize=256)
+def _cached_fill(fill: object, _spelled: str, choice: Choice) -> Array | None:
+    """`_spelled` is the fill's repr, as the cache takes 0.0 for -0.0 and for 0."""
+    return fill_value(fill, choice)
+
+
 def _fill_for(nulls: Array, job: Job, fill: object) -> Array:
     name = job.choice.dtype
-    if (value := fill_value(fill, job.choice)) is not None:
+    if (value := _cached_fill(fill, repr(fill), job.choice)) is not None:
         return value
     if fill is not None:
         raise LossError(f"fill={fill!r} does not fit {name}. Pass another fill= or dtype=.")
