@@ -271,7 +271,7 @@ def recast(data: Any, datatype: Any) -> Any:
     """Cast a ChunkedArray. Arrow alone would also cast the nested values outside a slice."""
     if data.type == datatype:
         return data
-    chunks = map(spelled_out, data.chunks) if types.is_run_end_encoded(data.type) else data.chunks
+    chunks = map(spelled_out, data.chunks) if types.is_run_end_encoded(data.type) else joined(data)
     trimmed = (pa.concat_arrays([c]) if c.offset or c.type.num_fields else c for c in chunks)
     return pa.chunked_array([chunk.cast(datatype) for chunk in trimmed], datatype)
 

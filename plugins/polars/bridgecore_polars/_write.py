@@ -27,6 +27,7 @@ _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 _FLOATS = (pa.float32(), pa.float64())
 _MOST_DIGITS = 38
+_WORTH_THREADS = 50_000  # Rows.
 _REFUSALS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
@@ -123,10 +124,14 @@ def _stream(data: Any) -> Any:
 
 def _frame(data: Any, others: dict[int, pl.Series]) -> pl.DataFrame:
     """Return a pyarrow table of direct types as a frame, with the Series at their positions."""
-    frame = pl.DataFrame(_stream(data.replace_schema_metadata() if data.schema.metadata else data))
+    data = data.replace_schema_metadata() if data.schema.metadata else data
+    if data.num_rows >= _WORTH_THREADS and sum(t in _TEXT[:2] for t in data.schema.types) > 1:
+        frame: Any = pl.from_arrow(data, rechunk=False)  # It lays out text on several threads.
+    else:
+        frame = pl.DataFrame(_stream(data))
     for position, series in others.items():
         frame.insert_column(position, series)
-    return frame
+    return frame  # type: ignore[no-any-return]
 
 
 class _Writer(arrow.ArrowWriter):
