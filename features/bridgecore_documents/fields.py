@@ -191,6 +191,8 @@ class TensorField(WholeField):
 
     def _check(self, value: Any) -> Any:
         value = self._converted(value)
+        if type(value) in self.classes and (self.axes is None or value.shape == self.axes):
+            return value
         self._check_shape(lengths_of(value))
         if self._is_fixed and hasattr(value, "shape"):
             self.classes.add(type(value))

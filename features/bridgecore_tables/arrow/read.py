@@ -331,9 +331,16 @@ def _dictionaries(data: Any) -> tuple[list[Any], list[int]]:
     return owns, starts
 
 
+def _items(lists: Any) -> Any:
+    """Return the items of an array of lists. `values` alone would ignore a slice and null rows."""
+    if type(lists) is not pa.FixedSizeListArray or lists.null_count:
+        return lists.flatten()
+    size = lists.type.list_size
+    return lists.values.slice(lists.offset * size, len(lists) * size)  # It is a tenth of the time.
+
+
 def _flattened(data: Any) -> Any:
-    # flatten() honours a slice and leaves out null rows, which `values` does not.
-    datatype, flat = data.type.value_type, (chunk.flatten() for chunk in joined(data))
+    datatype, flat = data.type.value_type, map(_items, joined(data))
     # In pyarrow 18, an empty dictionary comes out with other indices.
     return pa.chunked_array([each for each in flat if len(each) or each.type == datatype], datatype)
 
@@ -373,7 +380,7 @@ def _lists(name: object, data: Any) -> Column:
 
     def read() -> Iterator[Chunk]:
         for chunk in joined(data):
-            items = inner if data.num_chunks == 1 else from_arrow(None, chunk.flatten())
+            items = inner if data.num_chunks == 1 else from_arrow(None, _items(chunk))
             values, gaps = items.whole()
             rows = (len(chunk) - chunk.null_count, *shape)
             values, gaps = values.reshape(rows), None if gaps is None else gaps.reshape(rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import reprlib
 from contextlib import suppress
 from itertools import accumulate, chain
@@ -105,7 +106,7 @@ def to_arrow(column: Column, *, copy: bool) -> Any:
     array = _flat(column, values.ravel(), mask)
     masks = column.null_axes(nulls) if nulls is not None and column.shape else []
     for axis in range(values.ndim - 1, 0, -1):
-        rows = int(np.prod(values.shape[:axis]))
+        rows = math.prod(values.shape[:axis])
         gone = bitmap(masks[axis - 1].ravel()) if axis <= len(masks) else None
         datatype = pa.list_(array.type, values.shape[axis])
         array = pa.Array.from_buffers(datatype, rows, [gone], children=[array])
