@@ -12,7 +12,7 @@ from bridgecore._errors import NoRouteError
 
 __all__ = ["VERSION", "reduced", "restore"]
 
-VERSION = 2
+VERSION = 3
 
 _BUILDERS = {
     "array": "bridgecore_numpy.hub.pickling:_from_bytes",

@@ -14,6 +14,7 @@ from typing import Any
 
 from bridgecore import convert
 from bridgecore.plugin import ANY_DTYPE, Family, Function, Registry, deferred, hookimpl
+from bridgecore_tables import asks_for_columns
 
 __all__ = ["Format", "declare", "on_import"]
 
@@ -93,7 +94,7 @@ def bridgecore_register(registry: Registry) -> None:
     registry.kind("ragged.rows", "bridgecore_ragged.reading:AsRows", role="source", **facts)
     _connect(registry, "numpy", HUB, to=HUB)
     registry.handler(
-        _calls.convert_rows, _calls.explain_rows, options=asks_for_rows, target=_is_ragged_tensor
+        _calls.convert_rows, _calls.explain_rows, options=_serves, target=_is_ragged_tensor
     )
 
 
@@ -102,6 +103,11 @@ def asks_for_rows(options: Mapping[str, Any]) -> bool:
     layout = options.get("layout")
     is_ragged = layout == LAYOUT if isinstance(layout, str) else isinstance(layout, Mapping)
     return is_ragged or options.get("pad") is not None
+
+
+def _serves(options: Mapping[str, Any]) -> bool:
+    """A schema comes first: it picks the columns, and then passes these options on."""
+    return asks_for_rows(options) and not asks_for_columns(options)
 
 
 def _is_ragged_tensor(graph: Any, cls: type) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 from bridgecore import ArgumentError
 from bridgecore.extend import current_graph, parse
+from bridgecore_tables.wanted import Wanted
 
 LAST_BATCHES = ("short", "drop", "pad")
 
@@ -75,9 +76,10 @@ def values(dtype: object, fill: object) -> tuple[Any, Any]:
     """Return `dtype=` and `fill=` as plain values that pickle, or dicts of them by name."""
     if dtype is None and fill is None:
         return None, None
-    request = parse(current_graph(), None, {"dtype": dtype, "fill": fill})
+    wanted = Wanted(None, dtype)
+    request = parse(current_graph(), None, {"dtype": wanted.dtype, "fill": fill})
     return (
-        {str(name): each for name, each in request.dtypes} or request.dtype,
+        {str(n): each for n, each in request.dtypes} | wanted.named or request.dtype or wanted.bare,
         {str(name): each.value for name, each in request.fills}
         or (request.fill.value if request.fill else None),
     )

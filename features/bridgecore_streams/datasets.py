@@ -14,6 +14,7 @@ from bridgecore_streams.data_reader import DataReader
 from bridgecore_streams.readers.items import has_columns
 from bridgecore_streams.steps import Convert, Keep, Pick
 from bridgecore_streams.stream import Stream
+from bridgecore_tables import column_dtype
 from bridgecore_tables.example import Example
 
 _check_known = partial(arguments.check_known, noun="feature")
@@ -129,12 +130,12 @@ class Selection:
         if isinstance(dtypes, (list, tuple)):
             dtypes = _one_each(range(len(dtypes)) if names is None else names, dtypes)
         graph = current_graph()
-        self.dtype: str | dict[Any, str] | None = None
+        self.dtype: str | dict[Any, Any] | None = None
         if isinstance(dtypes, Mapping):
             _check_known("dtypes", dtypes, names or dtypes)
             text = {n for n, a in (schema or {}).items() if a.dtype in ("string", "bytes")}
             self.dtype = {
-                name: dtype_name(graph, item)
+                name: item if column_dtype(item) else dtype_name(graph, item)
                 for name, item in dtypes.items()
                 if item is not None and not (name in text and _is_text(item))
             }

@@ -19,7 +19,8 @@ from bridgecore.plugin import resolve
 from bridgecore_ragged import asks_for_rows
 from bridgecore_streams import epoch_of
 from bridgecore_streams.snapshot import snapshot
-from bridgecore_tables import builds
+from bridgecore_tables import asks_for_columns, builds
+from bridgecore_tables.wanted import Wanted
 from bridgecore_trace import Attributed, is_recording
 
 Epoch = Generator[Any, None, None]
@@ -213,6 +214,9 @@ class Convert(Later):
             options = {
                 name: item for name, item in options.items() if name not in ("pad", "layout")
             }
+        if asks_for_columns(options):
+            dtype = Wanted(options.get("schema"), options.get("dtype")).dtype
+            options = options | {"schema": None, "dtype": dtype}
         if not builds(graph, self.to, options.get("like")):
             request = parse(graph, self.to, options)
             if request.kinds and request.device:

@@ -250,6 +250,8 @@ class TableReader(BlockReader, DataReader):
 
 def _row_source(source: object, conformer: Conformer, *, shuffles: bool) -> RowSource:
     kind, adapted = recognised(source, conformer.columns)
+    if kind in ("table", "indexed"):
+        conformer.require_all()
     if kind == "table":
         return InMemory(conformer, adapted, shuffles=shuffles)
     if kind == "indexed":

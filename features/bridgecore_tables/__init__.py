@@ -7,11 +7,13 @@ pyarrow, and this one does not import NumPy.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from bridgecore.plugin import (
     ANY_DTYPE,
+    NUMERIC,
     Family,
     Inspection,
     Registry,
@@ -26,6 +28,7 @@ from bridgecore_numpy import HOST_DTYPES, sparse, uniform
 if TYPE_CHECKING:
     from bridgecore.extend import Graph
 
+_calls = deferred("bridgecore_tables.calls")
 _containers = deferred("bridgecore_tables.containers")
 _example = deferred("bridgecore_tables.example")
 _gather = deferred("bridgecore_tables.gather")
@@ -37,6 +40,11 @@ _targets = deferred("bridgecore_tables.targets")
 one_array = Requirement("its columns are not one array of numbers in memory")
 has_entries = Requirement("it has no sparse columns")
 
+CATEGORY = "category"
+"""What a plugin's spelling answers for a categorical dtype."""
+_BY_COLUMN = ("datetime64", "timedelta64", CATEGORY)
+_GUARDED = (Traits(protected=True), Traits(protected=True, constant=True))
+
 
 @hookimpl
 def bridgecore_register(registry: Registry) -> None:
@@ -46,6 +54,34 @@ def bridgecore_register(registry: Registry) -> None:
     _declare_examples(registry)
     registry.build("numpy.table", "numpy.records", _targets.RECORDS)
     registry.handler(_containers.build, _containers.explain_build, target=builds)
+    registry.handler(_calls.convert_held, _calls.explain_held, options=asks_for_columns)
+
+
+def asks_for_columns(options: Mapping[str, Any]) -> bool:
+    """Return whether a call has `schema=`, or a `dtype=` that is categorical or a unit of time."""
+    if options.get("schema") is not None:
+        return True
+    if (dtype := options.get("dtype")) is None:
+        return False
+    return any(map(column_dtype, dtype.values() if isinstance(dtype, Mapping) else [dtype]))
+
+
+def column_dtype(dtype: Any) -> str | None:
+    """Return "category" or the name of a dtype of time, and None for any other dtype."""
+    try:
+        return _column_dtype(dtype)
+    except TypeError:  # It is unhashable.
+        return None
+
+
+@lru_cache(maxsize=64, typed=True)
+def _column_dtype(dtype: Any) -> str | None:
+    from bridgecore.extend import current_graph
+
+    if dtype is None or (isinstance(dtype, str) and dtype in NUMERIC):
+        return None
+    name = current_graph().spell(dtype) or dtype
+    return name if isinstance(name, str) and name.startswith(_BY_COLUMN) else None
 
 
 def builds(graph: Graph, to: object, like: object = None) -> bool:
@@ -119,8 +155,11 @@ def _declare_examples(registry: Registry) -> None:
     registry.as_("example", "numpy.table", _example.as_table)
     registry.build("numpy.table", "example", _targets.EXAMPLE)
     # A mapping's columns may come from anywhere, so none is written and any may change.
-    guarded = Traits(protected=True)
     registry.kind(
-        "mapping", _example.ColumnMap, role="source", family="table", traits=lambda _: guarded
+        "mapping", _example.ColumnMap, _table.Held, role="source", family="table", traits=_guarded
     )
     registry.as_("mapping", "numpy.table", _sources.from_mapping)
+
+
+def _guarded(value: object) -> Traits:
+    return _GUARDED[getattr(value, "is_constant", False)]

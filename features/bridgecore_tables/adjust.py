@@ -134,6 +134,8 @@ def _filled_category(column: Column, fill: Any) -> Column:
         if fill not in known:
             plain = decoded(column)
             return plain if plain.dtype in NUMERIC else filled(plain, fill)
+    elif fill not in known and words.has_nulls():  # Its last code is for unknown categories.
+        raise misfit(column, fill, "its categories")
     elif fill not in known:
         known.append(fill)
         words = stored(None, "string", objects_of(known), None)
@@ -144,3 +146,21 @@ def _filled_category(column: Column, fill: Any) -> Column:
         yield Chunk(np.where(nulls, np.int32(known.index(fill)), codes.astype(np.int32)))
 
     return column.derive(read, FILLED, nullable=False, fresh=True, vocabulary=words)
+
+
+def without_extra(column: Column) -> Column:
+    """Return categories in which the code for unknown ones has become a null."""
+    words = column.vocabulary
+    if words is None or not (column.declared and words.nullable and words.has_nulls()):
+        return column
+    known = words.whole().values[:-1]
+
+    def read() -> Iterator[Chunk]:
+        for codes, nulls in column.chunks():
+            gaps = (codes == len(known)) | (False if nulls is None else nulls)
+            yield Chunk(np.where(gaps, 0, codes), gaps)
+
+    words = stored(None, words.dtype, known, None, obstacle=words.obstacle, flaw=words.flaw)
+    return column.derive(
+        read, "its unknown categories become nulls", nullable=True, vocabulary=words
+    )

@@ -24,6 +24,7 @@ from bridgecore_tables.column import TEXT, Chunk, Column, decoded, from_array
 from bridgecore_tables.objects import OBJECTS
 
 _ELEMENTS_PER_SCAN = 1 << 16
+_NEVER_ROUNDED = "Codes and counts of time are never rounded. Pass a dtype= that holds them."
 
 
 def as_numbers(column: Column, cast: Cast) -> tuple[Column, object]:
@@ -70,7 +71,7 @@ def codes_of(column: Column) -> Column:
             wide[...] = codes
             yield Chunk(wide, nulls)
 
-    facts = {"vocabulary": None, "fresh": True, "nullable": column.has_nulls()}
+    facts = {"vocabulary": None, "fresh": True, "nullable": column.has_nulls(), "exact": True}
     return column.derive(read, "its codes widen to int64", dtype="int64", **facts)
 
 
@@ -81,14 +82,16 @@ def not_numbers(column: Column) -> LossError:
     where = f"from row {column.first_row(null=False) or 0}"
     if column.dtype in TEXT:
         return LossError(
-            f"{column.title} holds text, {where}, and a tensor holds numbers. Declare its "
-            "categories (a pandas Categorical or Polars Enum) to get codes, leave it out, or "
-            "convert to 'example' first."
+            f"{column.title} holds text, {where}, and a tensor holds numbers. Pass "
+            "schema=Schema.of(train) to give its categories the same codes in every table, leave "
+            "it out, or convert to 'example' first."
         )
+    unit = f"{column.dtype.partition('[')[0]}[s]"
+    dtype = unit if column.name is None else {column.name: unit}
     what = "durations" if column.dtype.startswith("timedelta") else "dates or times"
     return LossError(
         f"{column.title} holds {what}, {where}, and a tensor holds numbers. "
-        "Encode them in a unit that you choose, or leave the column out."
+        f"Name a unit to count them in, as in dtype={dtype!r}, or leave the column out."
     )
 
 
@@ -160,6 +163,8 @@ class ColumnCast:
     """One column on its way to the result's dtype. With `keep_nulls`, the caller masks nulls."""
 
     def __init__(self, column: Column, choice: Choice, fill: object, *, keep_nulls: bool) -> None:
+        if column.exact and choice.rounds:
+            choice = choice._replace(rounds=False, spares_integers=False, fix=_NEVER_ROUNDED)
         self.column, self.choice, self.fill = column, choice, fill
         self.width = math.prod(column.shape)
         self.kernel = kernel_for(column.dtype, choice, fill, repr(fill))

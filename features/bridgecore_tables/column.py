@@ -60,6 +60,7 @@ class Column:
         vocabulary: A category's values, by code.
         declared: The vocabulary is part of the type, so that codes mean the same everywhere.
         ordered: The vocabulary's order is the values' order.
+        exact: It holds codes or counts of time, which no dtype may round.
         zone: The time zone of times, which are stored in UTC.
         flaw: Why "object" values cannot be a tensor, as a sentence that follows `title`.
         is_index: It holds the labels of the rows, not values.
@@ -99,6 +100,7 @@ class Column:
     pandas_dtype: str | None = None
     null_lists: Callable[[], list[Array]] | None = None
     entries: Callable[[], tuple[Array, Column]] | None = None
+    exact: bool = False
 
     @property
     def is_time(self) -> bool:
@@ -111,7 +113,8 @@ class Column:
         words = self.vocabulary
         if words is None or not self.declared:
             return False
-        return not (words.dtype in NUMERIC or words.dtype == "number" or words.is_time)
+        is_values = words.dtype in NUMERIC or words.dtype == "number" or words.is_time
+        return self.exact or not is_values
 
     @property
     def title(self) -> str:

@@ -11,8 +11,11 @@ import numpy as np
 
 from bridgecore import Plan, Step, convert, explain
 from bridgecore.extend import Graph, Request, Structure, current_graph
-from bridgecore.plugin import resolve
-from bridgecore_tables.example import ColumnMap, Example, Schema
+from bridgecore.plugin import NUMERIC, Choice, resolve
+from bridgecore_tables import records
+from bridgecore_tables.casting import ColumnCast, codes_of
+from bridgecore_tables.example import ColumnMap, Example, Schema, example_column
+from bridgecore_tables.sources import numeric_dtype
 from bridgecore_tables.targets import leaf
 from bridgecore_trace import is_recording, record_copy
 
@@ -23,10 +26,12 @@ def as_table(request: Request, value: Any) -> Example | ColumnMap | None:
     """Return a container as one table, or None if the target takes it leaf by leaf."""
     graph = request.graph
     declared = graph.container(type(value))
-    if not (declared or isinstance(value, Mapping)):
+    if not (declared or isinstance(value, (Mapping, list))):
         return None
     if not any(kind.layout == "table" for kind in request.kinds or ()):
         return None
+    if records.is_records(value):
+        return ColumnMap(records.columns_of(value))
     if declared and declared.to_columns:
         value = resolve(declared.to_columns)(value)
     if isinstance(value, Example):
@@ -100,6 +105,8 @@ def columns_of(
     def join(example: Example, names: Sequence[Any], children: list[Any]) -> Any:
         values = [child.value if isinstance(child, Finished) else child for child in children]
         columns = dict(zip(names, values, strict=True))
+        for name in names:
+            _check_codes(example, name, columns[name])
         if not stays:
             return columns
         if not request.copy and all(columns[name] is example[name] for name in names):
@@ -110,6 +117,17 @@ def columns_of(
         return Example(columns, schema, example.padding)
 
     return Structure(split, join)
+
+
+def _check_codes(example: Example, name: str, result: object) -> None:
+    """Raise if a float `dtype=` by name has rounded codes, which are converted as plain numbers."""
+    declared = example.declared(name)
+    if declared is None or not declared.categories or result is example[name]:
+        return
+    dtype = numeric_dtype(result)
+    if dtype and NUMERIC[dtype].is_float and len(declared.categories) > 2 ** NUMERIC[dtype].digits:
+        codes = codes_of(example_column(example, name))
+        ColumnCast(codes, Choice(dtype, True), None, keep_nulls=True).check()
 
 
 def _is_rewritten(graph: Graph, column: object, ready: object) -> bool:

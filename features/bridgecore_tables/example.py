@@ -12,12 +12,12 @@ from bridgecore import LossError, NoRouteError
 from bridgecore.plugin import NUMERIC
 from bridgecore.stored import reduced
 from bridgecore_numpy.hub.pickling import portable
+from bridgecore_tables.codes import labelled
 from bridgecore_tables.column import TEXT, Column, stored
-from bridgecore_tables.objects import OBJECTS, from_objects, objects_of
+from bridgecore_tables.objects import OBJECTS, objects_of
 from bridgecore_tables.schema import Attribute, ByName, Schema, count_rows
 from bridgecore_tables.sources import MappedColumns, any_column, attribute
 from bridgecore_tables.table import Table
-from bridgecore_tables.vocabularies import vocabulary
 
 __all__ = ["Attribute", "ColumnMap", "Example", "Schema", "count_rows", "example_column"]
 
@@ -157,20 +157,4 @@ def _declared(column: Column, attribute: Attribute | None) -> Column:
         return column.replaced(zone=attribute.zone, arrow=None, native=None)
     if attribute.categories is None or column.vocabulary is not None:
         return column
-    words = attribute.categories
-    count, start = len(words), 0
-    if not column.dtype.startswith(("int", "uint")) or column.shape:
-        raise LossError(
-            f"{column.title} has categories, so it must be a vector of integer codes, not "
-            f"{column.dtype}. Pass the codes, or declare no categories."
-        )
-    for codes, nulls in column.chunks():
-        if (odd := ((codes < 0) | (codes >= count)) & (True if nulls is None else ~nulls)).any():
-            raise LossError(
-                f"{column.title} has the code {codes[odd.argmax()]} in row {start + odd.argmax()}"
-                f", and only {count} categories. Declare them all, or mask the row."
-            )
-        start += len(codes)
-    known, _ = vocabulary(id(words), words, lambda: (from_objects(None, objects_of(words)), None))
-    facts = {"declared": True, "ordered": attribute.ordered, "arrow": None, "native": None}
-    return column.replaced(dtype="category", vocabulary=known, **facts)
+    return labelled(column, attribute)

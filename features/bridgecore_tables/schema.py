@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from functools import cached_property
+from itertools import count
+from typing import Any, Literal, overload
 
-from bridgecore import LossError, NoRouteError
+import numpy as np
+
+from bridgecore import ArgumentError, BridgeError, LossError, NoRouteError
 from bridgecore.extend import type_name
+from bridgecore.plugin import NUMERIC, resolve
 from bridgecore.stored import reduced
+from bridgecore_tables.column import TEXT
+from bridgecore_tables.times import is_time, zone_name
+
+Unknown = Literal["error", "extra"]
+
+_VERSION = 1
+"""The format of `Schema.to_dict`. A change gets the next one, and a fixture in tests/stored."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,8 @@ class Attribute:
         zone: The time zone of a column of times, which holds them in UTC.
         arrow_type: The pyarrow type that a column of Python objects was read from. They go back
             to Arrow in it, so that a map is not taken for a list of pairs.
+        unknown: What a value outside the categories is: an "error", or the "extra" code
+            `len(categories)`, which decodes to null.
     """
 
     __module__ = "bridgecore"
@@ -39,16 +54,32 @@ class Attribute:
     ordered: bool = False
     zone: Any = None
     arrow_type: Any = field(default=None, repr=False, compare=False)
+    unknown: Unknown = "error"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(self.shape))
+        if self.unknown not in ("error", "extra"):
+            raise ArgumentError(f"unknown must be 'error' or 'extra'; got {self.unknown!r}.")
         if self.categories is not None:
             object.__setattr__(self, "categories", tuple(self.categories))
             if len(set(self.categories)) != len(self.categories):
                 raise LossError(f"The categories of {self.name!r} repeat. List each one once.")
 
+    @cached_property
+    def codes(self) -> Mapping[Any, int]:
+        """The code of each category."""
+        return dict(zip(self.categories or (), count()))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced(type(self), *(getattr(self, each.name) for each in fields(self)))
+
+
+def described(attribute: Attribute) -> str:
+    """Return what a column holds, for a message."""
+    words = ["sparse"] * attribute.sparse + [attribute.dtype]
+    words += [f"of shape {attribute.shape}"] * bool(attribute.shape)
+    words += [f"in {attribute.zone}"] * (attribute.zone is not None)
+    return " ".join(words + ["codes"] * (attribute.categories is not None))
 
 
 class ByName(Mapping[str, Any]):
@@ -75,7 +106,10 @@ class ByName(Mapping[str, Any]):
 
 
 class Schema(ByName):
-    """The `Attribute` of each column, by name or by position."""
+    """The `Attribute` of each column, by name or by position. A list picks a smaller schema.
+
+    As `schema=`, it holds a table to its columns, order, dtypes and codes. See docs/schemas.md.
+    """
 
     __module__ = "bridgecore"
     __slots__ = ()
@@ -86,9 +120,48 @@ class Schema(ByName):
             if self._items.setdefault(attribute.name, attribute) is not attribute:
                 raise LossError(f"Two attributes are named {attribute.name!r}. Rename one.")
 
-    def __getitem__(self, key: str | int) -> Attribute:
-        attribute: Attribute = super().__getitem__(key)
-        return attribute
+    @classmethod
+    def of(cls, table: object, unknown: Unknown = "error") -> Schema:
+        """Return a table's columns, in order, with their dtypes and categories.
+
+        Text becomes categories. They are sorted, unless the column's type declares them.
+
+        Args:
+            table: A table, a column, a list of records, or a stream of tables to read once.
+            unknown: "extra" gives the categories that the table lacks one further code.
+        """
+        return cls(resolve("bridgecore_tables.inference:attributes_of")(table, unknown))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the schema as plain values that JSON holds, with a format version."""
+        return {"version": _VERSION, "columns": list(map(_written, self.values()))}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Schema:
+        """Return the schema that `to_dict` wrote, in this release or an earlier one."""
+        try:
+            if stored["version"] > _VERSION:
+                raise NoRouteError(
+                    f"This schema has format version {stored['version']}, and this bridgecore "
+                    f"reads versions up to {_VERSION}. Upgrade bridgecore."
+                )
+            return cls(map(_read, stored["columns"]))
+        except BridgeError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise ArgumentError(
+                f"This is no stored schema ({type(error).__name__}: {error}). "
+                "Pass what Schema.to_dict() returned."
+            ) from None
+
+    @overload
+    def __getitem__(self, key: str | int) -> Attribute: ...
+    @overload
+    def __getitem__(self, key: list[str]) -> Schema: ...
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, list):
+            return Schema([self[each] for each in key])
+        return super().__getitem__(key)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schema) and [*self.values()] == [*other.values()]
@@ -101,6 +174,45 @@ class Schema(ByName):
 
     def __repr__(self) -> str:
         return f"Schema({[*self.values()]!r})"
+
+
+def _written(attribute: Attribute) -> dict[str, Any]:
+    """Return the fields that differ from their defaults."""
+    own = {f.name: getattr(attribute, f.name) for f in fields(Attribute) if f.compare}
+    own = {name: item for name, item in own.items() if item != getattr(Attribute, name, None)}
+    if attribute.shape:
+        own["shape"] = list(attribute.shape)
+    if attribute.categories is not None:
+        own["categories"] = [_word(attribute, word) for word in attribute.categories]
+    if attribute.zone is not None:
+        own["zone"] = _word(attribute, zone_name(attribute.zone))
+    return own
+
+
+def _word(attribute: Attribute, word: Any) -> Any:
+    if isinstance(word, bytes):
+        return {"bytes": word.hex()}
+    word = word.item() if isinstance(word, np.generic) and word.dtype.kind in "biufU" else word
+    if type(word) in (str, int, bool) or (type(word) is float and math.isfinite(word)):
+        return word
+    raise LossError(
+        f"Column {attribute.name!r} has {word!r}, which JSON does not hold. "
+        "Make it text before Schema.of, or pickle the schema."
+    )
+
+
+def _read(own: Mapping[str, Any]) -> Attribute:
+    if {type(own[name]) for name in ("name", "dtype")} != {str}:
+        raise TypeError("a column's name and dtype are text")
+    if not (own["dtype"] in (*NUMERIC, *TEXT, "object") or is_time(own["dtype"])):
+        raise ValueError(f"{own['dtype']!r} is no dtype")
+    if not all(type(own.get(name, [])) is list for name in ("shape", "categories")):
+        raise TypeError("a column's shape and categories are lists")
+    if not all(size is None or (type(size) is int and size >= 0) for size in own.get("shape", [])):
+        raise ValueError(f"{own['shape']!r} is no shape")
+    if (words := own.get("categories")) is not None:
+        words = [bytes.fromhex(w["bytes"]) if isinstance(w, dict) else w for w in words]
+    return Attribute(**{**own, "categories": words})
 
 
 def count_rows(columns: Mapping[Any, Any]) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from bridgecore_numpy.lists import flattened, packed
 from bridgecore_tables.column import SPARSE, Chunk, Column, from_array
 from bridgecore_tables.objects import OBJECTS, from_list, from_objects
 from bridgecore_tables.schema import Attribute, count_rows
-from bridgecore_tables.table import Table, Vector
+from bridgecore_tables.table import Held, Table, Vector
 
 # What it takes to describe a column, even an empty one.
 _BYTES_PER_COLUMN = 1024
@@ -144,7 +145,9 @@ def _unread(name: object, value: Any) -> Column:
 
 
 def from_mapping(wrapped: Any) -> Table:
-    """Return the table for a mapping of columns."""
+    """Return the table for a mapping of columns, or the one that is already described."""
+    if isinstance(wrapped, Held):
+        return wrapped.table
     columns = dict(wrapped.columns)  # A TensorDict iterates over its rows.
     return MappedColumns(columns, lambda name: any_column(name, columns[name]))
 
@@ -203,8 +206,12 @@ def attribute_of(name: str, column: Column) -> Attribute:
     """Return the attribute of a column. Only declared categories are codes."""
     words = column.vocabulary
     if words is not None and column.has_codes:
-        categories = tuple(words.whole().values.tolist())
-        return Attribute(name, "int64", categories=categories, ordered=column.ordered)
+        values, nulls = words.whole()
+        # A null at the end of a vocabulary is the code for unknown categories.
+        has_extra = nulls is not None and nulls[-1]
+        categories = tuple(values[: len(values) - has_extra].tolist())
+        found = Attribute(name, "int64", categories=categories, ordered=column.ordered)
+        return replace(found, unknown="extra") if has_extra else found
     column = words or column
     dtype = "object" if column.dtype == "number" else column.dtype
     datatype = column.arrow_type if column.arrow is None else column.arrow.type
@@ -212,7 +219,7 @@ def attribute_of(name: str, column: Column) -> Attribute:
     return Attribute(name, dtype, column.shape, column.sparse is not None, **facts)
 
 
-class _Widened(Table):
+class Widened(Table):
     """A vector as the only column of a table."""
 
     is_tensor = True
@@ -225,7 +232,7 @@ class _Widened(Table):
 def widen(vector: Table) -> Table:
     """Return a table of one column."""
     column = vector.columns[0]
-    table = _Widened(vector.source, [column.replaced(name=0) if column.name is None else column])
+    table = Widened(vector.source, [column.replaced(name=0) if column.name is None else column])
     table.vector = vector
     return table
 

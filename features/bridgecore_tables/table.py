@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -142,6 +143,18 @@ class Vector(Table):
         ):
             return None
         return next(iter(column.read())).values
+
+
+@dataclass(eq=False)
+class Held:
+    """A table that stands for a caller's value, whose memory it may share but must not write.
+
+    Attributes:
+        is_constant: Nobody else writes that memory either.
+    """
+
+    table: Table
+    is_constant: bool
 
 
 @lru_cache(maxsize=256)

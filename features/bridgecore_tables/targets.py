@@ -28,6 +28,8 @@ def _check_held(column: Column) -> None:
 
 
 class _ExampleWriter(Writer):
+    keeps_codes = True
+
     def fit(self, column: Column) -> Column:
         _check_held(column)
         if 0 in column.shape and column.null_lists and (nulls := column.null_lists()[0]).any():

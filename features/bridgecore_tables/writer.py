@@ -11,7 +11,7 @@ from bridgecore import LossError
 from bridgecore.plugin import NUMERIC, Cast, Preview, Sharing, cannot_share
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub.limits import check_size
-from bridgecore_tables.adjust import adjusted
+from bridgecore_tables.adjust import adjusted, without_extra
 from bridgecore_tables.column import SPARSE, Column, check_dense
 from bridgecore_tables.sources import UNREAD, Matrix
 from bridgecore_tables.table import Table
@@ -24,9 +24,11 @@ class Writer:
 
     Attributes:
         contiguous: The library keeps each column in one run of memory.
+        keeps_codes: It writes a category's codes, also the one for unknown categories.
     """
 
     contiguous = False
+    keeps_codes = False
 
     def __init__(self, result: Any) -> None:
         self.result = result
@@ -152,6 +154,8 @@ class Writer:
         """Return the columns, their names and why each is copied. None if the source will do."""
         cast.check_names(column.name for column in table.columns)
         given = self.select(table)
+        if not self.keeps_codes:
+            given = [c if c.vocabulary is None else without_extra(c) for c in given]
         check &= not sharing.required  # copy=False refuses a cast before its values are checked.
         columns = [
             c if self.keeps(c, cast) else self.adjusted(c, _rules(c, table, cast), check=check)

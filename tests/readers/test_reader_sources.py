@@ -148,7 +148,7 @@ def test_an_indexed_source_that_gives_other_rows_raises():
         TableReader(ByRow(2), 2)
 
 
-@pytest.mark.parametrize("source", [None, 3, object(), {"a": 1}, [{"a": 1}], {1, 2}])
+@pytest.mark.parametrize("source", [None, 3, object(), {"a": 1}, [{"a": 1}, 2], {1, 2}])
 def test_what_is_no_source(source):
     with pytest.raises(NoRouteError, match=r"[Pp]ass"):
         list(TableReader(source, 2))

@@ -122,3 +122,16 @@ def ragged():
         "pad": Pad(-1, side="left", multiple=2, length=4, truncate=True, axis=-1, mask=True),
         "batch": DocumentArray[Text].collate((Text(ids=row) for row in rows), layout="ragged"),
     }
+
+
+def open_schema():
+    """It has each field of `Schema.to_dict`. `unknown` came with version 3."""
+    return Schema(
+        [
+            *schema().values(),
+            Attribute("city", "int64", categories=["Oslo", "Pärnu"], unknown="extra"),
+            Attribute("key", "int64", categories=[b"\xff", 7, 0.5]),
+            Attribute("ids", "int32", (None,)),
+            Attribute("counts", "float32", (4,), sparse=True),
+        ]
+    )

@@ -1,6 +1,7 @@
 """Pickles that earlier versions wrote load whole, and work as new values do."""
 
 import io
+import json
 import pickle
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import bridgecore
-from bridgecore import CsrTensor, NoRouteError, concat, convert, framework_of
+from bridgecore import CsrTensor, NoRouteError, Schema, concat, convert, framework_of
 from bridgecore.documents import DocumentArray
 from bridgecore.stored import VERSION, restore
 from stored import samples
@@ -113,6 +114,18 @@ def test_documents_and_batches(load, framework):
         assert batch.unstack().stack()[0] == samples.post(cls, 7)
     stored["empty"].append(stored["document"])
     assert stored["empty"].stack().text == ["t1"]
+
+
+def test_a_schema_with_an_extra_code_as_a_pickle_and_as_json():
+    folder, fresh = Path(__file__).parent, samples.open_schema()
+    for protocol in (4, 5):
+        stored = (folder / "version3" / f"open_schema.{protocol}.pickle").read_bytes()
+        assert pickle.loads(stored) == fresh
+    stored = json.loads((folder / "schema1.json").read_text())
+    assert (Schema.from_dict(stored), fresh.to_dict()) == (fresh, stored)
+    assert convert({"city": ["Rome"]}, schema=Schema.from_dict(stored)["city"])["city"] == [2]
+    with pytest.raises(NoRouteError, match=r"version 2.*Upgrade bridgecore"):
+        Schema.from_dict({"version": 2})
 
 
 def our_names(value, protocol):

@@ -9,6 +9,7 @@ NEEDS = {
     "test_labels.py": {"pandas", "arrow", "polars"},
     "test_nested.py": {"pandas", "arrow", "polars"},
     "test_odd_tables.py": {"pandas", "arrow", "polars"},
+    "test_schemas.py": {"pandas", "arrow", "polars"},
     "test_storage_forms.py": {"pandas", "arrow"},
 }
 collect_ignore = [name for name, needs in NEEDS.items() if not needs <= set(ASKED)]

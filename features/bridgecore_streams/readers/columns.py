@@ -16,14 +16,18 @@ from bridgecore_numpy.hub import Array, NumpyDType, check_exact, name_of
 from bridgecore_numpy.hub.kernel import fill_value
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_ragged.reading import AsRows
-from bridgecore_streams.readers.categories import encoded
 from bridgecore_streams.readers.lists import ListForm, lists_of, of_sparse
 from bridgecore_streams.readers.rows import Ragged, Rows, storage_of
 from bridgecore_tables.adjust import filled
+from bridgecore_tables.casting import codes_of
+from bridgecore_tables.codes import encoded
 from bridgecore_tables.column import TEXT, Chunk, Column, check_times, decoded, from_array, stored
 from bridgecore_tables.example import Attribute, Example
 from bridgecore_tables.objects import OBJECTS, RAGGED_FIX, ROWS_APART
+from bridgecore_tables.schema import described
+from bridgecore_tables.sources import attribute_of
 from bridgecore_tables.table import Table, Vector
+from bridgecore_tables.times import in_unit
 
 _UTC = re.compile(r"(Etc/)?(UTC|UCT|GMT|Zulu|Z|Universal)|(UTC)?[+-]00(:?00)?|tzutc\(\)", re.I)
 
@@ -38,13 +42,14 @@ class ColumnReader:
         attribute: What batches hold, once the first table is read.
         layout: The layout of a sparse column's batches.
         form: What makes the batches of a column of lists.
+        has_unit: The reader's options name the unit of its times, so they may be counted.
     """
 
     attribute: Attribute | None = None
     layout: str | None = None
     _first: Attribute | None = None  # What the first table held, before `dtype=`.
     _vocabulary: Column | None = None
-    _ordered = _was_guessed = False
+    has_unit = _was_guessed = False
 
     def __init__(
         self,
@@ -57,7 +62,7 @@ class ColumnReader:
     ) -> None:
         self._name, self._fill, self.form = name, fill, form
         self._dtype, self._is_named = dtype, is_named
-        self._codes = None if words is None else {word: code for code, word in enumerate(words)}
+        self._codes = None if words is None else Attribute(name, "int64", categories=words)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_vocabulary": None}
@@ -134,7 +139,7 @@ class ColumnReader:
         is_ragged = self.form or self.layout  # Codes in lists declare no categories.
         if self._codes is not None and not is_ragged and found.dtype.startswith(("int", "uint")):
             if self.attribute is None or found.dtype != self.attribute.dtype:
-                return rows, replace(found, categories=tuple(self._codes), ordered=self._ordered)
+                return rows, replace(self._codes, dtype=found.dtype)
             return rows, self.attribute
         return rows, found
 
@@ -143,19 +148,19 @@ class ColumnReader:
         fill = self._fill
         is_word = isinstance(fill, (str, bytes))
         if self._codes is None and self.attribute is None and column.has_codes:
-            words = (filled(column, fill) if is_word else column).vocabulary or column.vocabulary
-            assert words is not None
-            self._codes = {word: code for code, word in enumerate(words.whole().values.tolist())}
-            self._ordered = column.ordered
+            # A word to fill with joins the categories, unless a schema has fixed them.
+            known = filled(column, fill) if is_word and not column.exact else column
+            self._codes = attribute_of(self._name, known if known.has_codes else column)
         if self._codes is None:
             return column, fill
-        column = encoded(column, self._codes)
-        if is_word and fill not in self._codes and column.has_nulls():
+        is_coded = column.exact and column.has_codes
+        column = codes_of(column) if is_coded else encoded(column, self._codes)
+        if is_word and fill not in self._codes.codes and column.has_nulls():
             raise LossError(
                 f"{column.title} has a null in row {column.first_row(null=True)}, and "
                 f"fill={fill!r} is not among its categories. List it in categories=."
             )
-        return column, self._codes.get(fill, fill)
+        return column, self._codes.codes.get(fill, fill)
 
     def _retyped(self, column: Column, first: Attribute) -> Column:
         """Undo a type that was only guessed from this table's values, where that loses nothing."""
@@ -194,7 +199,7 @@ class ColumnReader:
 
     def _numbers(self, column: Column, fill: object) -> tuple[Chunk, Attribute] | None:
         dtype = cast_dtype(column.dtype, self._dtype, self._is_named)
-        if dtype is None:
+        if dtype is None or (column.exact and dtype != column.dtype):
             return None
         values, nulls = column.whole()
         if nulls is not None and fill is not None:
@@ -272,16 +277,9 @@ def _changed(first: Attribute, found: Attribute) -> LossError:
     elif first.dtype != found.dtype and _differ_in_unit(first.dtype, found.dtype):
         fix = "Some of its times do not fit the first unit. Give it one unit in the source."
     return LossError(
-        f"Column {first.name!r} changes from {_described(first)} to {_described(found)}, "
+        f"Column {first.name!r} changes from {described(first)} to {described(found)}, "
         f"and a reader has one schema. {fix}"
     )
-
-
-def _described(attribute: Attribute) -> str:
-    words = ["sparse"] * attribute.sparse + [attribute.dtype]
-    words += [f"of shape {attribute.shape}"] * bool(attribute.shape)
-    words += [f"in {attribute.zone}"] * (attribute.zone is not None)
-    return " ".join(words + ["codes"] * (attribute.categories is not None))
 
 
 def _differ_in_unit(one: str, other: str) -> bool:
@@ -302,12 +300,6 @@ def _in_first_unit(column: Column, first: Attribute) -> Column:
     if column.dtype == first.dtype or not _differ_in_unit(column.dtype, first.dtype):
         return column
     check_times(column)
-    values, nulls = column.whole()
-    if nulls is not None:
-        values = np.where(nulls, np.array("NaT", values.dtype), values)
-    try:
-        changed = values.astype(first.dtype)
-        is_exact = np.array_equal(changed.astype(values.dtype), values, equal_nan=True)
-    except OverflowError:
-        is_exact = False
-    return from_array(column.name, changed, zone=column.zone) if is_exact else column
+    with suppress(LossError):  # The change of dtype is reported.
+        return in_unit(column, first.dtype)
+    return column

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from bridgecore import BridgeError, LossError, NoRouteError, convert
+from bridgecore import ArgumentError, BridgeError, LossError, NoRouteError, convert
 from bridgecore.extend import current_graph
-from bridgecore.plugin import STANDARD, is_sparse
+from bridgecore.plugin import NUMERIC, STANDARD, is_sparse
 from bridgecore_numpy.hub import Array
 from bridgecore_ragged import LAYOUT
 from bridgecore_ragged.reading import AsRows
@@ -23,9 +24,13 @@ from bridgecore_streams.readers.rows import Rows, storage_of
 from bridgecore_streams.readers.sizes import sizes_of
 from bridgecore_tables.column import Column, from_array
 from bridgecore_tables.example import Attribute, Example, Schema, count_rows
+from bridgecore_tables.holding import blank
+from bridgecore_tables.records import columns_of, is_records
 from bridgecore_tables.sources import any_column
 from bridgecore_tables.table import Table, Vector
 from bridgecore_tables.targets import EXAMPLE
+from bridgecore_tables.times import check_unit
+from bridgecore_tables.wanted import Wanted
 from bridgecore_tables.writer import text_names
 
 VALID = "valid"
@@ -57,6 +62,7 @@ class Opened:
         table: What describes them, unless all are bare arrays.
         is_own: The arrays are `OwnArrays`.
         rows: The columns of lists for which `table` has only placeholders.
+        is_held: The columns have been held to the reader's `schema=`.
     """
 
     length: int
@@ -65,6 +71,7 @@ class Opened:
     table: Table | None = None
     is_own: bool = False
     rows: Mapping[str, AsRows] | None = None
+    is_held: bool = False
 
 
 @dataclass(eq=False)
@@ -94,6 +101,30 @@ class Conformer:
     _frames: Frames = field(default_factory=Frames)
     _dtypes: dict[str, str] = field(default_factory=dict)
     _previewed: int = 0
+    _wanted: Wanted | None = None
+    _chooser: str = "columns"
+
+    def __post_init__(self) -> None:
+        if self.required is None and self.dtype is None:
+            return
+        wanted = Wanted(self.required, self.dtype)
+        if wanted.schema or wanted.named or wanted.bare:
+            self._wanted, self.dtype = wanted, wanted.dtype
+        for name in self.categories:
+            if name in wanted.named or wanted.schema:
+                raise ArgumentError(
+                    f"categories= names {name!r}, which schema= or dtype= already describes. "
+                    "Declare its categories in one place."
+                )
+        if wanted.schema is not None:
+            chosen = [owner(name, wanted.schema) or name for name in self.columns or ()]
+            check_known("columns", chosen, wanted.schema, "column of the schema")
+            self._chooser = "columns" if self.columns else "schema"
+            self.columns = IfPresent(self.columns or wanted.schema)
+
+    def require_all(self) -> None:
+        """Make a missing column an error. One table that lacks it has not drifted, but is wrong."""
+        self.columns = self.columns and tuple(self.columns)
 
     def open(self, value: object) -> Opened:
         """Return a table of any library with its length, without fixing the schema."""
@@ -108,9 +139,10 @@ class Conformer:
             )
             table = _table(value).pinned()
             return Opened(len(table), padding, None, table, rows=rows)
+        length = len(next(iter(arrays.values())))
         if self.columns is not None:
-            arrays = {name: arrays[name] for name in self.columns}
-        return Opened(len(next(iter(arrays.values()))), padding, arrays, None, is_own)
+            arrays = {name: arrays[name] for name in self.columns if name in arrays}
+        return Opened(length, padding, arrays, None, is_own)
 
     def read(self, opened: Opened, *, copy: bool = False) -> Rows:
         """Return a table's rows, without its padding. Unless `copy`, they may share its memory."""
@@ -168,7 +200,29 @@ class Conformer:
             assert opened.table is not None
             found = self._by_name(opened.table) or self._described(opened.table)
             opened.columns = {**found, **opened.rows} if opened.rows else found
+        if self._wanted is not None and not opened.is_held:
+            opened.columns = self._held(self._wanted, opened.columns, opened.length)
+            opened.is_held, opened.is_own = True, False
         return opened.columns
+
+    def _held(self, wanted: Wanted, found: Mapping[str, Given], length: int) -> dict[str, Given]:
+        """Return the columns as `schema=` and `dtype=` describe them, with nulls where missing."""
+        columns: dict[str, Given] = {}
+        for name in self.columns or found:
+            own = wanted.schema.get(name) if wanted.schema else None
+            given = (
+                found[name] if name in found else blank(own or Attribute(name, "object"), length)
+            )
+            column = from_array(name, given) if isinstance(given, np.ndarray) else given
+            held = column if isinstance(column, AsRows) else wanted.column(name, column)
+            if isinstance(held, Column) and held.is_time:
+                check_unit(held)
+            columns[name] = given if held is column else held
+        return columns
+
+    def _check_present(self, known: Collection[str]) -> None:
+        if not isinstance(self.columns, IfPresent):
+            check_known(self._chooser, self.columns or (), known)
 
     def _by_name(self, table: Table) -> dict[str, Given] | None:
         """Return the chosen columns without describing plain numbers, if all names are ordinary."""
@@ -193,7 +247,7 @@ class Conformer:
                 named += [(name, level) for name, level in _levels(table) if name in missing]
                 fields = fields_in({name: Vector(None, [c]) for name, c in named}, missing)
                 named += [(name, any_column(name, each)) for name, each in fields.items()]
-            check_known("columns", self.columns, dict(named))
+            self._check_present(dict(named))
             places = {name: place for place, name in enumerate(self.columns)}
             found = [_named(column, name) for name, column in named if name in places]
             found.sort(key=lambda column: places[column.name])
@@ -202,7 +256,9 @@ class Conformer:
 
     def _narrowed(self, value: Any) -> object:
         """Leave out a mapping's other entries before they are examined: they may be no columns."""
-        if isinstance(value, (tuple, list)):
+        if is_records(value):
+            value = columns_of(value)
+        elif isinstance(value, (tuple, list)):
             if not (value and all(hasattr(column, "shape") for column in value)):
                 return value
             value = dict(enumerate(value))
@@ -219,9 +275,10 @@ class Conformer:
         keys = {str(key): key for key in value}
         wanted = {owner(name, keys) for name in self.columns}
         fields = fields_in({name: value[keys[name]] for name in wanted & keys.keys()}, self.columns)
-        check_known("columns", self.columns, keys | fields)
+        self._check_present(keys | fields)
         kept = {key: value[key] for key in value if str(key) in self.columns}
-        kept |= {name: fields[name] for name in self.columns if name not in keys}
+        kept |= {n: fields[n] for n in self.columns if n in fields and n not in keys}
+        kept = kept or {key: value[key] for key in islice(value, 1)}  # It gives the length.
         if isinstance(value, Example):
             return Example(kept, filter(None, map(value.declared, kept)), value.padding)
         return kept
@@ -231,21 +288,29 @@ class Conformer:
         options = {"dtype": dtype, "fill": fill, "categories": categories, "pad_values": pads}
         if self.ragged:
             options["layout"] = dict.fromkeys(self.ragged)
-        for option, named in options.items():
+        wanted = self._wanted
+        for option, named in (*options.items(), ("dtype", wanted and wanted.named)):
             if named and isinstance(named, dict) and self.schema is None:
                 check_known(option, named, names)
         joined = self.groups.joined if self.groups else ()
-        return {
-            name: ColumnReader(
+        readers = {}
+        for name in names:
+            own = dtype.get(name) if isinstance(dtype, dict) else None if name in joined else dtype
+            stored = wanted.schema.get(name) if wanted and wanted.schema else None
+            # The reader casts a list's items and codes, which `Wanted` leaves as they are.
+            is_left = own is None and stored and (None in stored.shape or stored.categories)
+            readers[name] = ColumnReader(
                 name,
-                dtype.get(name) if isinstance(dtype, dict) else None if name in joined else dtype,
-                isinstance(dtype, dict),
+                stored.dtype if stored and is_left and stored.dtype in NUMERIC else own,
+                bool(is_left) or isinstance(dtype, dict),
                 fill.get(name) if isinstance(fill, dict) else fill,
                 categories.get(name),
                 ListForm(name, pads) if name in pads or name in self.ragged else None,
             )
-            for name in names
-        }
+            readers[name].has_unit = bool(
+                wanted and (stored or wanted.bare or name in wanted.named)
+            )
+        return readers
 
     def _fix_schema(self, readers: dict[str, ColumnReader]) -> None:
         self._dtypes.update({n: r.attribute.dtype for n, r in readers.items() if r.attribute})

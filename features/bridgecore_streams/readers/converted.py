@@ -15,7 +15,7 @@ from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.hub import Array, name_of
 from bridgecore_ragged import asks_for_rows
 from bridgecore_streams.readers.batches import batches_of, dicts_of, slices
-from bridgecore_tables import builds
+from bridgecore_tables import asks_for_columns, builds
 from bridgecore_tables.column import TEXT
 from bridgecore_tables.example import Example
 from bridgecore_trace import is_recording
@@ -48,7 +48,11 @@ def converted(blocks: Iterable[Example], size: int, to: Any, options: Options) -
 
 def _target(graph: Graph, to: object, options: Options) -> _DenseTarget | None:
     """Return the target, if each batch becomes a dict of its tensors."""
-    if asks_for_rows(options) or builds(graph, to, options.get("like")):
+    if (
+        asks_for_rows(options)
+        or asks_for_columns(options)
+        or builds(graph, to, options.get("like"))
+    ):
         return None
     request = parse(graph, to, options)
     if not request.kinds or request.layout or request.copy is False:

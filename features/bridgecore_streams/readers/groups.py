@@ -77,9 +77,8 @@ class Groups:
 
     def outputs(self, readers: Mapping[str, ColumnReader]) -> dict[str, ColumnReader | Group]:
         """Return what makes each of a batch's columns, once the readers have seen a table."""
-        counted = self.dtype if isinstance(self.dtype, dict) else ()
         for name, members in self._members.items():
-            self._groups[name] = Group(name, [readers[m] for m in members], self._asked, counted)
+            self._groups[name] = Group(name, [readers[m] for m in members], self._asked)
         found = {n: self._groups.get(n) or readers[self._renamed[n]] for n in self._names}
         self._dtypes = {n: each.attribute.dtype for n, each in found.items() if each.attribute}
         return found
@@ -107,19 +106,18 @@ class Group:
         name: The matrix's name.
         readers: Those of its columns.
         dtype: The reader's `dtype=`.
-        counted: The columns for which `dtype=` has an entry, which for times names their unit.
     """
 
     form = layout = None
 
-    def __init__(
-        self, name: str, readers: Sequence[ColumnReader], dtype: DTypes, counted: Iterable[str]
-    ) -> None:
+    def __init__(self, name: str, readers: Sequence[ColumnReader], dtype: DTypes) -> None:
         members = [reader.attribute for reader in readers if reader.attribute]
         self._members = [member.name for member in members]
-        self._times = {m.name for m in members if m.dtype.endswith("]") and m.name in counted}
+        counted = (reader.attribute for reader in readers if reader.has_unit)
+        self._times = {m.name for m in counted if m and m.dtype.endswith("]")}
         self._exact = self._times | {m.name for m in members if m.categories is not None}
         asked = dtype.get(name) if isinstance(dtype, dict) else dtype
+        asked = asked if isinstance(asked, str) else None  # Categories and units are no group's.
         for member in members:
             if member.name not in self._times and (flaw := _flaw(member, asked)):
                 raise LossError(f"Column {member.name!r} of the group {name!r} {flaw}")
@@ -179,7 +177,7 @@ def _flaw(member: Attribute, dtype: str | None) -> str | None:
     if member.sparse or None in member.shape:
         return "is sparse, ragged or padded. Give it a name of its own in columns=."
     if member.dtype in TEXT:
-        return f"holds text. Pass categories={{{member.name!r}: [...]}} to get its codes."
+        return "holds text. Pass schema=Schema.of(train) or categories= to get its codes."
     if member.dtype.endswith("]"):
         return f"holds times. To count them, pass dtype={{{member.name!r}: {member.dtype!r}}}."
     if member.dtype not in NUMERIC and dtype is None:

@@ -21,6 +21,7 @@ from bridgecore_streams.readers.conform import NUMBERS, OwnArrays
 from bridgecore_streams.readers.items import checked, has_columns
 from bridgecore_streams.readers.paths import as_paths
 from bridgecore_tables.example import Example
+from bridgecore_tables.records import is_records
 
 Names = tuple[str, ...] | None
 SourceKind = Literal["table", "indexed", "pieces", "stream", "function"]
@@ -32,7 +33,7 @@ _JOINED_TABLES, _JOINED_BYTES = 256, 4 << 20
 
 def recognised(source: object, columns: Names) -> tuple[SourceKind, Any]:
     """Return the source's kind, and the source or what a plugin reads in its place."""
-    if type(source) is dict:
+    if type(source) is dict or is_records(source):
         return "table", source
     adapted = _adapted(as_paths(source), columns)
     cls: type = type(adapted)

@@ -134,6 +134,8 @@ def describe(value: Any) -> Table:
 
 
 def dtype_name(datatype: Any) -> str | None:
+    if pa.types.is_dictionary(datatype):
+        return "category"
     return arrow.fixed_dtype(datatype) if pa.types.is_primitive(datatype) else None
 
 

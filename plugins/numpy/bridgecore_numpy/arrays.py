@@ -195,4 +195,4 @@ def dtype_name(spelling: object) -> str | None:
         name = name_of(np.dtype(spelling))  # type: ignore[call-overload]
     except (TypeError, ValueError, SyntaxError):
         return None
-    return name if name in NUMERIC else None
+    return name if name in NUMERIC or name.startswith(("datetime64", "timedelta64")) else None

@@ -178,8 +178,10 @@ def around_zero(array: Any) -> bool:
 
 
 def dtype_name(dtype: Any) -> str | None:
-    """Return the name of the numbers in a nullable or Arrow-backed dtype."""
-    plain = getattr(dtype, "numpy_dtype", None)
+    """Return the name of a categorical dtype, or of the values in a nullable or zoned one."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        return "category"
+    plain = getattr(dtype, "base" if isinstance(dtype, pd.DatetimeTZDtype) else "numpy_dtype", None)
     return None if plain is None else hub.name_of(plain)
 
 

@@ -22,6 +22,7 @@ _NUMBERS = {
         "Float64",
     )
 } | {pl.Boolean: "bool"}
+_OTHERS = {pl.Date: "datetime64[D]", pl.Enum: "category", pl.Categorical: "category"}
 # Arrow has no such types: it would be given pointers, or refuse.
 _BY_OBJECTS = ("Object", "Int128", "UInt128")
 # In a frame this short, Polars' own loop over the columns beats one in Python.
@@ -127,8 +128,13 @@ def _vector(series: pl.Series) -> Array | None:
 
 
 def dtype_name(dtype: Any) -> str | None:
-    """Return the name for a dtype of numbers, or for its class."""
+    """Return the name for a dtype of numbers, times or categories, or for its class."""
     cls = dtype.base_type()
+    if cls in (pl.Datetime, pl.Duration):
+        unit = getattr(dtype, "time_unit", None) or "us"
+        return f"{'datetime' if cls is pl.Datetime else 'timedelta'}64[{unit}]"
+    if cls in _OTHERS:
+        return _OTHERS[cls]
     return "float16" if cls.__name__ == "Float16" else _NUMBERS.get(cls)
 
 

@@ -1,0 +1,58 @@
+"""A list of records is one table, with a row for each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+from bridgecore import NoRouteError, convert
+from bridgecore.extend import current_graph, type_name
+from bridgecore_tables.example import ColumnMap
+from bridgecore_tables.objects import is_row
+from bridgecore_tables.table import Table
+
+
+def is_records(value: object) -> bool:
+    """Return whether it is a list of dicts whose first has a single value, which no batch has."""
+    if type(value) is not list or not value or not isinstance(value[0], dict):
+        return False
+    return any(map(_is_single, value[0].values()))
+
+
+def _is_single(value: object) -> bool:
+    if is_row(type(value)) or isinstance(value, Mapping) or current_graph().container(type(value)):
+        return False
+    has_rows = hasattr(value, "__len__") and not isinstance(value, bytes)
+    return not (has_rows and current_graph().leaf_kind(value))
+
+
+def columns_of(records: Sequence[Any]) -> dict[Any, list[Any]]:
+    """Return the records' values by key. A key that a record lacks is a null."""
+    if not all(issubclass(cls, dict) for cls in set(map(type, records))):
+        row = next(row for row, each in enumerate(records) if not isinstance(each, dict))
+        raise NoRouteError(
+            f"Item {row} of this list of records is a {type_name(type(records[row]))}. "
+            "Pass each record as a dict."
+        )
+    # A subclass may answer for a key that it lacks, and even add it.
+    if set(map(type, records)) == {dict} and len(set(map(len, records))) == 1:
+        with suppress(KeyError):
+            return {key: list(map(itemgetter(key), records)) for key in records[0]}
+    keys = dict.fromkeys(chain.from_iterable(records))
+    return {key: [record.get(key) for record in records] for key in keys}
+
+
+def table_of(value: object, *, copy: bool | None = None) -> Table:
+    """Return the description of one table of any library. Here any list of dicts is records."""
+    if type(value) is list and value and isinstance(value[0], dict):
+        value = ColumnMap(columns_of(value))
+    table = convert(value, "numpy.table", readonly=True, copy=copy)
+    if not isinstance(table, Table):
+        raise NoRouteError(
+            f"This {type(value).__name__} holds mappings or tables, and a column is an array or "
+            "a list. Pass one flat mapping of columns."
+        )
+    return table.pinned()
