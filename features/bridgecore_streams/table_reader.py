@@ -16,6 +16,7 @@ from bridgecore_streams.readers.conform import Conformer
 from bridgecore_streams.readers.converted import converted
 from bridgecore_streams.readers.cursor import Cursor, EpochCounter, Glances, LocalEpochs
 from bridgecore_streams.readers.groups import chosen
+from bridgecore_streams.readers.on_disk import on_disk
 from bridgecore_streams.readers.paths import as_paths
 from bridgecore_streams.readers.plan import ALONE, EpochPlan, Share
 from bridgecore_streams.readers.recognise import recognised
@@ -249,6 +250,8 @@ class TableReader(BlockReader, DataReader):
 
 
 def _row_source(source: object, conformer: Conformer, *, shuffles: bool) -> RowSource:
+    if disk := on_disk(source, conformer, shuffles=shuffles):
+        return disk if isinstance(disk, RowSource) else InPieces(conformer, disk)
     kind, adapted = recognised(source, conformer.columns)
     if kind in ("table", "indexed"):
         conformer.require_all()

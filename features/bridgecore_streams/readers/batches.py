@@ -19,12 +19,13 @@ from bridgecore_tables.example import Example
 def blocks_of(rows: Rows, conformer: Conformer, size: int, padding: int = 0) -> Iterable[Example]:
     """Return the rows as blocks, which keep their memory. With padded lists, each is one batch."""
     if not conformer.pad_values:
-        return [_block(rows, conformer, padding)] if rows.length else []
+        return [block_of(rows, conformer, padding)] if rows.length else []
     starts = range(0, rows.length, size)
-    return (_block(rows.view(start, start + size), conformer, padding) for start in starts)
+    return (block_of(rows.view(start, start + size), conformer, padding) for start in starts)
 
 
-def _block(rows: Rows, conformer: Conformer, padding: int) -> Example:
+def block_of(rows: Rows, conformer: Conformer, padding: int = 0) -> Example:
+    """Return the rows as one Example, which keeps their memory."""
     schema, columns = conformer.schema, dict[str, Any]()
     assert schema is not None
     for name, column in rows.values.items():

@@ -48,8 +48,9 @@ def fields_in(columns: Mapping[str, Any], wanted: Collection[str]) -> dict[str, 
 
 
 def _fields(name: str, value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, np.ndarray) and value.dtype.names:
-        return {key: value[key] for key in value.dtype.names}
+    if isinstance(dtype := getattr(value, "dtype", None), np.dtype) and dtype.names:
+        # h5py would read a field that is indexed.
+        return {key: getattr(value, "fields", value.__getitem__)(key) for key in dtype.names}
     if isinstance(value, Mapping):
         return dict(value)
     if has_columns(value):

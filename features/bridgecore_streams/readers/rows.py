@@ -86,16 +86,15 @@ class Rows:
 
         With `moves`, the caller owns these rows and takes each once, so objects need no copy.
         """
-        index = slice(where.start, where.stop, where.step) if isinstance(where, range) else where
         values: dict[str, Array | Ragged] = {}
         for name, column in self.values.items():
             if isinstance(column, Ragged):
                 values[name] = column.take(where)
                 continue
             dtype = self.dtypes[name]
-            taken = _taken(column, index, storage_of(dtype))
-            values[name] = taken if moves or dtype != "object" else copy.deepcopy(taken)
-        nulls = {name: _taken(mask, index, mask.dtype) for name, mask in self.nulls.items()}
+            rows = taken(column, where, storage_of(dtype))
+            values[name] = rows if moves or dtype != "object" else copy.deepcopy(rows)
+        nulls = {name: taken(mask, where, mask.dtype) for name, mask in self.nulls.items()}
         return Rows(values, nulls, self.dtypes, len(where), owns_objects=True)
 
     def blank(self, count: int) -> Rows:
@@ -144,9 +143,10 @@ class Rows:
         return math.prod(column.shape[1:]) * storage_of(self.dtypes[name]).itemsize
 
 
-def _taken(values: Array, index: slice | Array, dtype: NumpyDType) -> Array:
-    if isinstance(index, slice):
-        rows = values[index]
+def taken(values: Array, index: Positions, dtype: NumpyDType) -> Array:
+    """Return an array's rows at these positions, in new row-major memory of that dtype."""
+    if isinstance(index, range):
+        rows = values[index.start : index.stop : index.step]
     elif values.flags.c_contiguous:  # For any other, `take` first copies the whole array.
         if dtype == values.dtype:
             return _gathered(values, index)
@@ -209,9 +209,9 @@ def mixed(parts: Sequence[Rows], order: Array, count: int) -> tuple[Rows, Rows]:
     for name in parts[0].values:
         column = joined([part.only(name) for part in parts])
         for half, positions in zip(halves, (order[:count], order[count:]), strict=True):
-            taken = column.take(positions, moves=True)
-            half.values |= taken.values
-            half.nulls |= taken.nulls
+            rows = column.take(positions, moves=True)
+            half.values |= rows.values
+            half.nulls |= rows.nulls
     return halves
 
 
