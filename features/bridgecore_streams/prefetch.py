@@ -17,7 +17,7 @@ from bridgecore_streams.steps import Epoch, InFlight, Later
 
 # Python cannot interrupt a thread. One whose source is stuck for longer than this is left to end
 # by itself when the source returns, so that breaking out and exit never hang.
-_PATIENCE_SECONDS = 5.0
+PATIENCE_SECONDS = 5.0
 
 
 _running: set[_Producer] = set()
@@ -68,7 +68,7 @@ class _Producer(threading.Thread):
 
     def __init__(self, epoch: Epoch, ahead: int, settings: Settings) -> None:
         super().__init__(name="bridgecore-prefetch" if ahead else "bridgecore-epoch", daemon=True)
-        self.patience = _PATIENCE_SECONDS
+        self.patience = PATIENCE_SECONDS
         self._epoch, self._ahead, self._settings = epoch, ahead, settings
         self._process = os.getpid()
         self._items: SimpleQueue[tuple[object] | BaseException | None] = SimpleQueue()
@@ -95,7 +95,7 @@ class _Producer(threading.Thread):
         _running.add(self)
         try:
             self._settings.run(self._produce)
-            self._items.put(_stopped() if self._stopping else None)
+            self._items.put(stopped() if self._stopping else None)
         except BaseException as error:
             self._items.put(error)
         finally:
@@ -125,14 +125,15 @@ class _Producer(threading.Thread):
 
     def stop(self) -> None:
         """End the thread once it has finished the batch that it is making."""
-        stopped, self._stopping = self._stopping, True
+        was_stopping, self._stopping = self._stopping, True
         self._wanted.put(None)
         # The collector can close an epoch on any thread, this one included.
-        if not stopped and self.is_alive() and self is not threading.current_thread():
+        if not was_stopping and self.is_alive() and self is not threading.current_thread():
             self.join(self.patience)
 
 
-def _stopped() -> BridgeError:
+def stopped() -> BridgeError:
+    """Return the error for an epoch that goes on after its threads were ended."""
     return BridgeError("This stream was stopped, as Python is exiting. Finish the loop before.")
 
 

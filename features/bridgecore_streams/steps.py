@@ -62,6 +62,15 @@ class StreamStep:
         """Whether its batches keep their values even without being asked to."""
         return False
 
+    @property
+    def takes(self) -> int:
+        """How many of the source's items make one result."""
+        return 1
+
+    def length(self, items: int) -> int:
+        """Return how many results that many items of the source make."""
+        return items
+
     def over(self, first: Source) -> StreamStep:
         """Return the same steps over another source."""
         return first
@@ -146,6 +155,13 @@ class Later(StreamStep):
     @property
     def first(self) -> Source:
         return self.before.first
+
+    @property
+    def takes(self) -> int:
+        return self.before.takes
+
+    def length(self, items: int) -> int:
+        return self.before.length(items)
 
     def over(self, first: Source) -> StreamStep:
         return replace(self, before=self.before.over(first))

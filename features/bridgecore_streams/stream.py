@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from bridgecore import NoRouteError
 from bridgecore.extend import type_name
-from bridgecore_streams.arguments import integer
+from bridgecore_streams.arguments import choice, integer
+from bridgecore_streams.batching import Batch
 from bridgecore_streams.prefetch import Prefetch
-from bridgecore_streams.steps import Convert, Map, Source, StreamStep
+from bridgecore_streams.steps import Convert, Later, Map, Source, StreamStep
+from bridgecore_streams.workers import MapInThreads
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -40,7 +42,7 @@ class Stream:
     def __len__(self) -> int:
         source: Any = self._last.first.source
         try:
-            return len(source)
+            return self._last.length(len(source))
         except (
             TypeError,
             AttributeError,
@@ -61,11 +63,45 @@ class Stream:
         """What the first step reads."""
         return self._last.first.source
 
-    def map(self, function: Callable[[Any], Any]) -> Stream:
-        """Replace each batch with `function(batch)`."""
+    @property
+    def collated(self) -> dict[str, Any] | None:
+        """The options of its last `batch` step, or None if it has none."""
+        step = self._last
+        while isinstance(step, Later) and not isinstance(step, Batch):
+            step = step.before
+        return step.options if isinstance(step, Batch) else None
+
+    def map(self, function: Callable[[Any], Any], workers: int = 0) -> Stream:
+        """Replace each batch with `function(batch)`.
+
+        With `workers`, that many threads call it, ahead of the loop. The results keep their order.
+        """
         if not callable(function):
             raise NoRouteError(f"map takes a function, not a {type_name(type(function))}.")
+        if count := integer("workers", workers, 0):
+            return self._then(MapInThreads(self._last, function, count))
         return self._then(Map(self._last, function))
+
+    def batch(
+        self,
+        size: int,
+        to: str | type | None = None,
+        *,
+        last_batch: Literal["short", "drop"] = "short",
+        pad: object = None,
+        layout: object = None,
+        dtype: object = None,
+        device: object = None,
+    ) -> Stream:
+        """Join each `size` single rows into a batch. The options are those of `bridgecore.collate`.
+
+        `last_batch="drop"` leaves out the last rows, if they are fewer.
+        """
+        choice("last_batch", last_batch, ("short", "drop"))
+        options = {"to": to, "pad": pad, "layout": layout, "dtype": dtype, "device": device}
+        return self._then(
+            Batch(self._last, integer("size", size, 1), last_batch == "drop", options)
+        )
 
     def convert(
         self, to: str | type | None = None, *, like: object = None, **options: Unpack[Options]

@@ -90,7 +90,7 @@ def test_an_iterator_that_only_the_collector_finds():
 
 
 def test_a_stuck_source_does_not_hang_the_loop(monkeypatch):
-    monkeypatch.setattr(prefetch, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(prefetch, "PATIENCE_SECONDS", 0.05)
     stuck, release = threading.Event(), threading.Event()
 
     def source():

@@ -95,7 +95,7 @@ def _gives_batches(source: Any, item: object) -> bool | None:
     graph = current_graph()
     judges = [resolve(test) for registry in graph.registries for test in registry.batch_tests]
     for _ in range(_DEEPEST):
-        if isinstance(source, DataReader):
+        if isinstance(source, DataReader) or (isinstance(source, Stream) and source.collated):
             return True
         for judge in judges:
             if (known := judge(source, item)) is not None:

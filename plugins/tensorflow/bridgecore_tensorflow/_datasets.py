@@ -77,7 +77,8 @@ def _dataset(source: Any, selection: Selection, options: dict[str, Any], *, pick
     if is_reshaped or not isinstance(source, DataReader):
         first = stream.source
         schema = first.read_schema() if isinstance(first, DataReader) else Schema()
-        dataset = _sampled(epochs.__iter__, schema, options.get("pad"))
+        pad = (options if "pad" in options else stream.collated or {}).get("pad")
+        dataset = _sampled(epochs.__iter__, schema, pad)
     elif isinstance(source, TableReader):
         spec = _specs.from_schema(source.read_schema(), source.ragged, tensors)
         blocks = _generated(Detached(lambda: map(tensors, source.blocks())).__iter__, spec)
