@@ -45,7 +45,7 @@ nav:
   - installing.md
   - Converting: [converting.md, sharing.md, dtypes.md, devices.md, sparse.md, ragged.md, tables.md, containers.md, mxnet.md]
   - Batches: [documents.md, readers.md, streams.md, datasets.md, distributed.md, ray.md]
-  - Tools: [bridge.md, tracing.md, command.md]
+  - Tools: [bridge.md, modules.md, tracing.md, command.md]
   - Plugins: [plugins.md, plugin-api.md]
   - Reference: [api.md, errors.md, changelog.md]
   - Evidence: [reliability.md, benchmarks.md, gpu-benchmarks.md]

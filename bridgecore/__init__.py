@@ -47,6 +47,7 @@ __all__ = [
     "Trace",
     "as_dlpack",
     "bridge",
+    "bridge_module",
     "collate",
     "concat",
     "convert",
@@ -55,6 +56,7 @@ __all__ = [
     "register",
     "stack",
     "trace",
+    "write_back",
 ]
 
 # The rest loads on first use: `typing` alone would triple the time of this import.
@@ -63,6 +65,7 @@ if TYPE_CHECKING:
     from bridgecore._plan import Plan, Step
     from bridgecore._protocols import SparseTensor, StridedTensor, Tensor
     from bridgecore_bridge import bridge
+    from bridgecore_bridge.modules import bridge_module, write_back
     from bridgecore_documents.batches import collate, concat, stack
     from bridgecore_numpy.tensors.dense import DenseTensor
     from bridgecore_numpy.tensors.sparse import CooTensor, CscTensor, CsrTensor
@@ -78,6 +81,7 @@ else:
             "bridgecore._plan": "Plan Step",
             "bridgecore._protocols": "SparseTensor StridedTensor Tensor",
             "bridgecore_bridge": "bridge",
+            "bridgecore_bridge.modules": "bridge_module write_back",
             "bridgecore_documents.batches": "collate concat stack",
             "bridgecore_numpy.tensors.dense": "DenseTensor",
             "bridgecore_numpy.tensors.sparse": "CooTensor CscTensor CsrTensor",

@@ -59,6 +59,8 @@ __all__ = [
     "Function",
     "Inspection",
     "Memory",
+    "ModuleCall",
+    "Parts",
     "Preview",
     "Pullback",
     "Registry",
@@ -68,6 +70,7 @@ __all__ = [
     "Spec",
     "Structure",
     "Traits",
+    "Weights",
     "aligned",
     "c_contiguous",
     "cannot_share",
@@ -98,6 +101,7 @@ if TYPE_CHECKING:
     from bridgecore._planning.cast import Cast, Choice
     from bridgecore._planning.sharing import Sharing
     from bridgecore_bridge.engine import Call, Engine, Flat, Pullback, Run, Spec
+    from bridgecore_bridge.modules import ModuleCall, Parts, Weights
     from bridgecore_documents.shape import field_type
     from bridgecore_numpy.sparse import SPARSE_IS_PRIVATE, canonical, is_sparse
     from bridgecore_numpy.tensors.sparse import CooTensor, CscTensor, CsrTensor
@@ -110,6 +114,7 @@ else:
             "bridgecore._planning.cast": "Cast Choice",
             "bridgecore._planning.sharing": "Sharing",
             "bridgecore_bridge.engine": "Call Engine Flat Pullback Run Spec",
+            "bridgecore_bridge.modules": "ModuleCall Parts Weights",
             "bridgecore_documents.shape": "field_type",
             "bridgecore_numpy.sparse": "SPARSE_IS_PRIVATE canonical is_sparse",
             "bridgecore_numpy.tensors.sparse": "CooTensor CscTensor CsrTensor",

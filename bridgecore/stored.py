@@ -18,6 +18,7 @@ _BUILDERS = {
     "array": "bridgecore_numpy.hub.pickling:_from_bytes",
     "dense tensor": "bridgecore_numpy.tensors.dense:_restore",
     "bridged": "bridgecore_bridge.wrappers:restore_bridged",
+    "module call": "bridgecore_bridge.modules:restore_module_call",
     "converted": "bridgecore:convert",
     "pad": "bridgecore_ragged.padding:_restore",
     "document": "bridgecore_documents.document:trusted",

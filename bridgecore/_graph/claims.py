@@ -16,7 +16,7 @@ T = TypeVar("T")
 CLASS, SPELLING = "the class", "the spelling of"
 NAME, FAMILY, LAYOUT = "the name", "the family", "the layout"
 BATCH, DATASET, GRADIENTS = "the batch operations of", "the dataset of", "the gradients of"
-SETTINGS, HOST_CALLS = "the thread settings of", "the host calls of"
+SETTINGS, HOST_CALLS, MODULES = "the thread settings of", "the host calls of", "the modules of"
 
 _SOME = "only some values"
 # The core knows these classes without a declaration. Lists of numbers are a kind's.

@@ -35,6 +35,8 @@ class Declarations:
         self.host_calls: HostCalls | None = None
         self.datasets: dict[str, Dataset] = {}
         self.engines: dict[str, str] = {}
+        self.hosts: dict[str, Function] = {}
+        self.module_classes: list[tuple[TypeRef, Function]] = []
         self.settings: dict[str, Function] = {}
         self.table_sources: list[Function] = []
         self.batch_tests: list[Function] = []

@@ -59,6 +59,7 @@ class Graph:
         self.batches = Claimed(claims, topics.BATCH, (r.batches for r in registries))
         self.datasets = Claimed(claims, topics.DATASET, (r.datasets for r in registries))
         self.engines = Claimed(claims, topics.GRADIENTS, (r.engines for r in registries))
+        self.hosts = Claimed(claims, topics.MODULES, (r.hosts for r in registries))
         self.settings = Claimed(claims, topics.SETTINGS, (r.settings for r in registries))
         self.families = {layout: f for r in registries for f in r.families for layout in f.hubs}
         self.host_calls = next((r.host_calls for r in registries if r.host_calls), None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from bridgecore._dtypes import STANDARD
@@ -364,6 +364,21 @@ class Registry(Declarations):
         self._check_functions(f"the gradients of {framework!r}", engine)
         self.engines[framework] = engine
         self._claim(claims.GRADIENTS, framework)
+
+    def modules(
+        self, name: str, wrap: Function, take_apart: Mapping[TypeRef, Function] | None = None
+    ) -> None:
+        """Declare the framework's part in `bridge_module`, whose `to=` then takes `name`.
+
+        `wrap(call, weights)` gets a `ModuleCall` and the source's weights, and returns a module
+        that owns copies of them. `take_apart` gives, by class, what returns a module's `Parts`.
+        """
+        self._check_functions(f"the modules of {name!r}", wrap)
+        self.hosts[name] = wrap
+        self._claim(claims.MODULES, name)
+        for cls, function in (take_apart or {}).items():
+            self._check_class(f"the module {cls}", cls, function)
+            self.module_classes.append((cls, function))
 
     def alias(self, alias: str, name: str) -> None:
         """Let `to=alias` mean `to=name`."""

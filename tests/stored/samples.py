@@ -135,3 +135,13 @@ def open_schema():
             Attribute("counts", "float32", (4,), sparse=True),
         ]
     )
+
+
+def modules():
+    import torch
+
+    from bridgecore import bridge_module  # It came with version 3.
+
+    linear = torch.nn.Linear(2, 1, bias=False)
+    linear.weight.data = torch.tensor([[3.0, 4.0]])
+    return bridge_module(linear, "torch"), bridge_module(linear, "jax")[2]

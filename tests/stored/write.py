@@ -1,9 +1,9 @@
 """Writes the pickles of one stored version: `python tests/stored/write.py VERSION NAME...`.
 
-A name is `core`, `calls`, `ragged`, `open_schema`, `numpy`, `torch` or `jax`. Run it with that
-version's bridgecore on the path, and with the oldest libraries that the tests use: NumPy 1 cannot
-read what NumPy 2 writes. A change to what a pickle holds gets the next version, and earlier files
-are never written again.
+A name is `core`, `calls`, `ragged`, `open_schema`, `modules`, `numpy`, `torch` or `jax`. Run it
+with that version's bridgecore on the path, and with the oldest libraries that the tests use: NumPy
+1 cannot read what NumPy 2 writes. A change to what a pickle holds gets the next version, and
+earlier files are never written again.
 
     version 0: commit a2929ff
     version 1: commit 6da53a9

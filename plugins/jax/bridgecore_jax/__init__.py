@@ -68,6 +68,11 @@ def bridgecore_register(registry: Registry) -> None:
     _declare_sparse(registry)
     ragged.on_import("jax", "bridgecore_jax._ragged:register")
     registry.gradients("jax", "bridgecore_jax._gradients:ENGINE")
+    registry.modules(
+        "jax",
+        "bridgecore_jax.modules:wrap",
+        {"flax.nnx:Module": "bridgecore_jax.modules:take_apart"},
+    )
     registry.thread_settings("jax", "bridgecore_jax._settings:capture")
 
 

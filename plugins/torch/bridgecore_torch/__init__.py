@@ -83,6 +83,11 @@ def bridgecore_register(registry: Registry) -> None:
     )
     _declare_sparse(registry)
     registry.gradients("torch", "bridgecore_torch._gradients:ENGINE")
+    registry.modules(
+        "torch",
+        "bridgecore_torch.modules:BridgedModule",
+        {"torch.nn:Module": "bridgecore_torch._modules:take_apart"},
+    )
     registry.thread_settings("torch", "bridgecore_torch._settings:capture")
     registry.dataset("torch", datasets.from_stream, datasets.Batches)
     for cls in ("DataLoader", "IterableDataset"):
