@@ -72,7 +72,7 @@ def closing_steps(source: str, inner: Unwrapped, before: list[Step]) -> list[Ste
     """Return the steps from a wrapped value's dense values to the result."""
     source = before[-1].target if before else source
     copies = [Step(source, inner.target, True, reason, size) for reason, size in inner.copies]
-    return copies or [Step(source, inner.target)] * (source != inner.target)
+    return copies or [Step(source, inner.target)] * (inner.target not in ("", source))
 
 
 def _forecast(route: Route, start: int, value: Any) -> list[Step]:

@@ -22,7 +22,7 @@ def labeller(request: Request, like: object) -> Callable[[Any, Any, Any], Any] |
 
     def label(source: Any, whole: Any, result: Any) -> Any:
         kind = request.graph.kind_of(whole)
-        is_named = kind.family.is_named
+        is_named = (kind.role != "source" and kind.is_named) or kind.family.is_named
         if _takes_source(give):
             named = resolve(is_named)(kind, whole) if is_named else kind.label is not None
             return give(result, like, source, named)

@@ -39,6 +39,7 @@ def remember(cache: dict[_K, _V], key: _K, value: _V) -> _V:
 class Unwrapped(NamedTuple):
     """The dense values inside a value, the request for them, and what makes the result of theirs.
 
+    `target` names the result's kind, and is empty if that is the kind of the converted values.
     `copies` has the reason and the bytes of each copy that unwrapping and wrapping make.
     """
 

@@ -81,7 +81,10 @@ class _Probe:
             cause = error if isinstance(error, BridgeError) else f"{type(error).__name__}: {error}"
             self._conclude("broken", f"It failed while {self._stage}. {cause}", _missing(error))
         finding = self._finding
-        version = getattr(sys.modules.get(finding.framework or ""), "__version__", None)
+        # MLX has its version in the module of its array class.
+        homes = [finding.framework or "", f"{finding.framework}.core"]
+        versions = (getattr(sys.modules.get(home), "__version__", None) for home in homes)
+        version = next(filter(None, versions), None)
         finding.framework_version = None if version is None else str(version)
         self.begin(None)
 

@@ -21,6 +21,12 @@ def indexes_of(source: Any) -> list[Any]:
     return []
 
 
+def has_labels(index: Any) -> bool:
+    """Return whether a pandas index says more than the positions."""
+    is_range = index.name is None and hasattr(index, "step")
+    return not (is_range and (index.start, index.step) == (0, 1))
+
+
 def label_example(result: Example, like: Example, _source: object, named: bool) -> Example:
     """Return an Example with the names of `like=`, if it has none and the same shape."""
     if named or (result.num_rows, len(result)) != (like.num_rows, len(like)):

@@ -49,6 +49,8 @@ def host(x):
             ("pyarrow", "arrow"),
             ("polars", "polars"),
             ("mxnet", "mxnet"),
+            ("xarray", "xarray"),
+            ("mlx.core", "mlx"),
         ]
     ],
 )

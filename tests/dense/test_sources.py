@@ -61,7 +61,7 @@ SHARERS = [Interface, Exporter, OldExporter, Loader, memoryview, xarray.DataArra
 def test_protocols(wrap, target):
     values = VALUES.copy()
     source = wrap(values)
-    assert framework_of(source) is None
+    assert framework_of(source) is None or wrap is xarray.DataArray  # It may have its plugin.
     assert same_bits(read(convert(source, target)), VALUES)
     assert same_bits(read(convert(source, target, dtype="float32")), VALUES.astype("f4"))
     snapshots = [convert(source, target, copy=True)]

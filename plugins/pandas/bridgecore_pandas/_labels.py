@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from bridgecore import LossError
-from bridgecore_numpy.tables import indexes_of
+from bridgecore_numpy.tables import has_labels, indexes_of
 
 
 def label(result: Any, model: Any, source: Any, named: bool) -> Any:
@@ -25,7 +25,7 @@ def label(result: Any, model: Any, source: Any, named: bool) -> Any:
                 "them first, as pd.DataFrame(columns) does, or pass their values alone."
             )
         result.index = own[0].copy()
-    elif index is not None and len(index) == len(result) and _is_unlabelled(result.index):
+    elif index is not None and len(index) == len(result) and not has_labels(result.index):
         result.index = index.copy()
     if result.shape != model.shape:
         return result
@@ -34,11 +34,6 @@ def label(result: Any, model: Any, source: Any, named: bool) -> Any:
     elif isinstance(model, pd.Series) and result.name is None:
         result.name = model.name
     return result
-
-
-def _is_unlabelled(index: Any) -> bool:
-    is_range = isinstance(index, pd.RangeIndex) and index.name is None
-    return is_range and (index.start, index.step) == (0, 1)
 
 
 def note_of(frame: Any) -> dict[str, Any]:
