@@ -117,4 +117,27 @@ def arrow_to_pandas():
     return Table("Arrow to pandas", rows)
 
 
-BENCHMARKS = [tall_tables, other_shapes, embeddings, arrow_to_pandas]
+def there_and_back():
+    values = np.random.default_rng(0).random((100, 8))
+    frame = pd.DataFrame(values, [f"row {i}" for i in range(100)], list("abcdefgh"))
+    by_hand = "pd.DataFrame(x.to_numpy() * 2, x.index, x.columns, copy=False)"
+    jobs = {
+        "a pandas frame of floats": (frame, by_hand),
+        "a pandas frame of floats and integers": (frame.assign(a=range(100)), by_hand),
+        "a pandas Series": (
+            frame["a"],
+            "pd.Series(x.to_numpy() * 2, x.index, name=x.name, copy=False)",
+        ),
+        "a Polars frame": (
+            pl.from_pandas(frame),
+            "pl.DataFrame([*map(pl.Series, x.columns, x.to_numpy().T * 2)])",
+        ),
+    }
+    ours = "convert(convert(x, 'numpy') * 2, like=x)"
+    rows = [
+        compare(job, ours, {"by hand": peer}, NAMES | {"x": x}) for job, (x, peer) in jobs.items()
+    ]
+    return Table("100 rows to NumPy, doubled, and back by `like=`", rows, target=0.5)
+
+
+BENCHMARKS = [there_and_back, tall_tables, other_shapes, embeddings, arrow_to_pandas]

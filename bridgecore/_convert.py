@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     from bridgecore._plan import Plan
     from bridgecore._planning.request import Request
-    from bridgecore._planning.router import RouteCache
 
     Observer = Callable[[Request, Callable[[], str]], Callable[[Any], Any]]
 
@@ -37,8 +36,11 @@ if TYPE_CHECKING:
         schema: object
 
 
-ROUTES: dict[object, RouteCache] = {}
+ROUTES: dict[object, Any] = {}
 """Compiled routes by the call's arguments, as they were typed. `_planning.calls` fills it."""
+
+LIKE = object()
+"""Starts the keys of `ROUTES` whose entry is `run(like, value)`, for a pair of classes."""
 
 OBSERVERS: list[Observer] = []
 """The observer, if there is one. Only the cold path looks at it."""
@@ -82,8 +84,16 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
         BridgeError: With the cause and the fix, when there is no safe way.
     """
     try:
-        signature, routes = _warm[(to, *options.items()) if options else to][type(x)]
-        route = routes[signature(x)]
+        if not options:
+            signature, routes = _warm[to][type(x)]
+            route = routes[signature(x)]
+        elif (like := options.get("like")) is None:
+            signature, routes = _warm[(to, *options.items())][type(x)]
+            route = routes[signature(x)]
+        elif to is None and len(options) == 1:
+            route = _warm[LIKE, type(x), type(like)].__get__(like)  # Binds its first argument.
+        else:
+            route = None
     except Exception:
         route = None
     try:

@@ -30,6 +30,7 @@ class Declarations:
         self.aliases: dict[str, str] = {}
         self.spellings: list[tuple[TypeRef, Function]] = []
         self.families: list[Family] = []
+        self.shortcuts: dict[tuple[str, str], Function] = {}
         self.finders: list[Function] = []
         self.handlers: list[Handler] = []
         self.host_calls: HostCalls | None = None

@@ -61,6 +61,7 @@ class Graph:
         self.engines = Claimed(claims, topics.GRADIENTS, (r.engines for r in registries))
         self.hosts = Claimed(claims, topics.MODULES, (r.hosts for r in registries))
         self.settings = Claimed(claims, topics.SETTINGS, (r.settings for r in registries))
+        self.shortcuts = {ends: f for r in registries for ends, f in r.shortcuts.items()}
         self.families = {layout: f for r in registries for f in r.families for layout in f.hubs}
         self.host_calls = next((r.host_calls for r in registries if r.host_calls), None)
         self.frameworks = {kind.framework for r in registries for kind in r.kinds}

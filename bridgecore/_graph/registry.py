@@ -255,6 +255,17 @@ class Registry(Declarations):
         """
         self._edge(Action.NATIVE_MOVE, source, target, function, requires, dtypes)
 
+    def shortcut(self, source: str, target: str, function: Function) -> None:
+        """Declare a faster way between two kinds, for calls whose only option is `like=`.
+
+        `function(value, like)` gets None without that option. It returns just what the route and
+        `label` would, with the same sharing, or None to leave the value to them.
+        """
+        self._check_functions(f"the shortcut from {source!r} to {target!r}", function)
+        self.shortcuts[source, target] = function
+        self.mentions[source] = self.mentions[target] = self._site()
+        self._claim(f"the shortcut from {source!r} to", target)
+
     def container(
         self,
         cls: TypeRef,

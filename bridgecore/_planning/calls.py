@@ -17,7 +17,7 @@ from bridgecore._graph.model import Handler
 from bridgecore._graph.references import resolve
 from bridgecore._planning.containers import Conversion, is_walked
 from bridgecore._planning.flat import planned
-from bridgecore._planning.labels import labeller
+from bridgecore._planning.labels import labeller, offer_like
 from bridgecore._planning.request import Request, parse
 from bridgecore._planning.router import Router, follower, remember, router_for
 
@@ -44,6 +44,8 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     router = call_router(graph, to, options)
     if is_cached:
         _offer(router, to, options)
+    elif options.keys() == {"like"} and whole is value:
+        offer_like(graph, type(value), type(options["like"]))
     run = follower(router.request) if OBSERVERS else router.run
     label = labeller(router.request, options.get("like"))
     return label(value, whole, run(whole)) if label else run(whole)

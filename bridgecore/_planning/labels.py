@@ -1,14 +1,21 @@
-"""Gives a result the labels of `like=`, by its kind's `label` function."""
+"""Gives a result the labels of `like=`, and makes a call with only that option a warm one."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any
 
+from bridgecore._containers.structures import structure_of
+from bridgecore._convert import LIKE, ROUTES
+from bridgecore._graph.discovery import current_graph
+from bridgecore._graph.graph import Graph
 from bridgecore._graph.references import resolve
-from bridgecore._planning.request import Request
+from bridgecore._planning.request import Request, parse
+from bridgecore._planning.router import remember, router_for
+
+LikeRoute = Callable[[Any, Any], Any]
 
 
 def labeller(request: Request, like: object) -> Callable[[Any, Any, Any], Any] | None:
@@ -31,6 +38,43 @@ def labeller(request: Request, like: object) -> Callable[[Any, Any, Any], Any] |
         return result
 
     return label
+
+
+def offer_like(graph: Graph, cls: type, model: type) -> None:
+    """Let `convert` find the route between values of two classes, unless one is a container."""
+    if structure_of(graph, cls) or structure_of(graph, model):
+        return
+    model_signature = router_for(Request(graph, None)).entry(model)[0]
+    by_model: dict[Hashable, tuple[Callable[[Any], Hashable], dict[Hashable, LikeRoute]]] = {}
+
+    def run(like: object, value: object) -> Any:
+        if (entry := by_model.get(key := model_signature(like))) is None:
+            router = router_for(parse(graph, None, {"like": like}))
+            entry = remember(by_model, key, (router.entry(cls)[0], {}))
+        signature, routes = entry
+        if (route := routes.get(key := signature(value))) is None:
+            route = remember(routes, key, _like_route(graph, value, like))
+        return route(value, like)
+
+    remember(ROUTES, (LIKE, cls, model), run)
+    if graph is not current_graph():
+        ROUTES.clear()
+
+
+def _like_route(graph: Graph, value: object, like: object) -> LikeRoute:
+    """Return the route for all values and models with the signatures of these two."""
+    router = router_for(parse(graph, None, {"like": like}))
+    request, route = router.request, router.route(value)
+    if labeller(request, like) is None:
+        return lambda value, _like: route(value)
+    shortcut = router.shortcut(graph.kind_of(value))
+
+    def run(value: object, like: object) -> Any:
+        if shortcut and (result := shortcut(value, like)) is not None:
+            return result
+        return labeller(request, like)(value, value, route(value))  # type: ignore[misc]
+
+    return run
 
 
 @lru_cache(maxsize=64)

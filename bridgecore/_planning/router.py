@@ -136,16 +136,30 @@ class Router(Interpreter):
         """Convert the value."""
         signature, routes = self.cache.get(type(value)) or self.entry(type(value))
         key = signature(value)
-        route = routes.get(key) or remember(routes, key, self._route(value))
+        route = routes.get(key) or remember(routes, key, self.route(value))
         return route(value)
 
-    def _route(self, value: object) -> Converter:
+    def route(self, value: object) -> Converter:
+        """Return the function that converts the values with this one's class and signature."""
         question = self.question(value)
         if question.kind is self.request.graph.kind_of(value):
-            return self.compile(question)
+            route, shortcut = self.compile(question), self.shortcut(question.kind)
+            if shortcut is None:
+                return route
+            return lambda value: route(value) if (r := shortcut(value, None)) is None else r
         # The class's signature does not cover the traits of the kind that stands in for its own.
         compiled = lru_cache(maxsize=64)(self.compile)
         return lambda value: compiled(self.question(value))(value)
+
+    def shortcut(self, source: Kind) -> Callable[[Any, Any], Any] | None:
+        """Return the plugin's faster way from that kind, if it has one for this request."""
+        request, graph = self.request, self.request.graph
+        declared = (graph.shortcuts.get((source.name, goal.name)) for goal in request.kinds or ())
+        function = next(filter(None, declared), None)
+        if function is None or self.earlier or request.device not in (None, "cpu"):
+            return None
+        is_plain = request == Request(graph, request.kinds, device=request.device)
+        return resolve(function) if is_plain else None
 
     def entry(self, cls: type) -> Entry:
         """Return the class's signature function, and its routes by signature."""

@@ -6,8 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from bridgecore.extend import Kind
+from bridgecore_numpy.hub import Array
 from bridgecore_tables.example import Example
+
+_COMMON = frozenset(map(np.dtype, ("f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")))
+_SMALL = 1 << 15
 
 
 def indexes_of(source: Any) -> list[Any]:
@@ -25,6 +31,11 @@ def has_labels(index: Any) -> bool:
     """Return whether a pandas index says more than the positions."""
     is_range = index.name is None and hasattr(index, "step")
     return not (is_range and (index.start, index.step) == (0, 1))
+
+
+def is_small(array: Array) -> bool:
+    """Return whether a plain copy of the array is the fastest, in a dtype that every table has."""
+    return type(array) is np.ndarray and array.dtype in _COMMON and 0 < array.size <= _SMALL
 
 
 def label_example(result: Example, like: Example, _source: object, named: bool) -> Example:

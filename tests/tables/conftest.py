@@ -6,6 +6,7 @@ from support.table_libraries import LIBRARIES
 
 # These import their libraries, so a marker would come too late.
 NEEDS = {
+    "test_like_shortcuts.py": {"pandas", "arrow", "polars"},
     "test_labels.py": {"pandas", "arrow", "polars"},
     "test_nested.py": {"pandas", "arrow", "polars"},
     "test_odd_tables.py": {"pandas", "arrow", "polars"},

@@ -105,6 +105,7 @@ def bridgecore_register(registry: Registry) -> None:
         registry.kind(kind, f"pyarrow:{cls}", family=family, **facts)
         registry.as_(kind, f"numpy.{family}", ops.describe)
         registry.build(f"numpy.{family}", kind, writer)
+    registry.shortcut("numpy", "arrow.table", ops.labelled_copy)
     registry.alias("pyarrow", "arrow")
     registry.batch("arrow.table", concat="bridgecore_arrow._batches:concat")
     registry.spelling("pyarrow:DataType", ops.dtype_name)

@@ -170,6 +170,14 @@ def label(result: Any, like: Any, source: object, named: bool) -> Any:
     return writer.assemble(table, columns, [column.name for column in columns], arrays)
 
 
+def labelled_copy(array: Any, like: Any) -> Any:
+    """Return a small matrix as a table with the names of one of its shape that has no index."""
+    if like is None or not tables.is_small(array) or array.shape != like.shape:
+        return None
+    schema = like.schema
+    return None if schema.metadata else pa.table([*map(pa.array, array.T.copy())], schema.names)
+
+
 def _index_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
     """Return the row labels under names that no column has, if Arrow can hold them."""
     levels = table.index()

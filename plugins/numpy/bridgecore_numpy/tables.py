@@ -14,7 +14,7 @@ from bridgecore_tables.column import (
     from_array,
     stored,
 )
-from bridgecore_tables.labels import has_labels, indexes_of
+from bridgecore_tables.labels import has_labels, indexes_of, is_small
 from bridgecore_tables.objects import OBJECTS, from_objects, objects_of
 from bridgecore_tables.table import Blocks, Table, Vector, column_blocks, common_of, one_block
 from bridgecore_tables.vocabularies import vocabulary
@@ -37,6 +37,7 @@ __all__ = [
     "from_objects",
     "has_labels",
     "indexes_of",
+    "is_small",
     "objects_of",
     "one_block",
     "stored",

@@ -20,6 +20,7 @@ __all__ = ["as_pandas", "to_pandas"]
 
 labels = deferred("bridgecore_pandas._labels")
 read = deferred("bridgecore_pandas._read")
+shortcuts = deferred("bridgecore_pandas._shortcuts")
 sparse_ops = deferred("bridgecore_pandas._sparse")
 write = deferred("bridgecore_pandas._write")
 
@@ -50,6 +51,10 @@ def bridgecore_register(registry: Registry) -> None:
     registry.as_("pandas.array", "numpy.column", read.Series)
     registry.build("numpy.table", "pandas.frame", write.FRAME)
     registry.build("numpy.column", "pandas.series", write.SERIES)
+    registry.shortcut("pandas.frame", "numpy", shortcuts.to_array)
+    registry.shortcut("pandas.series", "numpy", shortcuts.to_array)
+    registry.shortcut("numpy", "pandas.frame", shortcuts.to_frame)
+    registry.shortcut("numpy", "pandas.series", shortcuts.to_series)
     registry.spelling("pandas:api.extensions.ExtensionDtype", read.dtype_name)
     _declare_sparse(registry, "pandas.sparse_frame", "DataFrame", "csc", read.Frame)
     _declare_sparse(registry, "pandas.sparse_series", "Series", "coo", read.Series)

@@ -69,6 +69,21 @@ blocks_of: Callable[[Any], Sequence[Any]] = _tried(
 """Return blocks with `values`. A frame's have their columns' positions as `mgr_locs`."""
 
 
+def _private_pin(value: Any) -> object:
+    return [block.copy(deep=False) for block in value._mgr.blocks]
+
+
+def _pins(pin: Callable[[Any], object]) -> bool:
+    frame = pd.DataFrame([[1]])
+    values, _held = frame.to_numpy(), pin(frame)
+    frame.iloc[0, 0] = 2
+    return bool(values[0, 0] == 1)
+
+
+pin_of: Callable[[Any], object] = _tried(_private_pin, lambda x: x.copy(deep=False), _pins)
+"""Return an object. While it lives, copy-on-write gives the value new memory for any write."""
+
+
 def _public_parts(array: Any) -> tuple[Array, Array]:
     dtype = array.dtype.numpy_dtype
     return array.to_numpy(dtype, copy=True, na_value=dtype.type(0)), array.isna()
@@ -145,6 +160,7 @@ __all__ = [
     "blocks_of",
     "frame_from_blocks",
     "masked_parts",
+    "pin_of",
     "sparse_array",
     "values_of",
 ]

@@ -24,13 +24,13 @@ def label(result: Any, model: Any, source: Any, named: bool) -> Any:
                 "These columns have different indexes, so their rows have no one label. Align "
                 "them first, as pd.DataFrame(columns) does, or pass their values alone."
             )
-        result.index = own[0].copy()
+        result.index = own[0].view()
     elif index is not None and len(index) == len(result) and not has_labels(result.index):
-        result.index = index.copy()
+        result.index = index.view()
     if result.shape != model.shape:
         return result
     if isinstance(model, pd.DataFrame) and not named:
-        result.columns = model.columns.copy()
+        result.columns = model.columns.view()
     elif isinstance(model, pd.Series) and result.name is None:
         result.name = model.name
     return result

@@ -17,7 +17,7 @@ from bridgecore.plugin import NUMERIC, Traits
 from bridgecore_numpy import hub, tables
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables import Blocks, Chunk, Column
-from bridgecore_pandas._internals import MASKED_OBSTACLE, blocks_of, masked_parts, values_of
+from bridgecore_pandas._internals import MASKED_OBSTACLE, blocks_of, masked_parts, pin_of, values_of
 from bridgecore_pandas._labels import note_of
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
@@ -31,7 +31,7 @@ def traits(_value: object) -> Traits:
 
 
 class _Pinnable(tables.Table):
-    """While a shallow copy lives, copy-on-write gives the source new memory for any write."""
+    """While the pin lives, copy-on-write gives the source new memory for any write."""
 
     pin: Any = None
 
@@ -39,7 +39,7 @@ class _Pinnable(tables.Table):
         if self.pin is not None or not isinstance(self.source, (pd.DataFrame, pd.Series)):
             return self
         table = type(self)(self.source)
-        table.pin = self.source.copy(deep=False)
+        table.pin = pin_of(self.source)
         return table
 
 

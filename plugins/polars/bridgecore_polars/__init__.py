@@ -57,6 +57,7 @@ def bridgecore_register(registry: Registry) -> None:
     }
     registry.kind("polars.frame", "polars:DataFrame", family="table", **facts)
     registry.kind("polars.series", "polars:Series", family="column", **facts)
+    registry.shortcut("numpy", "polars.frame", read.labelled_copy)
     registry.kind("polars.lazy", "polars:LazyFrame", role="source", traits=lambda _: _LAZY)
 
     registry.as_("polars.frame", "numpy.table", read.Frame)

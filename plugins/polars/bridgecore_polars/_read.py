@@ -144,7 +144,16 @@ def label(result: Any, like: Any, _source: object, named: bool) -> Any:
         return result
     if isinstance(result, pl.Series):
         return result if result.name else result.alias(like.name)
-    return result if named else result.rename(dict(zip(result.columns, like.columns, strict=True)))
+    if not named:
+        result.columns = like.columns  # The frame is new, and `rename` would run a query.
+    return result
+
+
+def labelled_copy(array: Any, like: Any) -> Any:
+    """Return a small matrix as a frame with the names of one of its shape."""
+    if like is None or not tables.is_small(array) or array.shape != like.shape:
+        return None
+    return pl.DataFrame([*map(pl.Series, like.columns, array.T.copy())])
 
 
 def _column(name: str | None, series: pl.Series) -> Column:

@@ -38,6 +38,7 @@ def bridgecore_register(registry: Registry) -> None:
         for source, target in ((kind, "numpy"), ("numpy", kind)):
             call = partial(convert, to=target)
             registry.load(source, target, call, strict=partial(call, copy=False))
+    registry.shortcut("numpy", "xarray", labels.labelled_as)
     registry.batch("xarray", stack=batches.stack, concat=batches.concat)
 
     registry.kind("xarray.unread", ops.Unread, role="source", dtypes=ANY_DTYPE)

@@ -28,7 +28,8 @@ def is_named(_kind: Kind, x: Any) -> bool:
 
 def with_values(x: Any, values: Any, deep: bool) -> Any:
     """Return the labels around new values of the same shape."""
-    x = x.to_base_variable() if isinstance(x, xr.IndexVariable) else x
+    if isinstance(getattr(x, "variable", x), xr.IndexVariable):  # Its values cannot be replaced.
+        x = x.to_base_variable() if isinstance(x, xr.Variable) else x.astype(x.dtype)
     result = x.copy(deep=deep, data=values)
     if result.dtype != x.dtype:
         result.encoding = {}  # It would cast the values back when they are written to a file.
@@ -99,6 +100,21 @@ def named_columns(x: Any, values: Any) -> Any:
     return named
 
 
+def labelled_as(values: Any, model: Any) -> Any:
+    """Return the values with all the labels of a `DataArray` of their shape, or else None."""
+    if model is None or values.shape != model.shape:
+        return None
+    if isinstance(model.variable, xr.IndexVariable):  # Its values cannot be replaced.
+        return xr.DataArray(values, model.coords, model.dims, model.name)
+    labelled = model.copy(deep=False, data=values)
+    labelled.attrs, labelled.encoding = {}, {}  # They describe the model's own values.
+    return labelled
+
+
+def _is_bare(x: Any) -> bool:
+    return x.name is None and not (x.coords or x.attrs or x.encoding)
+
+
 def label(result: Any, model: Any, _source: object = None, _named: bool = False) -> Any:
     """Return the result with the labels of `like=` that it lacks, if it has the same shape."""
     if result.shape != model.shape:
@@ -111,20 +127,18 @@ def label(result: Any, model: Any, _source: object = None, _named: bool = False)
     dims = tuple(renames.get(dim, dim) for dim in result.dims)
     if isinstance(result, xr.Variable):
         return xr.Variable(dims, result.data, result.attrs, result.encoding) if renames else result
-    if dims == model.dims and result.chunks is None and not (result.coords or result.attrs):
-        labelled = model.copy(deep=False, data=result.data)
-        labelled.attrs, labelled.encoding = {}, {}  # They describe the model's values.
-    else:
-        labelled = result.rename(renames) if renames else result
-        taken = {dim for own in labelled.coords.values() for dim in own.dims}
-        free = {own for own, theirs in zip(dims, model.dims, strict=True) if own == theirs} - taken
-        others = [
-            name
-            for name, coordinate in model.coords.items()
-            if name in labelled.coords or not free.issuperset(coordinate.dims)
-        ]
-        if free and (given := model.drop_vars(others).coords):
-            labelled = labelled.assign_coords(given)
+    if len(renames) == result.ndim and result.chunks is None and _is_bare(result):
+        return labelled_as(result.data, model)
+    labelled = result.rename(renames) if renames else result
+    taken = {dim for own in labelled.coords.values() for dim in own.dims}
+    free = {own for own, theirs in zip(dims, model.dims, strict=True) if own == theirs} - taken
+    others = [
+        name
+        for name, coordinate in model.coords.items()
+        if name in labelled.coords or not free.issuperset(coordinate.dims)
+    ]
+    if free and (given := model.drop_vars(others).coords):
+        labelled = labelled.assign_coords(given)
     name = model.name if result.name is None else result.name
     if labelled.name != name:
         labelled = labelled.copy(deep=False)

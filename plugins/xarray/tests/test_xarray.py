@@ -94,6 +94,17 @@ def test_like_needs_the_whole_shape():
     assert convert(stacked.values, like=stacked).unstack().equals(stacked.unstack())
 
 
+def test_a_coordinate_is_an_array_too():
+    x = xr.DataArray([0, 0], {"x": [5, 6]})["x"]
+    for result in (
+        convert(x, dtype="int8"),
+        convert(np.int8([5, 6]), like=x),
+        convert([5, 6], like=x),
+    ):
+        assert_identical(result, x)
+    assert convert(x.variable, dtype="int8").dtype == "int8"
+
+
 def test_the_labels_of_the_value_win():
     own = xr.DataArray(np.ones((3, 2)), {"site": ["b", "a"]}, ("time", "site"), "snow")
     result = convert(own, like=field())
