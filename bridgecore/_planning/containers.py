@@ -7,6 +7,7 @@ could not reach in the source. A container that appears twice follows its leaves
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from operator import is_
 from typing import Any
@@ -118,7 +119,9 @@ class Conversion:
         request = router.request
         if parts:
             fill, fills = request.fill and request.fill.value, self._named.get("fill", {})
-            structure = parts(request, lambda name: fills.get(name, fill), self._walk.path)
+            dtypes = tuple(self._named.get("dtype", {}).items())
+            named = replace(request, dtypes=dtypes) if dtypes else request
+            structure = parts(named, lambda name: fills.get(name, fill), self._walk.path)
         if structure is None:
             return self.leaf_visit(cls, router)
         by_leaf = partial(self.visit_container, structure, choices)

@@ -91,11 +91,13 @@ def columns_of(
     as_lists = request.kinds is not None and not request.graph.holds_text(request.kinds[0])
 
     target = request.kinds[0].framework if request.kinds else None
+    cast = {name for name, dtype in request.dtypes if dtype is not None}
 
     def split(example: Example) -> tuple[Sequence[Any], list[Any]]:
         children = []
         for name in example:
-            child, final = leaf(example, name, fill_for(name), target, as_lists, request.copy)
+            fill, is_cast = fill_for(name), name in cast
+            child, final = leaf(example, name, fill, target, as_lists, request.copy, is_cast)
             if is_recording() and _is_rewritten(request.graph, example[name], child):
                 reason = "text, categories, nulls or Python objects are rewritten"
                 record_copy("example", child, reason, partial(_path_of, path, name))

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from copy import deepcopy
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from bridgecore import LossError, convert, framework_of
+from bridgecore.extend import current_graph
 from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.hub import Array
 from bridgecore_tables.adjust import filled
 from bridgecore_tables.casting import as_text, codes_of, null_text, zoned
 from bridgecore_tables.column import TEXT, Column, check_times, decoded, stored
 from bridgecore_tables.example import Attribute, Example, example_column
-from bridgecore_tables.nested import lists_of_text
+from bridgecore_tables.nested import MAX_DEPTH, lists_of_text
 from bridgecore_tables.objects import OBJECTS, objects_of
 from bridgecore_tables.sources import attribute_of, has_uneven_rows, is_lazy, numeric_dtype
 from bridgecore_tables.table import Table, Vector
 from bridgecore_tables.writer import Writer, text_names
+
+# Arrow's types that no tensor holds, inside any number of lists.
+_NO_TENSOR = re.compile(
+    r"(\w*list\w*<[^<>]*?: )*(struct|map|time|date|duration|\w*interval|\w+_union|extension)"
+)
 
 
 def _check_held(column: Column) -> None:
@@ -112,7 +121,13 @@ class _RecordsWriter(Writer):
 
 
 def leaf(
-    example: Example, name: str, fill: object, target: str | None, as_lists: bool, copy: bool | None
+    example: Example,
+    name: str,
+    fill: object,
+    target: str | None,
+    as_lists: bool,
+    copy: bool | None,
+    is_cast: bool,
 ) -> tuple[Any, bool]:
     """Return a column as `convert` should see it, and whether it is finished as it is.
 
@@ -123,6 +138,7 @@ def leaf(
         target: The target's framework. Without one, each column keeps its kind.
         as_lists: The target has no arrays of text.
         copy: The call's `copy=`.
+        is_cast: `dtype=` names the column, so it has to become a tensor.
     """
     value, stays = example[name], target is None
     if numeric_dtype(value) and not isinstance(fill, (str, bytes)):
@@ -152,6 +168,11 @@ def leaf(
         return (Vector(value, [column]) if is_list and not stays else value), False
     if stays and column is given and not copy:
         return value, True
+    # What the target cannot hold rides along.
+    is_foreign = column.zone is not None or (target != "numpy" and _is_no_tensor(column))
+    if is_foreign and not (stays or is_cast):
+        rides = value if column is given else EXAMPLE.write(column, copy=True)
+        return deepcopy(rides) if copy else rides, True
     if column.zone is not None and not stays:
         raise zoned(column)
     values = EXAMPLE.write(column, copy=bool(copy or EXAMPLE.obstacle(column)))
@@ -163,8 +184,29 @@ def leaf(
     if column.dtype in TEXT and not (stays or target == "numpy") and column.has_nulls():
         raise null_text(column)
     return as_text(column, values, target), stays or (
-        target == "numpy" and column.dtype != "number"
+        target == "numpy"
+        and column.dtype != "number"
+        and not (is_cast and column.dtype not in TEXT)
     )
+
+
+def _is_no_tensor(column: Column) -> bool:
+    """Return whether it holds times, or objects other than numbers, text and lists of those."""
+    if column.dtype != "object":
+        return column.is_time
+    if (datatype := column.arrow_type if column.arrow is None else column.arrow.type) is not None:
+        return bool(_NO_TENSOR.match(str(datatype)))
+    graph, items, found = current_graph(), column.whole().with_nones().ravel().tolist(), False
+    for _ in range(MAX_DEPTH):
+        for item in {type(item): item for item in items}.values():
+            if isinstance(item, (Number, str, bytes, np.ndarray)):
+                return False
+            if not (item is None or isinstance(item, (list, tuple))):
+                if not isinstance(item, np.generic) and graph.leaf_kind(item):
+                    return False
+                found = True
+        items = [entry for item in items if isinstance(item, (list, tuple)) for entry in item]
+    return found
 
 
 EXAMPLE = _ExampleWriter(Example)

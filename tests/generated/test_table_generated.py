@@ -96,6 +96,11 @@ def _leaf(c, target, options):
     dtype, fill = rules.option(options, "dtype", c), rules.option(options, "fill", c)
     if c.kind in ("text", "dictionary", "bytes") and target != "tensorflow":
         return rules.filled(replace(c, kind=c.kind.replace("dictionary", "text")), fill)
+    if c.unit and not (dtype and isinstance(options["dtype"], dict)):  # It rides along.
+        c = rules.filled(c, fill)
+        if rules.SMALLEST in c.values:
+            raise Refused
+        return replace(c, zone=None) if c.form.startswith("numpy") else c  # NumPy's are in UTC.
     if c.kind == "decimal":
         c = rules.filled(c, fill)
     elif dtype and not isinstance(options["dtype"], dict) and not rules.touches(dtype, c):

@@ -1,4 +1,4 @@
-"""`columns=` as a mapping, struct fields, and frames inside a mapping."""
+"""`columns=` as a mapping, struct fields, frames inside a mapping, and columns that ride along."""
 
 import decimal
 import pickle
@@ -190,3 +190,65 @@ def test_later_frames_have_the_first_ones_columns_and_codes():
     for other in (frame[["size", "a"]], frame.assign(size=pd.Categorical(["L"]))):
         with pytest.raises(LossError, match="differ from the first frame's"):
             list(TableReader([{"x": frame}, {"x": other}], 2))
+
+
+def with_riders():
+    import pyarrow as pa
+
+    times = np.array([0, 86_400, "NaT"], "M8[s]")
+    return pa.table(
+        {
+            "id": [0, 1, 2],
+            "time": times,
+            "zoned": pa.array(times).cast(pa.timestamp("s", "Asia/Tokyo")),
+            "pos": POINTS,
+            "marks": [[{"at": 1}], [], None],
+        }
+    )
+
+
+def check_riders(batches):
+    expected = list(TableReader(with_riders(), 2))
+    for name in ("time", "zoned", "pos", "marks"):
+        assert column(batches, name) == column(expected, name)
+        assert batches[0][name].dtype == expected[0][name].dtype
+
+
+@pytest.mark.needs("arrow")
+@pytest.mark.parametrize("to", ["numpy", pytest.param("jax", marks=pytest.mark.needs("jax"))])
+def test_what_a_target_cannot_hold_rides_along(to):
+    from bridgecore import BridgeError, Example, convert, framework_of
+
+    reader = TableReader(with_riders(), 2)
+    batches = list(reader.converted(to, dtype="float32"))
+    assert framework_of(batches[0]["id"]) == to
+    check_riders(batches)
+    check_riders([convert(batch, to) for batch in reader])
+    copied = convert(Example({"pos": POINTS}), to, copy=True)["pos"]
+    assert list(copied) == POINTS
+    assert to == "numpy" or copied[0] is not POINTS[0]
+    for name in ("time", "zoned", "pos"):
+        with pytest.raises(BridgeError, match=name):
+            list(reader.converted(to, dtype={name: "float32"}))
+
+
+@pytest.mark.needs("jax")
+@pytest.mark.parametrize("values", [[[1], [2, 3]], [1, {"a": 2}]])
+def test_numbers_never_ride_along(values):
+    from bridgecore import Example, convert
+
+    with pytest.raises(LossError, match="'x'"):
+        convert(Example({"x": values}), "jax")
+
+
+@pytest.mark.needs("arrow", "torch")
+def test_riders_come_through_a_data_loader():
+    from torch.utils.data import DataLoader
+
+    from bridgecore.streams import Stream
+    from bridgecore_torch import make_torch_dataset
+
+    reader = TableReader(with_riders(), 2)
+    for source in (reader, Stream(reader).prefetch()):
+        batches = list(DataLoader(make_torch_dataset(source), batch_size=None))
+        check_riders(pickle.loads(pickle.dumps(batches)))

@@ -100,7 +100,12 @@ class _DenseTarget:
             elif not (rules or is_array or block.schema[name].dtype in TEXT):  # Sparse or ragged.
                 columns.append(map(partial(_leaf, name, to, own), slices(column, size)))
                 continue
-            elif is_array and block.schema[name].dtype in TEXT and _spares_text(rules):
+            elif (
+                is_array and column.dtype.kind in "mM" and _only_for_numbers(rules)
+            ):  # It rides along.
+                columns.append(slices(column, size))
+                continue
+            elif is_array and block.schema[name].dtype in TEXT and _only_for_numbers(rules):
                 if self._kind is self._host:
                     columns.append(slices(column, size))
                     continue
@@ -111,7 +116,7 @@ class _DenseTarget:
         return dicts_of(tuple(block), columns)
 
 
-def _spares_text(rules: Options) -> bool:
+def _only_for_numbers(rules: Options) -> bool:
     return "fill" not in rules and not isinstance(rules.get("dtype"), Mapping)
 
 

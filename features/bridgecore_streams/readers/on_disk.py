@@ -33,6 +33,7 @@ def on_disk(source: Any, conformer: Conformer, *, shuffles: bool) -> Mapped | Ch
         return Chunks([t for t in tables if t], shuffles) if all(tables) else None
     if (table := _table(source, conformer)) is None:
         return None
+    conformer.require_all()
     is_mapped = all(isinstance(array, MappedArray) for array in table.arrays.values())
     return Mapped(conformer, table) if is_mapped else Chunks([table], shuffles)
 

@@ -31,6 +31,12 @@ def element(batch: Any) -> Any:
     if isinstance(batch, (tf.Tensor, tf.SparseTensor, tf.RaggedTensor)):
         return batch
     if isinstance(batch, Mapping):
+        for name, item in dict(batch).items():
+            if isinstance(item, np.ndarray):
+                raise LossError(
+                    f"Column {name!r} holds {item.dtype} values, and tf.data holds only tensors. "
+                    "Leave it out with features=. For times, name their unit in dtypes=."
+                )
         return {name: element(item) for name, item in dict(batch).items()}
     if dataclasses.is_dataclass(batch):
         return {f.name: element(getattr(batch, f.name)) for f in dataclasses.fields(batch)}

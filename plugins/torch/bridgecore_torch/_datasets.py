@@ -16,6 +16,7 @@ from bridgecore_torch import _accelerate, _ranks, _store, _workers
 from bridgecore_torch._accelerate import Dispatcher, Picker
 from bridgecore_torch._epochs import SharedEpochs, Turn, shared
 from bridgecore_torch._passes import Pass
+from bridgecore_torch._times import shielded
 
 _ALONE = (0, 1)
 _SAMPLE = 32
@@ -146,10 +147,12 @@ class Batches(IterableDataset[Any]):
 
     def _converted(self, part: TableReader | Stream) -> Iterator[Any]:
         if isinstance(part, TableReader):
-            return part.converted("torch", columns=self._selection.features, **self._options)
-        if self._options.get("copy") is False and get_worker_info() is None:
-            return iter(part.map(self._selection.pick).convert("torch", **self._options))
-        return iter(self._selection.stream(part, "torch", **self._options))
+            batches = part.converted("torch", columns=self._selection.features, **self._options)
+        elif self._options.get("copy") is False and get_worker_info() is None:
+            batches = iter(part.map(self._selection.pick).convert("torch", **self._options))
+        else:
+            batches = iter(self._selection.stream(part, "torch", **self._options))
+        return shielded(batches)
 
     def _loader(self) -> Dispatcher | Picker | None:
         """Return the loader that divides this dataset, unless its reader leaves all to that."""
