@@ -35,7 +35,7 @@ plugins:
             # Public modules re-export names from these.
             preload_modules:
               [bridgecore_bridge, bridgecore_documents, bridgecore_numpy, bridgecore_streams,
-               bridgecore_tables, bridgecore_testing, bridgecore_trace]
+               bridgecore_tables, bridgecore_testing, bridgecore_trace, bridgecore_trees]
             show_root_heading: true
             show_source: false
 

@@ -50,6 +50,7 @@ __all__ = [
     "bridge_module",
     "collate",
     "concat",
+    "container",
     "convert",
     "explain",
     "framework_of",
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from bridgecore_streams.data_reader import DataReader
     from bridgecore_tables.example import Attribute, Example, Schema
     from bridgecore_trace import Trace, trace
+    from bridgecore_trees import container
 else:
     offer(
         globals(),
@@ -90,5 +92,6 @@ else:
             "bridgecore_streams.data_reader": "DataReader",
             "bridgecore_tables.example": "Attribute Example Schema",
             "bridgecore_trace": "Trace trace",
+            "bridgecore_trees": "container",
         },
     )

@@ -180,7 +180,12 @@ def framework_of(x: object) -> str | None:
 def _framework_of(x: object) -> str | None:
     from bridgecore._graph.discovery import current_graph
 
-    return current_graph().framework_of(x)
+    graph = current_graph()
+    if framework := graph.framework_of(x):
+        return framework
+    from bridgecore._containers.structures import unboxed
+
+    return graph.framework_of(unboxed(graph, x))
 
 
 def as_dlpack(x: object, version: int | tuple[int, int] = 0x10) -> Any:

@@ -1,7 +1,9 @@
 """Device names: "cpu", "cpu:1", "cuda:0". "cpu:*" is a value spread over several."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 
 from bridgecore._errors import ArgumentError, DeviceError
@@ -11,6 +13,43 @@ _SPELLING = re.compile(r"(?:.*/)?(?:device:)?([a-z_]+)(?::(\d+|\*)|\((\d+)\))?")
 
 class DeviceNameError(DeviceError, ArgumentError):
     """The argument is not a valid device name."""
+
+
+class Placement(str):
+    """A device's name, with a framework's own account of how a value is spread over devices.
+
+    Attributes:
+        framework: The only framework that can place a value in this way.
+        sharding: That framework's object.
+        adapts: Whether it is only a model, which gives way where it does not fit a shape.
+    """
+
+    framework: str
+    sharding: Hashable
+    adapts: bool
+
+    def __new__(cls, name: str, framework: str, sharding: Hashable, adapts: bool) -> Placement:
+        """Return the name, with those facts."""
+        self = super().__new__(cls, name)
+        self.framework, self.sharding, self.adapts = framework, sharding, adapts
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Placement) and vars(self) == vars(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.sharding)
+
+    def __str__(self) -> str:
+        return self
+
+
+def is_at(device: str, asked: str) -> bool:
+    """Return whether a value on the device is where `asked` wants it."""
+    return bool(getattr(device, "sharding", device) == getattr(asked, "sharding", asked))
 
 
 def device_name(text: str) -> str:

@@ -5,9 +5,17 @@ A plugin for a framework needs only `bridgecore.plugin`. See docs/plugin-api.md.
 
 from typing import TYPE_CHECKING
 
-from bridgecore._containers.attributes import attributes_of
+from bridgecore._containers.attributes import attributes_of, store_attribute
+from bridgecore._containers.hidden import (
+    arrays_in,
+    holds_arrays,
+    is_kept,
+    loose_attributes,
+    refusal,
+    refuse_hidden,
+)
 from bridgecore._containers.numbers import MAX_DEPTH, first_scalar, is_nest, is_scalar, scalar_types
-from bridgecore._containers.structures import Structure, structure_of
+from bridgecore._containers.structures import Structure, structure_of, unboxed
 from bridgecore._containers.walk import Visit, Walk
 from bridgecore._convert import observe
 from bridgecore._devices import Arrival, arrivals, is_host, is_spread
@@ -32,8 +40,10 @@ from bridgecore._graph.references import TypeRef, loaded_type
 from bridgecore._graph.requirements import ON_STRIDES
 from bridgecore._graph.sites import package_of
 from bridgecore._known import EXTRAS, HOST, install_hint
+from bridgecore._planning.calls import leaf_router
 from bridgecore._planning.containers import Conversion, can_write
 from bridgecore._planning.dry_run import closing_steps, dry_run, preview_build
+from bridgecore._planning.explaining import Explanation
 from bridgecore._planning.labels import labeller
 from bridgecore._planning.planner import Branch, Question, Route, plan
 from bridgecore._planning.request import OPTIONS, Request, dtype_name, parse
@@ -68,6 +78,7 @@ __all__ = [
     "Branch",
     "Conversion",
     "Edge",
+    "Explanation",
     "Graph",
     "Interpreter",
     "Kind",
@@ -86,6 +97,7 @@ __all__ = [
     "Walk",
     "aligned_cells",
     "and_more",
+    "arrays_in",
     "arrivals",
     "attributes_of",
     "borrower",
@@ -99,28 +111,36 @@ __all__ = [
     "dtype_name",
     "first_scalar",
     "follower",
+    "holds_arrays",
     "hop",
     "html_table",
     "install_hint",
     "is_host",
+    "is_kept",
     "is_nest",
     "is_scalar",
     "is_spread",
     "labeller",
+    "leaf_router",
     "loaded_type",
     "located",
+    "loose_attributes",
     "observe",
     "package_of",
     "packages_of",
     "parse",
     "plan",
     "preview_build",
+    "refusal",
+    "refuse_hidden",
     "remember",
     "router_for",
     "scalar_types",
     "size_check",
+    "store_attribute",
     "structure_of",
     "text_table",
     "type_name",
+    "unboxed",
     "verdict",
 ]

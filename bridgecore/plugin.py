@@ -2,7 +2,7 @@
 
 from bridgecore._containers.numbers import is_numbers
 from bridgecore._convert import untraced
-from bridgecore._devices import device_name, pending_arrivals
+from bridgecore._devices import Placement, device_name, pending_arrivals
 from bridgecore._dtypes import NUMERIC, STANDARD, DType, holds
 from bridgecore._errors import cannot_share
 from bridgecore._graph.discovery import traits_of
@@ -55,12 +55,14 @@ __all__ = [
     "Devices",
     "Engine",
     "Family",
+    "Finished",
     "Flat",
     "Function",
     "Inspection",
     "Memory",
     "ModuleCall",
     "Parts",
+    "Placement",
     "Preview",
     "Pullback",
     "Registry",
@@ -88,6 +90,7 @@ __all__ = [
     "native_order",
     "no_nulls",
     "pending_arrivals",
+    "pytree",
     "resolve",
     "tidy_strides",
     "traits_of",
@@ -97,6 +100,7 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from bridgecore._containers.hidden import Finished
     from bridgecore._containers.structures import Structure
     from bridgecore._planning.cast import Cast, Choice
     from bridgecore._planning.sharing import Sharing
@@ -106,10 +110,12 @@ if TYPE_CHECKING:
     from bridgecore_numpy.sparse import SPARSE_IS_PRIVATE, canonical, is_sparse
     from bridgecore_numpy.tensors.sparse import CooTensor, CscTensor, CsrTensor
     from bridgecore_tables.schema import count_rows
+    from bridgecore_trees.pytrees import pytree
 else:
     offer(
         globals(),
         {
+            "bridgecore._containers.hidden": "Finished",
             "bridgecore._containers.structures": "Structure",
             "bridgecore._planning.cast": "Cast Choice",
             "bridgecore._planning.sharing": "Sharing",
@@ -119,5 +125,6 @@ else:
             "bridgecore_numpy.sparse": "SPARSE_IS_PRIVATE canonical is_sparse",
             "bridgecore_numpy.tensors.sparse": "CooTensor CscTensor CsrTensor",
             "bridgecore_tables.schema": "count_rows",
+            "bridgecore_trees.pytrees": "pytree",
         },
     )

@@ -35,7 +35,7 @@ def copy_attributes(value: object, built: Any) -> None:
     if _own_dict(value) is value:
         object.__setattr__(built, "__dict__", built)
     for name, attribute in attributes_of(value).items():
-        _store(built, name, attribute)
+        store_attribute(built, name, attribute)
 
 
 def follow_items(value: object, built: object, old: Items, new: Items) -> None:
@@ -43,9 +43,9 @@ def follow_items(value: object, built: object, old: Items, new: Items) -> None:
     views = _Views(value, built, old, new)
     for name, attribute in attributes_of(built).items():
         if name not in new and isinstance(getattr(type(built), name, None), cached_property):
-            _store(built, name, _ABSENT)
+            store_attribute(built, name, _ABSENT)
         elif (followed := views.follow(name, attribute)) is not attribute:
-            _store(built, name, followed)
+            store_attribute(built, name, followed)
 
 
 def settle_attributes(
@@ -76,12 +76,12 @@ def settle_attributes(
     others, lengths = list(map(attributes_of, values[1:])), set(map(_length, old.values())) - {None}
     for name in names:
         if name in reproduced and not _same(after.get(name, before[name]), before[name]):
-            _store(built, name, after[name])
+            store_attribute(built, name, after[name])
         elif _length(first[name]) in lengths or not all(
             _same(first[name], other.get(name, _ABSENT)) for other in others
         ):
             # The class's own methods expect an attribute that it starts as None.
-            _store(built, name, None if before.get(name, _ABSENT) is None else _ABSENT)
+            store_attribute(built, name, None if before.get(name, _ABSENT) is None else _ABSENT)
 
 
 class _Views:
@@ -170,7 +170,8 @@ def _find_slots(cls: type) -> dict[str, Any]:
 _slots: Callable[[type], dict[str, Any]] = lru_cache(maxsize=1024)(_find_slots)
 
 
-def _store(value: object, name: str, attribute: object) -> None:
+def store_attribute(value: object, name: str, attribute: object) -> None:
+    """Write to an object's dict or slot, without running its class's code."""
     slot = _slots(type(value)).get(name)
     if slot and attribute is _ABSENT:
         slot.__delete__(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import sys
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,7 +21,7 @@ from bridgecore._containers.attributes import (
 )
 from bridgecore._convert import convert
 from bridgecore._errors import BridgeError
-from bridgecore._graph.graph import Graph
+from bridgecore._graph.graph import NO_ARRAYS, Graph
 from bridgecore._graph.references import resolve
 
 Split = Callable[[Any], tuple[Sequence[Any], list[Any]]]
@@ -38,6 +39,9 @@ class Structure(NamedTuple):
         merge: `merge(how, containers, keys, children)` returns the result of "stack" or "concat"
             for the joined children. Default: `join` with the first container.
         parts: Serves "stack" and "concat" in place of `split`.
+        box: Marks a box around one array, whose key is `...`. `box(model, array)` returns a box
+            like the model, for `like=`.
+        has_attributes: Whether `join` passes on attributes besides the children.
     """
 
     split: Split
@@ -45,6 +49,27 @@ class Structure(NamedTuple):
     step: str = "[{!r}]"
     merge: Merge | None = None
     parts: Split | None = None
+    box: Callable[[Any, Any], Any] | None = None
+    has_attributes: bool = False
+
+
+def structure_of(graph: Graph, cls: type) -> Structure | None:
+    """Return a class's structure, or None if it is no container."""
+    found = _known_structure(graph, cls)
+    if found is not _UNKNOWN:
+        return found
+    # A class can be registered with a framework at any time, so these answers are not kept.
+    finders = (find for module, find in graph.pytrees if module in sys.modules)
+    return next(filter(None, (resolve(find)(cls) for find in finders)), None)
+
+
+def unboxed(graph: Graph, value: object) -> Any:
+    """Return what a box holds, and any other value as it is."""
+    structure = structure_of(graph, type(value))
+    return structure.split(value)[1][0] if structure and structure.box else value
+
+
+_UNKNOWN: Any = object()
 
 
 def _find_structure(graph: Graph, cls: type) -> Structure | None:
@@ -54,7 +79,8 @@ def _find_structure(graph: Graph, cls: type) -> Structure | None:
             lambda value: _split_mapping(items(value)),
             lambda value, keys, children: rebuild(value, dict(zip(keys, children, strict=True))),
         )
-    if any(kind.leaf and object not in kind.types for kind in graph.candidates(cls)):
+    kinds = [kind for kind in graph.candidates(cls) if object not in kind.types]
+    if cls in NO_ARRAYS or any(kind.leaf for kind in kinds):
         return None
     if cls is dict:
         return Structure(lambda value: (list(value), list(value.values())), _join_dict)
@@ -71,13 +97,16 @@ def _find_structure(graph: Graph, cls: type) -> Structure | None:
         return _with_attributes(_split_sequence, _join_tuple)
     if issubclass(cls, (list, deque)):
         return _with_attributes(_split_sequence, _join_list)
-    if dataclasses.is_dataclass(cls) and not hasattr(cls, "__array__"):
+    if _has_fields(cls) and not hasattr(cls, "__array__"):
         return _with_attributes(_split_fields, _join_fields, ".{}")
-    return None
+    return None if kinds else _UNKNOWN
 
 
-structure_of: Callable[[Graph, type], Structure | None] = lru_cache(maxsize=1024)(_find_structure)
-"""Return a class's structure, or None if it is no container."""
+_known_structure: Callable[[Graph, type], Structure | None] = lru_cache(1024)(_find_structure)
+
+
+def _has_fields(cls: type) -> bool:
+    return dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")
 
 
 def _with_attributes(split: Split, join: Join, step: str = "[{!r}]") -> Structure:
@@ -89,7 +118,7 @@ def _with_attributes(split: Split, join: Join, step: str = "[{!r}]") -> Structur
             settle_attributes(built, values, old, new, partial(_try_constructor, type(first)))
         return built
 
-    return Structure(split, join, step, merge)
+    return Structure(split, join, step, merge, has_attributes=True)
 
 
 def _items(keys: Sequence[Any], children: Sequence[Any]) -> Items:
@@ -100,13 +129,13 @@ def _try_constructor(cls: Any, items: Items) -> Any:
     """Return what a constructor in Python makes of copies of the items: it may write to them."""
     if any(isinstance(method, FunctionType) for method in (cls.__init__, cls.__new__)):
         with suppress(BridgeError):
-            return _construct(cls, convert(items, copy=True))
+            return _construct(cls, convert(items, copy=True, keep=object))
     return None
 
 
 def _construct(cls: Any, items: Items) -> Any:
     """Return what the class's own constructor makes of the items, or None if it takes others."""
-    is_record = dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
+    is_record = _has_fields(cls) or hasattr(cls, "_fields")
     if not is_record:
         with suppress(Exception):
             return cls(dict(items) if issubclass(cls, Mapping) else list(items.values()))
@@ -117,7 +146,15 @@ def _construct(cls: Any, items: Items) -> Any:
 
 def _split_mapping(value: Mapping[Any, Any]) -> tuple[Sequence[Any], list[Any]]:
     keys = list(value.keys())  # Some mappings iterate over their rows.
-    return keys, list(value.values()) if isinstance(value, dict) else [value[key] for key in keys]
+    if isinstance(value, dict):
+        return keys, list(value.values())
+    children = [value[key] for key in keys]
+    # Some store plain dicts, and wrap them in their own class when read. The plain ones count.
+    for store in attributes_of(value).values() if type(value) in map(type, children) else ():
+        if type(store) is dict and list(store) == keys:
+            pairs = zip(store.values(), children, strict=True)
+            return keys, [raw if type(raw) is dict else child for raw, child in pairs]
+    return keys, children
 
 
 def _read(value: Mapping[Any, Any]) -> Items:
@@ -213,7 +250,9 @@ def _join_list(value: Any, keys: Sequence[Any], children: list[Any]) -> Any:
 
 
 def _split_fields(value: Any) -> tuple[Sequence[Any], list[Any]]:
-    names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
+    is_dataclass = dataclasses.is_dataclass(type(value))
+    fields = dataclasses.fields(value) if is_dataclass else value.__attrs_attrs__
+    names = [field.name for field in fields if hasattr(value, field.name)]
     return names, [getattr(value, name) for name in names]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from bridgecore._containers.numbers import MAX_DEPTH, is_nest, is_numbers
@@ -69,6 +69,10 @@ class Walk:
     def keys(self) -> tuple[Any, ...]:
         """Return the keys that lead to the value being visited."""
         return tuple([keys[len(results)] for _, keys, results in self._open.values()])
+
+    def open_ids(self) -> Iterable[int]:
+        """Return the ids of the containers around the value being visited."""
+        return self._open.keys()
 
     def path(self) -> str:
         """Return those keys as the subscripts and attributes that follow them."""

@@ -32,6 +32,7 @@ class Declarations:
         self.families: list[Family] = []
         self.shortcuts: dict[tuple[str, str], Function] = {}
         self.finders: list[Function] = []
+        self.pytree_finders: list[tuple[str, Function]] = []
         self.handlers: list[Handler] = []
         self.host_calls: HostCalls | None = None
         self.datasets: dict[str, Dataset] = {}

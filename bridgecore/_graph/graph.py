@@ -63,6 +63,7 @@ class Graph:
         self.settings = Claimed(claims, topics.SETTINGS, (r.settings for r in registries))
         self.shortcuts = {ends: f for r in registries for ends, f in r.shortcuts.items()}
         self.families = {layout: f for r in registries for f in r.families for layout in f.hubs}
+        self.pytrees = [finder for r in registries for finder in r.pytree_finders]
         self.host_calls = next((r.host_calls for r in registries if r.host_calls), None)
         self.frameworks = {kind.framework for r in registries for kind in r.kinds}
         self._targets = {k.framework for r in registries for k in r.kinds if k.role != "source"}

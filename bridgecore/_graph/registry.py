@@ -298,6 +298,15 @@ class Registry(Declarations):
         self._check_functions("its containers", find)
         self.finders.append(find)
 
+    def pytrees(self, module: str, find: Function) -> None:
+        """Declare a framework's own registry of containers.
+
+        `find(cls)` returns a `Structure` or None. It is asked only once `module` is imported, and
+        only about classes that nothing else knows, each time that one is met.
+        """
+        self._check_functions("its pytrees", find)
+        self.pytree_finders.append((module, find))
+
     def batch(self, kind: str, **operations: Function) -> None:
         """Declare the framework's own batch operations, which keep gradients, views and devices.
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
+from bridgecore._containers.hidden import is_kept
 from bridgecore._containers.walk import Visit
 from bridgecore._convert import OBSERVERS, ROUTES
 from bridgecore._dtypes import NUMERIC
@@ -35,7 +36,8 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     is_cached = options.get("like") is None and type(options.get("fill")) in _PLAIN_FILLS
     if whole is BY_LEAF:
         by_leaf: Visit = partial(_by_leaf, graph, to, options)
-        if is_cached and type(value) in (dict, tuple) and not OBSERVERS:
+        is_plain = not (OBSERVERS or isinstance(options.get("device"), Mapping))
+        if is_cached and is_plain and type(value) in (dict, tuple):
             router = call_router(graph, to, options)
             by_leaf = planned(router, partial(_child_router, graph, to, options), value, by_leaf)
             if not router.request.by_name:
@@ -81,6 +83,10 @@ BY_LEAF = object()
 
 def whole_of(graph: Graph, value: object, to: object, options: dict[str, Any]) -> object:
     """Return the one value to convert, or `BY_LEAF` for a container."""
+    if options.get("keep") is not None:
+        keep = call_router(graph, None, {"keep": options["keep"]}).request.keep
+        if is_kept(type(value), keep):
+            return BY_LEAF
     if not is_walked(graph, value):
         return value
     like = options.get("like")

@@ -9,9 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import chain
 from operator import is_
 from typing import Any
 
+from bridgecore._containers.attributes import store_attribute
+from bridgecore._containers.hidden import holds_arrays, is_kept, loose_attributes, refuse_hidden
 from bridgecore._containers.numbers import is_numbers
 from bridgecore._containers.structures import Structure, structure_of
 from bridgecore._containers.walk import Visit, Visited, Visits, Walk
@@ -21,6 +24,7 @@ from bridgecore._graph.graph import NO_ARRAYS, Graph
 from bridgecore._graph.model import Action
 from bridgecore._graph.references import resolve
 from bridgecore._known import HOST
+from bridgecore._planning.dry_run import dry_run
 from bridgecore._planning.labels import labeller
 from bridgecore._planning.moves import same
 from bridgecore._planning.router import Router, follower
@@ -30,12 +34,15 @@ Choices = tuple[tuple[str, Hashable], ...]
 
 Parts = Callable[..., Structure]
 
-_BY_NAME = ("dtype", "fill")
+_BY_NAME = ("dtype", "fill", "device")
 _UNTIED = "Leaves that cannot be written get a copy for each place. Pass readonly=True to tie them."
 
 
 class Conversion:
     """Converts one container. `router_for(options, floats_only)` gives the leaves' router."""
+
+    builds = True
+    """Whether the results are values. Those of `explain` are plans."""
 
     def __init__(
         self,
@@ -56,14 +63,17 @@ class Conversion:
         self._always_ties = bool(options.get("readonly")) or options.get("copy") is False
         self._tied: set[tuple[Choices, int]] = set()
 
-    def run(self, value: object) -> Any:
-        """Return the converted container, or `value` itself if no leaf needs converting."""
-        self._router(())  # Bad arguments are errors even where there is no leaf.
-        self._walk = Walk(self.graph, value)
+    def run(self, value: object, visit: Visit | None = None) -> Any:
+        """Return the converted container, or `value` itself if no leaf needs converting.
+
+        `visit(value)` may lead the `walk` instead, and then makes the result.
+        """
+        self.keep = self._router(()).request.keep  # Bad arguments raise even without a leaf.
+        self.walk = Walk(self.graph, value)
         try:
-            result = self._visits_for(())[type(value)](value)
+            result = (visit or self._visits_for(())[type(value)])(value)
         except BridgeError as error:
-            raise self._walk.located(error) from error.__cause__
+            raise self.walk.located(error) from error.__cause__
         finally:
             self._visits.clear()  # They form a cycle, which would keep every array alive.
         for option, key in self._unused:
@@ -71,21 +81,15 @@ class Conversion:
                 f"{option}= names {key!r}, which is no key or field in this "
                 f"{type_name(type(value))}. Correct or remove it."
             )
-        return result if self._changed else value
+        return result if self._changed or visit else value
 
     def visit_container(self, structure: Structure, choices: Choices, value: object) -> Any:
         """Return a container of the converted children."""
         if (place := (choices, id(value))) in self._containers:
             return self._again(structure, choices, value)
-        _, children, results = visited = self._descend(structure, choices, value)
-        # For a value with parts, only the result shows whether anything changed.
-        is_known = self._changed or all(map(is_, children, results))
-        if not (is_known or _container_facts(self.graph, type(value))[1]):
-            self._changed = any(
-                new is not old and not structure_of(self.graph, type(old))
-                for old, new in zip(children, results, strict=True)
-            )
-        result = self._join(value, structure, visited)
+        visited = self._descend(structure, choices, value)
+        self._note_changes(value, visited)
+        result = self._rebuilt(structure, choices, value, visited)
         # Keys are ids and addresses, so nothing that was seen may be freed during the walk.
         self._containers[place] = result, visited
         return result
@@ -97,17 +101,84 @@ class Conversion:
         if identity is None:
             return same
         convert = self._converter(cls, router, identity, self._leaves.setdefault(router, {}))
-        if "like" in self._options and (label := self._labeller(router)):
+        if label := self._labeller(router, self._options.get("like")):
             convert = partial(_labelled, label, convert)
         if is_certain:
             return convert
-        return lambda value: convert(value) if graph.leaf_kind(value) else value
+        changes = partial(_changes, router, {})
+
+        def visit(value: object) -> Any:
+            if graph.leaf_kind(value):
+                return convert(value)
+            refuse_hidden(graph, value, router.request.keep, changes)
+            return value
+
+        return visit
+
+    def structure(self, choices: Choices, cls: type) -> Structure | None:
+        """Return how the class's values are taken apart, if they are."""
+        if (parts := _parts_of(self.graph, cls)) is None:
+            return structure_of(self.graph, cls)
+        request = self._router(choices).request
+        fill, fills = request.fill and request.fill.value, self._named.get("fill", {})
+        dtypes = tuple(self._named.get("dtype", {}).items())
+        named = replace(request, dtypes=dtypes) if dtypes else request
+        return parts(named, lambda name: fills.get(name, fill), self.walk.path)
+
+    def below(self, choices: Choices) -> Choices:
+        """Return the choices for the child that the walk is at."""
+        key = self.walk.keys()[-1]
+        matches = [(option, key) for option, names in self._named.items() if key in names]
+        self._unused.difference_update(matches)
+        return tuple(dict([*choices, *matches]).items())
+
+    def convert_leaf(self, choices: Choices, value: object, **own: Any) -> Any:
+        """Convert one array or list of numbers. `own` are options that the call does not give."""
+        router = self._router_with(choices, own) if own else self._router(choices)
+        identity = leaf_facts(self.graph, type(value))[0]
+        results = self._leaves.setdefault(router, {}) if identity else {}
+        result = self._converter(type(value), router, identity or id, results)(value)
+        self._changed |= result is not value
+        label = self._labeller(router, own.get("like", self._options.get("like")))
+        return label(value, value, result) if label else result
+
+    def _note_changes(self, value: object, visited: Visited) -> None:
+        _, children, results = visited
+        # For a value with parts, only the result shows whether anything changed.
+        is_known = self._changed or all(map(is_, children, results))
+        if not (is_known or _parts_of(self.graph, type(value))):
+            self._changed = any(
+                new is not old and not structure_of(self.graph, type(old))
+                for old, new in zip(children, results, strict=True)
+            )
+
+    def _rebuilt(self, structure: Structure, choices: Choices, value: Any, visited: Visited) -> Any:
+        """Return the new container. Arrays in its other attributes are converted too."""
+        result = self.join(value, structure, visited)
+        if not structure.has_attributes:
+            return result
+        keys, children, _ = visited
+        rebuilt = (
+            (lambda: result) if self.builds else partial(structure.join, value, keys, children)
+        )
+        skip = chain(map(id, children), self.walk.open_ids())
+        if loose := loose_attributes(self.graph, value, rebuilt, self.keep, skip):
+            others = Structure(lambda _: (list(loose), list(loose.values())), structure.join, ".{}")
+            names, _, results = visited = self._descend(others, choices, value)
+            self._note_changes(value, visited)
+            for name, item in zip(names, results, strict=True) if self.builds else ():
+                store_attribute(result, name, item)
+        return result
 
     def _router(self, choices: Choices) -> Router:
         if choices not in self._routers:
-            named = {option: self._named[option][key] for option, key in choices}
-            self._routers[choices] = self._router_for(self._options | named, "dtype" not in named)
+            self._routers[choices] = self._router_with(choices, {})
         return self._routers[choices]
+
+    def _router_with(self, choices: Choices, own: dict[str, Any]) -> Router:
+        named = {option: self._named[option][key] for option, key in choices}
+        given = {name: item for name, item in (self._options | named).items() if item is not None}
+        return self._router_for(own | given, "dtype" not in named)
 
     def _visits_for(self, choices: Choices) -> Visits:
         if choices not in self._visits:
@@ -115,13 +186,10 @@ class Conversion:
         return self._visits[choices]
 
     def _choose(self, choices: Choices, cls: type) -> Visit:
-        router, (structure, parts) = self._router(choices), _container_facts(self.graph, cls)
-        request = router.request
-        if parts:
-            fill, fills = request.fill and request.fill.value, self._named.get("fill", {})
-            dtypes = tuple(self._named.get("dtype", {}).items())
-            named = replace(request, dtypes=dtypes) if dtypes else request
-            structure = parts(named, lambda name: fills.get(name, fill), self._walk.path)
+        if is_kept(cls, self.keep):
+            return same
+        router, parts = self._router(choices), _parts_of(self.graph, cls)
+        request, structure = router.request, self.structure(choices, cls)
         if structure is None:
             return self.leaf_visit(cls, router)
         by_leaf = partial(self.visit_container, structure, choices)
@@ -131,9 +199,8 @@ class Conversion:
         def visit(value: object) -> Any:
             if (whole := request.as_one(value)) is not None:
                 result = self._converter(type(whole), router, id, {})(whole)
-                result = (
-                    label(value, whole, result) if (label := self._labeller(router)) else result
-                )
+                if label := self._labeller(router, self._options.get("like")):
+                    result = label(value, whole, result)
             elif parts:
                 result = by_leaf(value)
             else:
@@ -147,16 +214,16 @@ class Conversion:
         if not self._named:
             if type(value) is list and NO_ARRAYS.issuperset(map(type, value)):
                 return range(len(value)), value, value.copy()
-            return self._walk.descend(value, structure, self._visits[choices])
+            return self.walk.descend(value, structure, self._visits[choices])
 
         def by_name(child: object) -> Any:
-            key = self._walk.keys()[-1]
-            matches = [(option, key) for option, names in self._named.items() if key in names]
-            self._unused.difference_update(matches)
-            below = tuple(dict([*choices, *matches]).items())
+            below, dtypes = self.below(choices), self._named.get("dtype", {})
+            is_named_list = type(child) is list and dtypes.get(self.walk.keys()[-1]) is not None
+            if is_named_list and is_numbers(child):
+                return self.convert_leaf(below, child)
             return self._visits_for(below)[type(child)](child)
 
-        return self._walk.descend(value, structure, by_name)
+        return self.walk.descend(value, structure, by_name)
 
     def _again(self, structure: Structure, choices: Choices, value: object) -> Any:
         """Return a repeated container's first result if all its leaves stay tied, or a new one."""
@@ -168,10 +235,11 @@ class Conversion:
         if all(map(is_, visited[2], first)):
             self._tied.add(place)
             return result
-        self._walk.check_repeats(_UNTIED)
-        return self._join(value, structure, visited)
+        self.walk.check_repeats(_UNTIED)
+        return self._rebuilt(structure, choices, value, visited)
 
-    def _join(self, value: object, structure: Structure, visited: Visited) -> Any:
+    def join(self, value: object, structure: Structure, visited: Visited) -> Any:
+        """Return a container like the value, of the results of its children."""
         return structure.join(value, visited[0], visited[2])
 
     def _ties(self, value: object, result: Any) -> bool:
@@ -181,8 +249,8 @@ class Conversion:
     def _can_write(self, result: Any) -> bool:
         return can_write(self.graph, result)
 
-    def _labeller(self, router: Router) -> Callable[[Any, Any, Any], Any] | None:
-        return labeller(router.request, self._options.get("like"))
+    def _labeller(self, router: Router, like: object) -> Callable[[Any, Any, Any], Any] | None:
+        return labeller(router.request, like) if self.builds else None
 
     def _converter(
         self, cls: type, router: Router, identity: Visit, results: dict[Hashable, Any]
@@ -190,7 +258,7 @@ class Conversion:
         signature, routes = router.entry(cls)
         run: Visit = router.run
         if OBSERVERS:
-            routes, run = {}, follower(router.request, self._walk.path)
+            routes, run = {}, follower(router.request, self.walk.path)
 
         def convert(value: object) -> Any:
             key = identity(value)
@@ -219,21 +287,30 @@ def can_write(graph: Graph, value: object) -> bool:
 
 def is_walked(graph: Graph, value: object) -> bool:
     """Return whether a whole argument has children. A list of numbers is one array instead."""
-    structure, parts = _container_facts(graph, type(value))
-    return bool(
-        parts or (structure and not (isinstance(value, (list, tuple)) and is_numbers(value)))
-    )
+    cls: type = type(value)
+    if _parts_of(graph, cls):
+        return True
+    if structure_of(graph, cls):
+        return not (isinstance(value, (list, tuple)) and is_numbers(value))
+    identity, is_certain = leaf_facts(graph, cls)
+    is_unknown = identity and not (is_certain or graph.leaf_kind(value))
+    return bool(is_unknown) and holds_arrays(graph, value)
 
 
-def _find_facts(graph: Graph, cls: type) -> tuple[Structure | None, Parts | None]:
-    """Return the class's structure if it is a container, and its kind's `parts` if it has one."""
-    parts = (resolve(kind.parts) for kind in graph.candidates(cls) if kind.parts)
-    return structure_of(graph, cls), next(parts, None)
+@lru_cache(maxsize=1024)
+def _parts_of(graph: Graph, cls: type) -> Parts | None:
+    return next((resolve(kind.parts) for kind in graph.candidates(cls) if kind.parts), None)
 
 
-_container_facts: Callable[..., tuple[Structure | None, Parts | None]] = lru_cache(1024)(
-    _find_facts
-)
+def _changes(router: Router, known: dict[Hashable, bool], array: object) -> bool:
+    """Return whether converting the array would do anything, or fail."""
+    try:
+        key = type(array), router.entry(type(array))[0](array)
+        if key not in known:
+            known[key] = bool(dry_run(array, router.request).steps)
+    except BridgeError:
+        return True
+    return known[key]
 
 
 @lru_cache(maxsize=1024)

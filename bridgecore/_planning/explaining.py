@@ -26,17 +26,19 @@ def explain_call(value: object, to: object, options: dict[str, Any]) -> Plan:
         return resolve(handler.explain)(value, to, options)  # type: ignore[no-any-return]
     whole = whole_of(graph, value, to, options)
     if whole is BY_LEAF:
-        return _Explanation(graph, partial(leaf_router, graph, to), options).plan(value)
+        return Explanation(graph, partial(leaf_router, graph, to), options).plan(value)
     return dry_run(whole, call_router(graph, to, options).request)
 
 
-class _Explanation(Conversion):
+class Explanation(Conversion):
     """Gathers each leaf's steps in place of converting it."""
 
-    def plan(self, value: object) -> Plan:
+    builds = False
+
+    def plan(self, value: object, visit: Visit | None = None) -> Plan:
         """Return the plan for the whole container."""
         self._steps: list[Step] = []
-        self.run(value)
+        self.run(value, visit)
         return Plan(type_name(type(value)), tuple(self._steps))
 
     def _converter(
@@ -46,16 +48,13 @@ class _Explanation(Conversion):
             key = identity(value)
             if key not in results or not self._ties(value, results[key]):
                 results[key] = plan = dry_run(value, router.request)
-                self._steps += [replace(step, path=self._walk.path()) for step in plan.steps]
+                self._steps += [replace(step, path=self.walk.path()) for step in plan.steps]
             return results[key]
 
         return explain
 
-    def _join(self, value: object, structure: Structure, visited: Visited) -> Any:
+    def join(self, value: object, structure: Structure, visited: Visited) -> Any:
         return visited[2]
 
     def _can_write(self, result: Plan) -> bool:
         return result.copies is not False and self.graph.kinds[result.target].writable
-
-    def _labeller(self, router: Router) -> None:
-        return None

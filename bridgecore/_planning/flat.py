@@ -25,7 +25,7 @@ def planned(
     `child(key)` gives a child's router. `walk` serves the containers with nesting or a tie.
     """
     request = router.request
-    if request.gatherers or len(value) > _MOST_CHILDREN:
+    if request.gatherers or request.keep or len(value) > _MOST_CHILDREN:
         return walk
     keys = value if type(value) is dict else range(len(value))
     if request.dtypes:  # The plan then depends on the keys too. The walk reports a missing one.

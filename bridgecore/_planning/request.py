@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from bridgecore._devices import DeviceNameError, is_platform, is_spread, requested_name
+from bridgecore._devices import DeviceNameError, Placement, is_platform, is_spread, requested_name
 from bridgecore._dtypes import NUMERIC
 from bridgecore._errors import ArgumentError, DeviceError, NoRouteError, closest, type_name
 from bridgecore._graph.graph import Graph
@@ -80,6 +80,13 @@ class Request:
 
     def find_device(self, goal: Kind) -> str:
         """Return the device that is asked for, or else the current one. Raise if it is missing."""
+        if isinstance(self.device, Placement):
+            if goal.framework == self.device.framework:
+                return self.device
+            raise DeviceError(
+                f"Only {self.device.framework} can spread a value in this way. Convert to it, or "
+                f"pass one device for {goal.framework}."
+            )
         current = self.current_device(goal)
         name = current() if current else self.device or "cpu"
         if (name == "cpu" and goal.lives_on_host) or name in (devices := goal.current_devices()):
@@ -158,9 +165,13 @@ def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
             kinds = tuple(kind for kind in kinds if kind.layout == model.layout) or kinds
         if device is None and model in kinds:
             place = model.describe(like).device
-            device = None if is_spread(place) else place
+            device = None if is_spread(place) and not isinstance(place, Placement) else place
     if layout is not None and not (isinstance(layout, str) and layout in graph.layouts()):
         raise ArgumentError(f"layout={layout!r} is not a layout. Use {', '.join(graph.layouts())}.")
+    device = None if device is None else _device_name(graph, device)
+    if isinstance(device, Placement):
+        kinds = kinds or graph.named(device.framework)
+        device = device if is_spread(device) else requested_name(device.lower())
     dtypes, dtype = (dtype, None) if isinstance(dtype, Mapping) else ({}, dtype)
     fills, fill = (fill, None) if isinstance(fill, Mapping) else ({}, fill)
     return Request(
@@ -169,7 +180,7 @@ def parse(graph: Graph, to: object, options: dict[str, Any]) -> Request:
         None if copy is None else bool(copy),
         bool(readonly),
         None if dtype is None else dtype_name(graph, dtype),
-        None if device is None else _device_name(graph, device),
+        device,
         layout,
         None if fill is None else _fill(fill),
         dtypes=tuple(
@@ -232,6 +243,10 @@ def dtype_name(graph: Graph, dtype: object) -> str:
 
 def _device_name(graph: Graph, device: object) -> str:
     text = device if isinstance(device, str) else graph.spell(device)
+    if isinstance(text, Placement):
+        return text
+    if isinstance(device, Mapping):
+        raise DeviceNameError("device= goes by name only in a container. Pass one device.")
     if text is None:
         raise DeviceNameError(
             f"device={device!r} is not a device. Pass 'cpu', 'cuda:0' or a device object."

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bridgecore._devices import is_host
+from bridgecore._devices import is_at, is_host
 from bridgecore._dtypes import holds
 from bridgecore._errors import ArgumentError, NoRouteError
 from bridgecore._graph.model import Action, Edge, Kind
@@ -151,7 +151,7 @@ class Search:
 
     def _choose_device(self) -> str:
         asked, origin, goal = self.request.device, self.start.origin, self.goal
-        if origin.kind.framework == goal.framework and asked in (None, origin.device):
+        if origin.kind.framework == goal.framework and (not asked or is_at(origin.device, asked)):
             return origin.device
         if asked is None:
             if origin.device != "cpu" and origin.device in goal.current_devices():

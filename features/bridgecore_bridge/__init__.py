@@ -17,6 +17,7 @@ def bridge(
     dtype: object = None,
     vjp: Callable[..., object] | None = None,
     vmap: Literal["rows", "batched"] = "rows",
+    keep: type | tuple[type, ...] | None = None,
 ) -> Callable[[Callable[..., object]], Callable[..., Any]]:
     """Return a decorator that lets other frameworks call a function, with their gradients.
 
@@ -35,6 +36,7 @@ def bridge(
             cotangent)` returns a gradient for each of the arguments.
         vmap: Under a caller's `vmap`, `"rows"` calls the function once for each row, and
             `"batched"` calls it once, through its own framework's `vmap`.
+        keep: Classes that pass through as they are, as for `convert`.
 
     Raises:
         GradientError: From a call or its backward pass, if a gradient cannot be carried.
@@ -48,4 +50,4 @@ def bridge(
             f"bridge takes a framework's name or array type, not a {type_name(type(framework))}. "
             'Write @bridge("name") above the function.'
         )
-    return partial(wrap, Target.of(framework, result_shapes, dtype, vjp, vmap))
+    return partial(wrap, Target.of(framework, result_shapes, dtype, vjp, vmap, keep))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from bridgecore import BridgeError, GradientError, convert
@@ -10,6 +11,7 @@ from bridgecore.extend import HOST, Graph, located
 from bridgecore_bridge import writes
 from bridgecore_bridge.arrays import Facts, engine_of, facts_of, is_unsupported_text, unwrap
 from bridgecore_bridge.engine import Spec
+from bridgecore_bridge.leftovers import Leftovers
 from bridgecore_bridge.target import Target
 from bridgecore_bridge.trees import Filled, Path, carve, fill, spell
 
@@ -43,6 +45,7 @@ class Arguments:
         engine: Its engine.
         inputs: The caller's arrays, each once. Empty if the caller is the callee.
         levels: The levels of the ragged values among them.
+        leftovers: Checks the results for arrays that cannot return.
         tracked: Whether the caller records or traces one of them.
 
     `loans` collects the release function of each `Loan`. It is None if the callee cannot write.
@@ -62,12 +65,17 @@ class Arguments:
         keys: dict[Any, None] = {}
         own: list[tuple[Any, Facts, Path]] = []
 
+        self._self = args[: target.takes_self]
+        args = (None, *args[1:]) if self._self else args
+        self.leftovers = Leftovers(graph, target.keep, self._self)
+
         def pick(value: Any, path: Path) -> int | None:
             array = unwrap(graph, value)
             facts = facts_of(graph, array)
             if target.dtype and path:
                 keys[path[-1]] = None
             if facts is None or is_unsupported_text(graph, facts, callee):
+                self.leftovers.passed[id(value)] = type(value)
                 return None
             dtype = target.dtype and target.dtype_at(path, facts)
             if facts.framework == callee:
@@ -79,10 +87,11 @@ class Arguments:
             return slot
 
         levels: list[Any] = []
-        self._args = carve(graph, args, pick, plain=True, stays=callee, levels=levels)
+        walk = partial(carve, graph, plain=True, stays=callee, levels=levels, keep=target.keep)
+        self._args = walk(args, pick)
         self._kwargs = None
         if kwargs:
-            self._kwargs = carve(graph, kwargs, pick, plain=True, stays=callee, levels=levels)
+            self._kwargs = walk(kwargs, pick)
         self._whole = (args if self._args is None else (), kwargs if self._kwargs is None else {})
         if target.dtype:
             target.check_names(keys)
@@ -144,7 +153,7 @@ class Arguments:
         if self._kwargs is not None:
             kwargs = fill(self._kwargs, arrays, made)
             del made[id(self._kwargs)]
-        return Given(args, kwargs, arrays, made)
+        return Given((*self._self, *args[1:]) if self._self else args, kwargs, arrays, made)
 
     def written_array(
         self, inputs: Sequence[Any], given: Given, returned: Container[int], *, is_traced: bool

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from bridgecore.extend import HOST, Graph, Kind, is_spread, remember
-from bridgecore.plugin import NUMERIC, resolve
+from bridgecore.plugin import NUMERIC, Placement, resolve
 from bridgecore_bridge.engine import Engine
 
 _NO_GRADIENTS = Engine()
@@ -18,7 +18,7 @@ class Facts(NamedTuple):
 
     Attributes:
         home: The kind that results are converted to, if this array decides the caller.
-        device: None if it is on several devices, or on none yet.
+        device: None if it is on none yet, as a tracer is.
         is_handle: It means something only in its own framework, as a random key does.
         is_source: It can only be read, and reading it may be costly.
     """
@@ -108,7 +108,9 @@ def _facts(graph: Graph, kind: Kind, value: object) -> Facts:
         kind.framework,
         dense[0].name if dense and kind.framework != HOST else HOST,
         traits.dtype,
-        None if is_spread(traits.device) else traits.device,
+        None
+        if is_spread(traits.device) and not isinstance(traits.device, Placement)
+        else traits.device,
         traits.dtype in NUMERIC and NUMERIC[traits.dtype].is_float,
         kind.family.is_dense,
         bool(traits.opaque) and traits.dtype not in (None, "string", *NUMERIC),

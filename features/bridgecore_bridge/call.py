@@ -233,7 +233,7 @@ class Crossing:
     ) -> tuple[results.Found, dict[int, Any]]:
         """Return the results' arrays and all their parts. Raise if a write would be lost."""
         self._tree, found, parts = results.split(
-            self._graph, self._caller, returned, self._expected
+            self._graph, self._caller, returned, self._expected, self._arguments.leftovers
         )
         path = writes.changed_item(given.containers.values(), parts)
         if path is None and self._target.writable:
@@ -263,7 +263,9 @@ class Crossing:
             return results.declared(self._graph, declaration, next(floats, "float32"))
         function = partial(self._call, self._function)
         try:
-            return results.traced(self._graph, self._caller, self._callee, function, inputs)
+            return results.traced(
+                self._graph, self._caller, self._callee, function, inputs, self._arguments.leftovers
+            )
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
             raise ShapeError(

@@ -10,6 +10,7 @@ from bridgecore import ShapeError
 from bridgecore.extend import Graph, dtype_name, structure_of, type_name
 from bridgecore_bridge.arrays import Facts, is_unsupported_text, result_facts, unwrap
 from bridgecore_bridge.engine import Engine, Spec
+from bridgecore_bridge.leftovers import Leftovers
 from bridgecore_bridge.trees import Path, Template, carve, fill, spell
 
 # An unknown input length is traced with both values. A result length that differs is unknown too.
@@ -37,7 +38,13 @@ Found = dict[Path, tuple[Any, Facts | None]]
 
 
 def split(
-    graph: Graph, caller: str, results: Any, expected: ResultTree | None, *, each_path: bool = False
+    graph: Graph,
+    caller: str,
+    results: Any,
+    expected: ResultTree | None,
+    leftovers: Leftovers,
+    *,
+    each_path: bool = False,
 ) -> tuple[ResultTree, Found, dict[int, Any]]:
     """Return the results' tree, their arrays in the expected order, and all their parts by id."""
     parts: dict[int, Any] = {}
@@ -50,11 +57,14 @@ def split(
         if facts and is_unsupported_text(graph, facts, caller):
             return None
         if facts is None and not (expected and path in expected.specs and _is_number(value)):
+            leftovers.check(caller, value, path)
             return None
         found[path] = value, facts
         return len(found) - 1
 
-    template = carve(graph, results, pick, each_path=each_path or expected is not None)
+    template = carve(
+        graph, results, pick, each_path=each_path or expected is not None, keep=leftovers.keep
+    )
     if expected is None:
         return ResultTree(template, results if template is None else None, {}), found, parts
     shapes = {path: tuple(getattr(value, "shape", ())) for path, (value, _) in found.items()}
@@ -99,12 +109,13 @@ def traced(
     engine: Engine,
     function: Callable[[Sequence[Any]], Any],
     inputs: Sequence[Spec],
+    leftovers: Leftovers,
 ) -> ResultTree:
     """Return the tree that the function's own framework finds."""
     trials: list[ResultTree] = []
 
     def record(*arrays: Any) -> None:
-        tree, found, _ = split(graph, caller, function(arrays), None, each_path=True)
+        tree, found, _ = split(graph, caller, function(arrays), None, leftovers, each_path=True)
         for path, (array, facts) in found.items():
             tree.specs[path] = Spec(_lengths(array.shape), str(facts and facts.dtype))
         trials.append(tree)

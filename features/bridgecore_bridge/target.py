@@ -22,6 +22,7 @@ class Target(NamedTuple):
         writable: Whether the framework can write to an array that it is given.
         dtype: One name, names by argument or key, or None.
         signature: The function's, if an option needs it and the function has one.
+        takes_self: Whether the function is a method, whose first argument is never converted.
     """
 
     to: str | type
@@ -31,7 +32,9 @@ class Target(NamedTuple):
     dtype: str | dict[Hashable, str] | None = None
     vjp: Callable[..., Any] | None = None
     vmap: str = "rows"
+    keep: tuple[type, ...] = ()
     signature: inspect.Signature | None = None
+    takes_self: bool = False
 
     @classmethod
     def of(
@@ -41,6 +44,7 @@ class Target(NamedTuple):
         dtype: object = None,
         vjp: Callable[..., Any] | None = None,
         vmap: str = "rows",
+        keep: object = None,
     ) -> Target:
         """Return the target, without importing its framework."""
         if not (isinstance(vmap, str) and vmap in ("rows", "batched")):
@@ -49,22 +53,25 @@ class Target(NamedTuple):
             raise ArgumentError(
                 f"vjp={vjp!r} is not a function. Pass one of (arguments, result, cotangent)."
             )
-        request = parse(current_graph(), to, {"dtype": dtype})
+        request = parse(current_graph(), to, {"dtype": dtype, "keep": keep})
         assert request.kinds
         writable = any(kind.writable for kind in request.kinds if kind.family.is_dense)
         names = request.dtype or dict(request.dtypes) or None
-        return cls(to, request.kinds[0].framework, writable, result_shapes, names, vjp, vmap)
+        return cls(
+            to, request.kinds[0].framework, writable, result_shapes, names, vjp, vmap, request.keep
+        )
 
     def bound_to(self, function: Callable[..., Any]) -> Target:
         """Return the target with the function's signature. A module's is that of its `forward`."""
-        if not (self.vjp or isinstance(self.dtype, dict)):
+        is_needed = self.vjp or isinstance(self.dtype, dict)
+        if not (is_needed or inspect.isfunction(function)):
             return self
         try:
-            return self._replace(
-                signature=inspect.signature(getattr(function, "forward", function))
-            )
+            signature = inspect.signature(getattr(function, "forward", function))
         except (TypeError, ValueError):
             return self
+        takes_self = next(iter(signature.parameters), None) == "self"
+        return self._replace(signature=signature if is_needed else None, takes_self=takes_self)
 
     @property
     def positional(self) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from bridgecore.extend import Graph, Kind, Structure, Walk, structure_of
+from bridgecore.extend import Graph, Kind, Structure, Walk, is_kept, structure_of
 from bridgecore.plugin import deferred, resolve
 
 Path = tuple[Any, ...]
@@ -62,6 +62,7 @@ def carve(
     each_path: bool = False,
     stays: str | None = None,
     levels: list[Any] | None = None,
+    keep: tuple[type, ...] = (),
 ) -> Template:
     """Return the value's template.
 
@@ -69,7 +70,7 @@ def carve(
     walked once and stays shared, unless `pick` must see `each_path`. A ragged value is taken apart
     and its levels are added to `levels`, unless it is of the framework that `stays` names.
     """
-    return _Carver(graph, value, pick, plain, each_path, stays, levels).carve(value, ())
+    return _Carver(graph, value, pick, plain, each_path, stays, levels, keep).carve(value, ())
 
 
 class _Carver(Walk):
@@ -82,16 +83,19 @@ class _Carver(Walk):
         each_path: bool,
         stays: str | None,
         levels: list[Any] | None,
+        keep: tuple[type, ...],
     ) -> None:
         super().__init__(graph, root)
         self._pick, self._plain, self._each_path = pick, plain, each_path
-        self._stays, self._levels = stays, levels
+        self._stays, self._levels, self._keep = stays, levels, keep
         # Holding each container keeps its id from being reused.
         self._seen: dict[int, tuple[Any, Template]] = {}
 
     def carve(self, value: Any, path: Path | None = None) -> Template:
         path = self.keys() if path is None else path
         cls: type = type(value)
+        if self._keep and is_kept(cls, self._keep):
+            return None
         for kind in _ragged_kinds(self.graph, cls):
             if kind.framework != self._stays and (not kind.when or resolve(kind.when)(value)):
                 return self._rows(value, path)

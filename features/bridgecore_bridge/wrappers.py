@@ -68,7 +68,7 @@ class Bridged:
         if _namesake(self) is self:
             return vars(self)["__qualname__"]
         target, function = self._bridge
-        options = target.dtype, target.vjp, target.vmap
+        options = target.dtype, target.vjp, target.vmap, target.keep
         return reduced("bridged", target.to, target.result_shapes, function, *options)
 
     def __repr__(self) -> str:

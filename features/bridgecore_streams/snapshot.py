@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import copy
+import math
 import pickle
-from collections import deque
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from types import ModuleType
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bridgecore import convert
+from bridgecore import convert, explain
 from bridgecore.extend import (
     Conversion,
     Graph,
@@ -21,6 +20,7 @@ from bridgecore.extend import (
     Router,
     Structure,
     Visit,
+    arrays_in,
     attributes_of,
     current_graph,
     router_for,
@@ -30,20 +30,29 @@ _CONSTANTS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _ORDINARY_DEPTH = 2
 
 
-def snapshot(batch: object, *, arrays: bool = True) -> Any:
-    """Return a copy of the batch's arrays, and of every object that holds one.
-
-    Without `arrays`, the caller goes on to `convert(batch, copy=True)`, so only what that would
-    miss is copied.
-    """
-    graph = current_graph()
+def snapshot(batch: object) -> Any:
+    """Return a copy of the batch's arrays, and of every object that holds one."""
     if type(batch) in _CONSTANTS:
         return batch
+    return convert(batch, copy=True) if _is_plain(batch) else _Snapshot(True, {}).run(batch)
+
+
+def converted_copy(batch: object, to: Any, **options: Any) -> Any:
+    """Return the converted snapshot, at the cost of one copy."""
+    objects: dict[int, Any] = {}
+    if not (type(batch) in _CONSTANTS or _is_plain(batch)):
+        batch = _Snapshot(False, objects).run(batch)  # It copies only what `convert` would miss.
+    if objects:  # They are copied, but must still be refused if they need more than that.
+        explain(batch, to, **options | {"copy": None})
+        options["keep"] = object
+    options["copy"] = True
+    return convert(batch, to, **options)
+
+
+def _is_plain(batch: object) -> bool:
     # `convert` would make one array of a list of numbers.
     may_be_numbers = type(batch) in (list, tuple) and not _starts_with_array(batch)
-    if not may_be_numbers and _is_ordinary(graph, batch, _ORDINARY_DEPTH):
-        return convert(batch, copy=True) if arrays else batch
-    return _Snapshot(arrays, {}).run(batch)
+    return not may_be_numbers and _is_ordinary(current_graph(), batch, _ORDINARY_DEPTH)
 
 
 def _starts_with_array(items: Any) -> bool:
@@ -108,29 +117,12 @@ class _Snapshot(Conversion):
             return _copied(value, otherwise=value) if kind is None or kind.writable else value
         if id(value) not in self._objects:
             self._objects[id(value)] = value
-            if self._holds_array(value):
+            if any(True for _ in arrays_in(self.graph, _attributes(value), limit=math.inf)):
                 self._objects[id(value)] = result = copy.copy(value)
                 state = _Snapshot(True, self._objects).run(_attributes(value))
                 for name, item in state.items():
                     object.__setattr__(result, name, item)
         return self._objects[id(value)]
-
-    def _holds_array(self, root: object) -> bool:
-        waiting, seen = list(_attributes(root).values()), {id(root): root}
-        while waiting:
-            value = waiting.pop()
-            if type(value) in _CONSTANTS or id(value) in seen:
-                continue
-            seen[id(value)] = value
-            if isinstance(value, (list, tuple, deque)):
-                waiting += value
-            elif isinstance(value, Mapping):
-                waiting += dict(value).values()
-            elif isinstance(value, bytearray) or self.graph.leaf_kind(value):
-                return True
-            else:
-                waiting += _attributes(value).values()
-        return False
 
 
 def _attributes(value: object) -> dict[str, Any]:

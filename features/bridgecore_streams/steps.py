@@ -18,10 +18,11 @@ from bridgecore.extend import Arrival, Graph, arrivals, current_graph, parse, ty
 from bridgecore.plugin import resolve
 from bridgecore_ragged import asks_for_rows
 from bridgecore_streams import epoch_of
-from bridgecore_streams.snapshot import snapshot
+from bridgecore_streams.snapshot import converted_copy, snapshot
 from bridgecore_tables import asks_for_columns, builds
 from bridgecore_tables.wanted import Wanted
 from bridgecore_trace import Attributed, is_recording
+from bridgecore_trees import goes_by_leaf
 
 Epoch = Generator[Any, None, None]
 
@@ -233,7 +234,7 @@ class Convert(Later):
         if asks_for_columns(options):
             dtype = Wanted(options.get("schema"), options.get("dtype")).dtype
             options = options | {"schema": None, "dtype": dtype}
-        if not builds(graph, self.to, options.get("like")):
+        if not (builds(graph, self.to, options.get("like")) or goes_by_leaf(options)):
             request = parse(graph, self.to, options)
             if request.kinds and request.device:
                 request.find_device(request.kinds[0])
@@ -262,9 +263,9 @@ class Convert(Later):
             batches = before.source.converted(self.to, **options)
             return self._results(next, (batches for _ in repeat(None)), _END, {}, defers)
         # One copy serves both to convert a batch and to make it last.
-        if lasting and not self.lasts and options.get("copy") is not False:
-            epoch = _mapped(partial(snapshot, arrays=False), before.epoch())
-            return self._results(convert, epoch, self.to, options | {"copy": True}, defers)
+        copies_all = options.get("copy") is not False and options.get("keep") is None
+        if lasting and not self.lasts and copies_all:
+            return self._results(converted_copy, before.epoch(), self.to, options, defers)
         epoch = before.epoch(lasting=lasting and not self.lasts)
         return self._results(convert, epoch, self.to, options, defers)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from bridgecore import Plan, Step, convert, explain
 from bridgecore.extend import Graph, Request, Structure, current_graph
-from bridgecore.plugin import NUMERIC, Choice, resolve
+from bridgecore.plugin import NUMERIC, Choice, Finished, resolve
 from bridgecore_tables import records
 from bridgecore_tables.casting import ColumnCast, codes_of
 from bridgecore_tables.example import ColumnMap, Example, Schema, example_column
@@ -74,13 +74,6 @@ def _holds_table(graph: Graph, value: object) -> bool:
         return True
     kind = graph.leaf_kind(item)
     return kind is not None and kind.layout == "table"
-
-
-class Finished:
-    """Hides a finished column, such as a list of text, from the walk."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
 
 
 def columns_of(

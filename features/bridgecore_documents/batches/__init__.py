@@ -17,6 +17,7 @@ def stack(
     device: object = None,
     pad: object = None,
     layout: object = None,
+    keep: type | tuple[type, ...] | None = None,
 ) -> Any:
     """Return the items as the rows of one new tensor, or of one container of tensors.
 
@@ -25,7 +26,7 @@ def stack(
     `layout="ragged"`.
     """
     arguments = {"to": to, "like": like, "dtype": dtype, "device": device}
-    return untraced(_join, "stack", items, arguments, pad, layout)
+    return untraced(_join, "stack", items, arguments, keep, pad, layout)
 
 
 def collate(
@@ -36,6 +37,7 @@ def collate(
     layout: object = None,
     dtype: object = None,
     device: object = None,
+    keep: type | tuple[type, ...] | None = None,
 ) -> Any:
     """Return training samples as one batch. It, or a `partial` of it, is a `collate_fn`.
 
@@ -43,7 +45,7 @@ def collate(
     a record, and that text stays a list.
     """
     arguments = {"to": to, "like": None, "dtype": dtype, "device": device}
-    return untraced(_join, "stack", samples, arguments, pad, layout, True)
+    return untraced(_join, "stack", samples, arguments, keep, pad, layout, True)
 
 
 def concat(
@@ -53,10 +55,11 @@ def concat(
     like: object = None,
     dtype: object = None,
     device: object = None,
+    keep: type | tuple[type, ...] | None = None,
 ) -> Any:
     """Return the batches' rows, one after another, as one. It is otherwise like `stack`."""
     arguments = {"to": to, "like": like, "dtype": dtype, "device": device}
-    return untraced(_join, "concat", batches, arguments)
+    return untraced(_join, "concat", batches, arguments, keep)
 
 
 def _join(*arguments: Any) -> Any:

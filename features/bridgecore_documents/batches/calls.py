@@ -18,6 +18,7 @@ from bridgecore_documents.batches.samples import SampleJoin
 from bridgecore_documents.batches.trees import TreeJoin, gather, has_rows
 from bridgecore_documents.batches.uneven import RAGGED, Uneven, join_rows
 from bridgecore_documents.batches.views import How
+from bridgecore_trees import goes_by_leaf
 
 _TEXT = (str, bytes)
 _NONE = type(None)
@@ -27,12 +28,19 @@ def join_all(
     how: How,
     items: Iterable[Any],
     arguments: dict[str, Any],
+    keep: object = None,
     pad: object = None,
     layout: Any = None,
     collates: bool = False,
 ) -> Any:
     """Return the items as one tensor, or as one container of them."""
-    joiner = joiner_for(current_graph(), how, arguments)
+    if (arguments["like"] is not None or arguments["device"] is not None) and goes_by_leaf(
+        arguments
+    ):
+        alone = arguments | {"to": None, "like": None, "device": None}
+        whole = join_all(how, items, alone, keep, pad, layout, collates)
+        return convert(whole, **arguments | {"dtype": None, "keep": keep})
+    joiner = joiner_for(current_graph(), how, arguments, keep)
     values = items if type(items) is list and items else _listed(how, items, collates)
     if pad is None and layout is None:
         if (result := joiner.by_plan(values)) is not NotImplemented:
@@ -45,7 +53,7 @@ def join_all(
     else:
         layout, later = (layout, None) if layout == RAGGED else (None, layout)
     result = _joined(joiner, values, arguments, Uneven(pad, layout), collates)
-    return convert(result, layout=later) if later else result
+    return convert(result, layout=later, keep=object) if later else result
 
 
 def _joined(
@@ -63,8 +71,10 @@ def _joined(
         return join_rows(values, arguments | uneven.bare)
     if not joiner.gives_tensors and (is_container or graph.kind_of(first).family.is_dense):
         alone = arguments | {"to": None, "like": None, "device": None}
-        whole = _joined(joiner_for(graph, how, alone), values, alone, uneven, collates)
-        return convert(whole, **arguments)
+        whole = _joined(
+            joiner_for(graph, how, alone, joiner.request.keep), values, alone, uneven, collates
+        )
+        return convert(whole, **arguments, keep=joiner.request.keep)
     if is_container:
         return walk.run(values)
     if uneven:

@@ -187,15 +187,17 @@ def _decline(_values: Sequence[Any]) -> Any:
     return NotImplemented
 
 
-def joiner_for(graph: Graph, how: How, arguments: dict[str, Any]) -> Joiner:
+def joiner_for(graph: Graph, how: How, arguments: dict[str, Any], keep: object = None) -> Joiner:
     """Return the joiner for a call's `to`, `like`, `dtype` and `device`."""
     to, like, dtype, device = map(arguments.get, ("to", "like", "dtype", "device"))
-    if like is None:  # The cache would keep it alive.
+    if like is None and keep is None:  # The cache would keep like= alive.
         try:
             return _parsed(graph, how, to, dtype, device)
         except TypeError:  # An argument is unhashable, or wrong.
             pass
-    return _shared(how, parse(graph, to, {"like": like, "dtype": dtype, "device": device}))
+    return _shared(
+        how, parse(graph, to, {"like": like, "dtype": dtype, "device": device, "keep": keep})
+    )
 
 
 @lru_cache(maxsize=256, typed=True)

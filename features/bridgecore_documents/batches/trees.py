@@ -16,8 +16,13 @@ from bridgecore.extend import (
     Structure,
     Walk,
     first_scalar,
+    holds_arrays,
+    is_kept,
     is_nest,
     is_scalar,
+    loose_attributes,
+    refuse_hidden,
+    store_attribute,
     structure_of,
     type_name,
 )
@@ -114,7 +119,7 @@ class TreeJoin(Walk):
         super().__init__(joiner.request.graph, root)
         self._joiner, self._how, self._arguments = joiner.in_container, joiner.how, arguments
         self._uneven, self._dtypes = uneven, dict(joiner.request.dtypes)
-        self._unused = dict(self._dtypes)
+        self._unused, self._keep = dict(self._dtypes), joiner.request.keep
         self._seen: dict[int, object] = {}
 
     def run(self, values: Sequence[Any]) -> Any:
@@ -134,16 +139,23 @@ class TreeJoin(Walk):
     def is_container(self, value: Any) -> bool:
         """Return whether a whole item is joined leaf by leaf, and is not one array of numbers."""
         facts = facts_of(self.graph, type(value))
-        if not (facts.structure and facts.is_nest):
-            return facts.structure is not None
+        if facts.structure is None:  # The walk refuses an unknown object that holds arrays.
+            return not (facts.is_array or self.graph.leaf_kind(value)) and holds_arrays(
+                self.graph, value
+            )
+        if not facts.is_nest:
+            return True
         return self._starts_with_array(value) or self._is_record(value) or not is_numbers(value)
 
     def join(self, values: Sequence[Any]) -> Any:
         """Return what stands at one place of all items, joined."""
         how, first = self._how, values[0]
+        if self._keep and is_kept(type(first), self._keep):
+            return gather(how, values)
         structure, own_join, transpose, _, is_list = facts_of(self.graph, type(first))
         if structure is None and (result := self._joiner.by_plan(values)) is not NotImplemented:
             return result
+        structure = structure or structure_of(self.graph, type(first))  # It may be a pytree by now.
         if own_join:
             return self._join_own(own_join, structure, values)
         if structure is None or (is_list and self._are_rows(values)):
@@ -163,9 +175,15 @@ class TreeJoin(Walk):
                 raise LossError("Only the last batch may have padding. Cut it from the others.")
             schema = filter(None, map(first.declared, keys))
             return Example(dict(zip(keys, joined, strict=True)), schema, values[-1].padding)
-        if structure.merge:
-            return structure.merge(how, values, keys, joined)
-        return structure.join(first, keys, joined)
+        if not structure.merge:
+            return structure.join(first, keys, joined)
+        built = structure.merge(how, values, keys, joined)
+        if structure.has_attributes:  # An array that all items have in an attribute stays one.
+            loose = loose_attributes(self.graph, first, lambda: built, self._keep, self.open_ids())
+            options = self._arguments | {"dtype": self._joiner.request.dtype, "keep": self._keep}
+            for name, item in (convert(loose, **options) if loose else loose).items():
+                store_attribute(built, name, item)
+        return built
 
     def _join_named(self, values: Sequence[Any]) -> Any:
         """Join a container's child, with the options that go by its name."""
@@ -206,6 +224,11 @@ class TreeJoin(Walk):
         samples = () if types <= _PLAIN else {type(value): value for value in values}.values()
         if any(map(self.graph.leaf_kind, samples)):
             return join(self._how, values, self._joiner.request)
+        if samples and not is_nest(type(values[0])):  # `_are_rows` has searched lists.
+            for value in {id(value): value for value in values}.values():
+                if structure_of(self.graph, type(value)) and holds_arrays(self.graph, value):
+                    raise LossError("It holds arrays in only some items. Give all one structure.")
+                refuse_hidden(self.graph, value, self._keep)
         return gather(self._how, values)
 
     def _starts_with_array(self, value: Sequence[Any]) -> bool:
@@ -233,7 +256,7 @@ class TreeJoin(Walk):
                     seen[id(child)] = child
                     if structure := facts_of(self.graph, type(child)).structure:
                         pending.append(structure.split(child)[1])
-                    elif self.graph.leaf_kind(child):
+                    elif self.graph.leaf_kind(child) or holds_arrays(self.graph, child, self._keep):
                         return False
         return True
 

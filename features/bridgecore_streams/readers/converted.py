@@ -19,6 +19,7 @@ from bridgecore_tables import asks_for_columns, builds
 from bridgecore_tables.column import TEXT
 from bridgecore_tables.example import Example
 from bridgecore_trace import is_recording
+from bridgecore_trees import goes_by_leaf
 
 Options = dict[str, Any]
 
@@ -52,6 +53,7 @@ def _target(graph: Graph, to: object, options: Options) -> _DenseTarget | None:
         asks_for_rows(options)
         or asks_for_columns(options)
         or builds(graph, to, options.get("like"))
+        or goes_by_leaf(options)
     ):
         return None
     request = parse(graph, to, options)

@@ -67,6 +67,7 @@ def bridgecore_register(registry: Registry) -> None:
     _declare_dense(registry)
     _declare_sparse(registry)
     ragged.on_import("jax", "bridgecore_jax._ragged:register")
+    registry.pytrees("jax", "bridgecore_jax._pytrees:structure_of")
     registry.gradients("jax", "bridgecore_jax._gradients:ENGINE")
     registry.modules(
         "jax",
@@ -99,6 +100,8 @@ def _declare_dense(registry: Registry) -> None:
         put=batches.put,
     )
     registry.spelling("jax:Device", ops.device_text)
+    registry.spelling("jax.sharding:Sharding", ops.placement)
+    registry.spelling("jax:ShapeDtypeStruct", ops.planned_placement)
 
     registry.as_(
         "jax", "numpy", ops.to_host, dtypes=WHOLE_BYTES, ensures=[*PLAIN_STRIDES, valid_bools]

@@ -10,13 +10,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.core import Tracer
 
 from bridgecore_jax._ops import place_of
 
 
 def _needs_jax(*arrays: Any) -> bool:
-    if any(isinstance(x, Tracer) for x in arrays):
+    are_keys = not isinstance(arrays[0].dtype, np.dtype)
+    if are_keys or any(isinstance(x, Tracer) for x in arrays):
         return True
     places = set(map(place_of, {x.sharding for x in arrays}))
     return any(not place.startswith("cpu") or place.endswith("*") for place in places)

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
-from bridgecore import convert
-from bridgecore.plugin import Choice, Traits, device_name
+from bridgecore import DeviceError, convert
+from bridgecore.plugin import Choice, Placement, Traits, device_name
 from bridgecore_jax import PACKED, WHOLE_BYTES, stranded
+from bridgecore_jax._sharding import spread
 from bridgecore_jax._traced import check_cast
 from bridgecore_numpy import hub
 from bridgecore_numpy.device import arrays, driver
@@ -36,7 +37,10 @@ def lacks(device: str) -> tuple[str, ...]:
 
 
 def signature(x: Any) -> Hashable:
-    return x.dtype if isinstance(x, Tracer) else (x.dtype, *x.devices())
+    if isinstance(x, Tracer):
+        return x.dtype  # type: ignore[no-any-return]
+    places = x.devices()
+    return (x.dtype, *places) if len(places) == 1 else (x.dtype, x.sharding)
 
 
 def traits(x: Any) -> Traits:
@@ -48,7 +52,10 @@ def traits(x: Any) -> Traits:
     if x.is_deleted():
         return Traits(dtype, device, opaque="This array was deleted or donated. Convert it before.")
     if dtype not in _WITH_X64:
-        opaque = f"A {dtype} array holds no plain values. For keys, use jax.random.key_data."
+        opaque = (
+            f"A {dtype} array holds no plain values. For a random key, convert its "
+            "jax.random.key_data, or pass its class or its variable's class as keep=."
+        )
         return Traits(dtype, device, opaque=opaque)
     return Traits(dtype, device).meeting({stranded: not has_host()})
 
@@ -59,7 +66,27 @@ _dtype_name = lru_cache(maxsize=256)(str)
 @lru_cache(maxsize=256)
 def place_of(sharding: Any) -> str:
     places = {device_name(device_text(device)) for device in sharding.device_set}
-    return places.pop() if len(places) == 1 else f"{places.pop().partition(':')[0]}:*"
+    if len(sharding.device_set) == 1:
+        return places.pop()
+    return Placement(f"{places.pop().partition(':')[0]}:*", "jax", sharding, adapts=True)
+
+
+def placement(sharding: Any) -> Placement:
+    """Return what a sharding means as `device=` or `like=`."""
+    if isinstance(mesh := getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
+        raise DeviceError(f"{mesh} has no devices. Pass a sharding over a jax.sharding.Mesh.")
+    name = place_of(sharding)
+    if sharding != jax.sharding.SingleDeviceSharding(next(iter(sharding.device_set))):
+        name = f"{name.partition(':')[0]}:*"
+    return Placement(name, "jax", sharding, adapts=False)
+
+
+def planned_placement(struct: Any) -> Placement:
+    """Return where a `ShapeDtypeStruct` puts its array."""
+    sharding = struct.sharding
+    if sharding is None or isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
+        sharding = jax.sharding.SingleDeviceSharding(devices()[current_device(None)])
+    return placement(sharding)
 
 
 def device_text(device: Any) -> str:
@@ -106,6 +133,8 @@ def _without_mesh(x: Any) -> Any:
 
 
 def _move(x: Any, device: str) -> Any:
+    if isinstance(device, Placement) and (isinstance(x, Tracer) or x.sharding != device.sharding):
+        return spread(x if _is_row_major(x) else x.copy(), device)
     place = devices().get(device)
     if place is not None and (isinstance(x, Tracer) or x.devices() != {place}):
         # A replicated array already has a buffer there, which device_put would hand back.
@@ -167,6 +196,8 @@ def adopt(array: arrays.DeviceArray) -> Any:
 def upload(array: Array, device: str) -> Any:
     """JAX stages the copy in pinned memory, and runs it on a stream of its own."""
     with jax.ensure_compile_time_eval():
+        if isinstance(device, Placement):
+            return spread(np.asarray(array), device)
         return jax.device_put(np.asarray(array), devices()[device]).block_until_ready()
 
 

@@ -97,6 +97,7 @@ def bridgecore_register(registry: Registry) -> None:
     registry.container("torch.nn:ParameterDict")
     registry.container("torch.nn:ParameterList", items=ops.numbered, rebuild=ops.parameter_list)
     registry.structures("bridgecore_torch._tensordicts:structure_of")
+    registry.pytrees("torch", "bridgecore_torch._pytrees:structure_of")
 
 
 def _declare_dense(registry: Registry) -> None:

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from bridgecore import LossError
-from bridgecore.plugin import Structure
+from bridgecore.plugin import Finished, Structure
 
 
 def structure_of(cls: type) -> Structure | None:
@@ -18,13 +18,6 @@ def structure_of(cls: type) -> Structure | None:
         return None
     step = "[{!r}]" if issubclass(cls, library.TensorDictBase) else ".{}"
     return Structure(_split, _join, step, _merge, _parts)
-
-
-class _Objects:
-    """An entry that is no tensor, as nested lists of the batch's shape. No walk looks inside."""
-
-    def __init__(self, rows: Any) -> None:
-        self.rows = rows
 
 
 def _library() -> Any:
@@ -57,8 +50,9 @@ def _split(value: Any) -> tuple[Sequence[Any], list[Any]]:
 
 
 def _parts(value: Any) -> tuple[Sequence[Any], list[Any]]:
+    """An entry that is no tensor is given as nested lists of the batch's shape."""
     entries = _entries(value)
-    return list(entries), [_Objects(e.tolist()) if _is_wrapper(e) else e for e in entries.values()]
+    return list(entries), [Finished(e.tolist()) if _is_wrapper(e) else e for e in entries.values()]
 
 
 def _join(value: Any, keys: Sequence[Any], children: list[Any]) -> Any:
@@ -84,7 +78,7 @@ def _merge(how: str, values: Sequence[Any], keys: Sequence[Any], children: list[
     items, wrapped = dict(zip(keys, children, strict=True)), {}
     for key, child in items.items():
         if isinstance(child, list):
-            rows: list[Any] = [getattr(part, "rows", None) for part in child]
+            rows: list[Any] = [getattr(part, "value", None) for part in child]
             items[key] = rows = [*chain(*rows)] if size and not stacks else rows
             wrapped[key] = _wrapped(rows, size)
     return _build(values, items, wrapped, size, names)

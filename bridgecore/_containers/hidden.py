@@ -1,0 +1,135 @@
+"""Finds the arrays in objects that are no containers. It runs none of their classes' code."""
+
+from __future__ import annotations
+
+import array
+import gc
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from types import MappingProxyType, ModuleType
+from typing import Any
+
+from bridgecore._containers.attributes import attributes_of
+from bridgecore._containers.structures import structure_of
+from bridgecore._errors import NoRouteError, type_name
+from bridgecore._graph.graph import NO_ARRAYS, Graph
+
+Classes = tuple[type, ...]
+
+_MOST_OBJECTS = 250_000
+_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__")
+_BUFFERS = (array.array, bytearray, memoryview)
+_VIEWS = (MappingProxyType, type({}.values()), type({}.items()))
+_COLLECTIONS = (dict, list, tuple, set, frozenset, deque, *_VIEWS)
+_ARRAY, _COLLECTION, _OBJECT = "array", "collection", "object"
+
+
+class Finished:
+    """Wraps a child that a `Structure` has dealt with itself, so that no walk looks inside."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def is_kept(cls: type, keep: Classes) -> bool:
+    """Return whether `keep=` names the class or a base. `object` is only for unknown classes."""
+    return any(issubclass(cls, kept) for kept in keep if kept is not object)
+
+
+def arrays_in(
+    graph: Graph,
+    root: object,
+    keep: Classes = (),
+    skip: Iterable[int] = (),
+    limit: float = _MOST_OBJECTS,
+) -> Iterator[Any]:
+    """Yield the arrays that a value is or holds, but for those behind the ids in `skip`."""
+    seen, level = set(skip), [root]
+    while level:
+        sorts = {
+            cls: sort
+            for cls in set(map(type, level))
+            if (sort := _sort_of(graph, cls))
+            and not (is_kept(cls, keep) or (sort is _OBJECT and object in keep))
+        }
+        inner: list[Any] = []
+        for value in level if sorts else ():
+            if type(value) not in sorts or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if len(seen) > limit:
+                cause = f"holds over {limit:,} objects, too many to search for arrays"
+                raise refusal(type(root), cause)
+            if (sort := sorts[type(value)]) is _ARRAY:
+                yield value
+            else:
+                inner += (
+                    attributes_of(value).values() if sort is _OBJECT else gc.get_referents(value)
+                )
+        level = inner
+
+
+def holds_arrays(graph: Graph, value: object, keep: Classes = (), skip: Iterable[int] = ()) -> bool:
+    """Return whether `arrays_in` finds any."""
+    return any(type(found) is not bytearray for found in arrays_in(graph, value, keep, skip))
+
+
+def refuse_hidden(
+    graph: Graph,
+    value: object,
+    keep: Classes,
+    changes: Callable[[Any], bool] = lambda _: True,
+    part: object = None,
+) -> None:
+    """Raise if the value, or that part of it, holds an array for which `changes` is true."""
+    for found in arrays_in(graph, value if part is None else part, keep):
+        if type(found) is not bytearray and changes(found):
+            raise refusal(
+                type(value), f"holds a {type_name(type(found))} that would be left behind"
+            )
+
+
+def loose_attributes(
+    graph: Graph, value: object, rebuilt: Callable[[], object], keep: Classes, skip: Iterable[int]
+) -> dict[str, Any]:
+    """Return the attributes with arrays that rebuilding a container passes on as they are.
+
+    `skip` has the ids of its children, and of the containers around it.
+    """
+    old = {n: item for n, item in attributes_of(value).items() if type(item) not in NO_ARRAYS}
+    skip = {id(value), *skip} if old else set()
+    names = [name for name, item in old.items() if id(item) not in skip]
+    new = attributes_of(rebuilt()) if names else {}
+    return {
+        name: old[name]
+        for name in names
+        if new.get(name) is old[name] and holds_arrays(graph, old[name], keep, skip)
+    }
+
+
+@lru_cache(maxsize=1024)
+def _sort_of(graph: Graph, cls: type) -> str | None:
+    """Return how to treat the class's values, or None if they hold no data."""
+    names = {name: item for base in reversed(cls.__mro__) for name, item in vars(base).items()}
+    kinds = [kind for kind in graph.candidates(cls) if object not in kind.types]
+    if any(kind.leaf for kind in kinds) or issubclass(cls, _BUFFERS):
+        return _ARRAY
+    # Functions, compiled ones too, are told by `__get__`.
+    if cls is Finished or issubclass(cls, (type, ModuleType)) or "__get__" in names:
+        return None
+    if issubclass(cls, _COLLECTIONS) or isinstance(names.get("__dict__"), property):
+        return _COLLECTION
+    if kinds:
+        return None
+    if any(name in names for name in _PROTOCOLS) and not structure_of(graph, cls):
+        return _ARRAY
+    return _OBJECT if "__dict__" in names or "__slots__" in names else None
+
+
+def refusal(cls: type, cause: str) -> NoRouteError:
+    """Return the error for a class that cannot be converted, with its two fixes."""
+    return NoRouteError(
+        f"A {type_name(cls)} {cause}. Call bridgecore.container({cls.__name__}) to convert it by "
+        f"its attributes, or pass keep=({cls.__name__},) to leave it as it is."
+    )
