@@ -143,8 +143,7 @@ def test_an_hdf5_file_is_a_mapping(tmp_path):
         assert column(reader, "more.text") == [b"a", b"b", "é".encode()]
         text = TableReader({"text": file["more/text"].asstr()}, 2)
         assert column(text, "text") == ["a", "b", "é"]
-        with pytest.raises(BridgeError, match="cannot go to another process"):
-            pickle.dumps(text)
+        assert column(pickle.loads(pickle.dumps(text)), "text") == ["a", "b", "é"]
         with pytest.raises(ArgumentError, match=r"Did you mean 'more\.text'"):
             TableReader(file, 2, columns=["n", "more.txt"])
         with pytest.raises(LossError, match=r"on disk.*'n'.*300"):
@@ -153,6 +152,32 @@ def test_an_hdf5_file_is_a_mapping(tmp_path):
             TableReader({"n": file["n"], "y": [1]}, 2)
     with pytest.raises(BridgeError, match="Keep its file open"):
         list(reader)
+
+
+@pytest.mark.parametrize("form", ["memmap", "hdf5"])
+@pytest.mark.parametrize("how", ["deleted", "replaced"])
+@pytest.mark.parametrize("before", ["the reader", "pickling", "loading"])
+def test_a_worker_never_reads_another_file(tmp_path, form, how, before):
+    def change(when):
+        if when == before:
+            (tmp_path / "0").unlink() if how == "deleted" else (tmp_path / "1").replace(
+                tmp_path / "0"
+            )
+
+    array, _ = stored(form, tmp_path, np.arange(9)), stored(form, tmp_path, -np.arange(9))
+    change("the reader")
+    reader = TableReader({"x": array}, 4)
+    change("pickling")
+    sent = pickle.dumps(reader)
+    change("loading")
+    reader = pickle.loads(sent)
+    if before == "loading":
+        with pytest.raises(BridgeError, match="Keep its file open and unchanged"):
+            list(reader)
+        return
+    for batch in reader:
+        batch["x"][:] = 0
+    assert column(pickle.loads(pickle.dumps(reader)), "x") == [*range(9)]
 
 
 @pytest.mark.usefixtures("small_pieces")
@@ -219,16 +244,21 @@ def test_zarr_groups_and_uneven_dask_chunks(tmp_path):
 @pytest.mark.needs("ecosystem", "torch")
 @pytest.mark.new_process
 @pytest.mark.filterwarnings("ignore")
-def test_forked_workers_read_their_own_parts(tmp_path):
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_workers_read_their_own_parts(tmp_path, start):
+    import anndata
+    from scipy import sparse
     from torch.utils.data import DataLoader
 
     from bridgecore_torch import make_torch_dataset
 
-    forms = ("hdf5", "zarr", "dask")
-    table = {form: stored(form, tmp_path, np.arange(30_000), 5000) for form in forms}
+    forms, ids = ("memmap", "hdf5", "zarr", "dask"), np.arange(30_000)
+    table = {form: stored(form, tmp_path, ids, 5000) for form in forms}
+    with h5py.File(tmp_path / "a.h5ad", "w") as file:
+        anndata.io.write_elem(file, "X", sparse.csr_matrix(ids[:, None]))
+    table["sparse"] = anndata.io.sparse_dataset(h5py.File(tmp_path / "a.h5ad")["X"])
     dataset = make_torch_dataset(TableReader(table, 1000, shuffle=True))
-    batches = list(
-        DataLoader(dataset, None, num_workers=2, multiprocessing_context="fork", timeout=60)
-    )
-    assert column(batches, "hdf5") == column(batches, "zarr") == column(batches, "dask")
-    assert sorted(column(batches, "dask")) == [*range(30_000)]
+    batches = list(DataLoader(dataset, None, num_workers=2, multiprocessing_context=start))
+    found = [n for batch in batches for n in batch["sparse"].to_dense()[:, 0].tolist()]
+    assert all(column(batches, form) == found for form in forms)
+    assert sorted(found) == ids.tolist()

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import math
-import mmap
 import os
-import sys
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
-from importlib import import_module
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from bridgecore import BridgeError, CsrTensor, NoRouteError
-from bridgecore.extend import packages_of, type_name
-from bridgecore_numpy.hub import Array, address_of
+from bridgecore.extend import packages_of
+from bridgecore_numpy.hub import Array
+from bridgecore_streams.readers.references import Reference, mapped_status, portable, root_of
 from bridgecore_streams.readers.rows import Positions, taken
 from bridgecore_streams.readers.sizes import sizes_of
 
@@ -33,27 +32,36 @@ class DiskArray:
         width: About how many bytes a row takes.
     """
 
-    def __init__(self, array: Any) -> None:
-        self.array, self._process = array, os.getpid()
+    _status: os.stat_result | None = None
+
+    def __init__(self, array: Any, *others: Any) -> None:
+        self._arrays, self._process = [array, *others], os.getpid()
         self._kept: dict[int, Any] = {}
         self.edges, self.width = self._edges(), max(1, self._width())
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": {}, "array": _portable(self.array)}
+        with _reading():
+            arrays = [portable(array, self._status) for array in self._arrays]
+        return vars(self) | {"_kept": {}, "_arrays": arrays}
+
+    @property
+    def array(self) -> Any:
+        """The array. A worker opens it only now, as an error in unpickling would end it."""
+        self._arrays = [a.open() if isinstance(a, Reference) else a for a in self._arrays]
+        return self._arrays[0]
 
     def take(self, where: Positions) -> Any:
         """Return consecutive rows. NumPy's arrays are row-major, and the caller's own."""
         assert isinstance(where, range)
-        try:
+        with _reading():
             rows, is_new = self._rows(where.start, where.stop)
-        except (KeyError, OSError, RuntimeError, ValueError) as error:
-            raise BridgeError(
-                f"An array on disk could not be read ({error}). Keep its file "
-                "open and unchanged while the reader is in use."
-            ) from error
         if type(rows) is not np.ndarray:
             return rows
-        return np.ascontiguousarray(rows) if is_new else np.array(rows, order="C")
+        return (
+            np.ascontiguousarray(rows)
+            if is_new and rows.flags.owndata
+            else np.array(rows, order="C")
+        )
 
     def _rows(self, start: int, stop: int) -> tuple[Any, bool]:
         """Keep the chunks that outlast a read, as labels' do beside images."""
@@ -92,10 +100,10 @@ class _Backed(DiskArray):
                 "Store it as CSR, or pass its to_memory()."
             )
         self._shape = matrix.shape
-        super().__init__([matrix.group[name] for name in ("data", "indices", "indptr")])
+        super().__init__(*(matrix.group[name] for name in ("data", "indices", "indptr")))
 
     def _slice(self, start: int, stop: int) -> CsrTensor:
-        data, indices, offsets = self.array
+        data, (_, indices, offsets) = self.array, self._arrays
         offsets = offsets[start : stop + 1]
         entries, shape = slice(offsets[0], offsets[-1]), (len(offsets) - 1, self._shape[1])
         return CsrTensor(shape, data[entries], indices[entries], offsets - offsets[0], copy=False)
@@ -104,7 +112,7 @@ class _Backed(DiskArray):
         return range(self._shape[0] + 2)
 
     def _width(self) -> int:
-        nbytes = sum(each.shape[0] * each.dtype.itemsize for each in self.array)
+        nbytes = sum(each.shape[0] * each.dtype.itemsize for each in self._arrays)
         return int(nbytes // max(1, self._shape[0]))
 
 
@@ -127,15 +135,32 @@ class _Graph(DiskArray):
 class MappedArray(DiskArray):
     """A memory map, or a view of one."""
 
+    def __init__(self, array: Array) -> None:
+        super().__init__(np.asarray(array))
+        self._status = mapped_status(array)
+
     def take(self, where: Positions) -> Array:
         """Return any rows, in new memory."""
-        return taken(np.asarray(self.array), where, self.array.dtype)
+        with _reading():
+            array = self.array
+        return taken(array, where, array.dtype)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, OSError, RuntimeError, ValueError) as error:
+        raise BridgeError(
+            f"An array on disk could not be read ({error}). Keep its file open and unchanged "
+            "while the reader is in use."
+        ) from error
 
 
 def disk_array(value: object) -> DiskArray | None:
     """Return what reads the value by rows, if it is an array on disk."""
     if isinstance(value, np.ndarray):
-        return MappedArray(value) if value.ndim and _root(value) is not None else None
+        return MappedArray(value) if value.ndim and root_of(value) is not None else None
     cls = _reader_of(type(value))
     if cls is None or not getattr(value, "shape", None):
         return None
@@ -150,53 +175,3 @@ def _reader_of(cls: type) -> type[DiskArray] | None:
     if "anndata" in packages:
         return _Backed if hasattr(cls, "group") and hasattr(cls, "to_memory") else None
     return DiskArray if {"h5py", "zarr"} & {*packages} and hasattr(cls, "dtype") else None
-
-
-def _root(array: Any) -> Any:
-    """Return the memory map that the array is a view of. A subclass may add a mask or a unit."""
-    while type(array) in (np.ndarray, np.memmap):
-        if type(array) is np.memmap and isinstance(array.base, mmap.mmap):
-            return array
-        array = array.base
-    return None
-
-
-class _Call:
-    """Unpickles as the result of a call."""
-
-    def __init__(self, function: Any, *arguments: object) -> None:
-        self._call = function, arguments
-
-    def __reduce__(self) -> Any:
-        return self._call
-
-
-def _portable(value: Any) -> object:
-    """Return what pickles as a reference to the file: h5py's objects do not, nor do maps."""
-    if (root := _root(value)) is not None and root.filename and root.mode != "c":
-        start = root.offset + address_of(value) - address_of(root)
-        layout = value.shape, value.dtype, start, value.strides
-        return _Call(_mapped, os.fspath(root.filename), *layout) if value.size else value
-    if isinstance(value, list):
-        return [*map(_portable, value)]
-    if "h5py" not in packages_of(type(value)):
-        return value
-    if not (isinstance(value, sys.modules["h5py"].HLObject) and value.id.valid and value.name):
-        raise BridgeError(
-            f"This {type_name(type(value))} cannot go to another process. Pass an open "
-            "h5py.Dataset itself."
-        )
-    if value.file.driver not in ("sec2", "stdio", "windows"):
-        raise BridgeError(
-            "This HDF5 file was not opened by its path, so it cannot go to another process. "
-            "Open it with h5py.File(path)."
-        )
-    return _Call(_hdf5, os.path.abspath(value.file.filename), value.name)
-
-
-def _mapped(path: str, shape: Any, dtype: Any, start: int, strides: Any) -> Array:
-    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, "r"), start, strides)
-
-
-def _hdf5(path: str, name: str) -> Any:
-    return import_module("h5py").File(path, "r")[name]
