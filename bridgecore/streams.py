@@ -2,7 +2,18 @@
 
 from bridgecore._homes import offer
 
-__all__ = ["Contents", "Detached", "Divided", "OwnArrays", "Selection", "Stream", "TableReader"]
+__all__ = [
+    "Contents",
+    "Detached",
+    "Divided",
+    "IfPresent",
+    "OwnArrays",
+    "PathOn",
+    "Selection",
+    "Stream",
+    "TableReader",
+    "to_read",
+]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,6 +22,8 @@ if TYPE_CHECKING:
     from bridgecore_streams.prefetch import Detached
     from bridgecore_streams.readers.conform import OwnArrays
     from bridgecore_streams.readers.contents import Contents
+    from bridgecore_streams.readers.fields import IfPresent, to_read
+    from bridgecore_streams.readers.paths import PathOn
     from bridgecore_streams.stream import Stream
     from bridgecore_streams.table_reader import TableReader
 else:
@@ -22,6 +35,8 @@ else:
             "bridgecore_streams.divided": "Divided",
             "bridgecore_streams.readers.contents": "Contents",
             "bridgecore_streams.readers.conform": "OwnArrays",
+            "bridgecore_streams.readers.fields": "IfPresent to_read",
+            "bridgecore_streams.readers.paths": "PathOn",
             "bridgecore_streams.stream": "Stream",
             "bridgecore_streams.table_reader": "TableReader",
         },

@@ -17,7 +17,7 @@ from bridgecore_ragged import LAYOUT
 from bridgecore_ragged.reading import AsRows
 from bridgecore_streams.arguments import check_known
 from bridgecore_streams.readers.columns import ColumnReader, Given
-from bridgecore_streams.readers.fields import Frames, fields_in, owner
+from bridgecore_streams.readers.fields import Frames, IfPresent, fields_in, owner
 from bridgecore_streams.readers.groups import Group, Groups
 from bridgecore_streams.readers.lists import ListForm, lists_of
 from bridgecore_streams.readers.rows import Rows, storage_of
@@ -46,10 +46,6 @@ class OwnArrays(dict[str, Array]):
     """
 
     __module__ = "bridgecore.streams"
-
-
-class IfPresent(tuple[str, ...]):
-    """The names to read under `schema=`. A table may lack some of them, which are then null."""
 
 
 @dataclass(slots=True)

@@ -17,6 +17,12 @@ from bridgecore_tables.sources import any_column
 from bridgecore_tables.table import Table, Vector
 
 
+class IfPresent(tuple[str, ...]):
+    """The names to read under `schema=`. A table may lack some of them, which are then null."""
+
+    __module__ = "bridgecore.streams"
+
+
 def owner(name: str, stored: Collection[str]) -> str | None:
     """Return the stored column of that name, or else the one that it may be a field of."""
     while name not in stored:
@@ -33,6 +39,8 @@ def to_read(columns: Iterable[str] | None, stored: Iterable[str]) -> list[str] |
     """
     known = {*stored}
     owners: Any = dict.fromkeys(owner(name, known) for name in columns or ())
+    if isinstance(columns, IfPresent):
+        owners.pop(None, None)
     return [*owners] if owners and None not in owners else None
 
 

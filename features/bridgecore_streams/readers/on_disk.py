@@ -11,9 +11,9 @@ import numpy as np
 from bridgecore.extend import packages_of
 from bridgecore_streams.arguments import check_known
 from bridgecore_streams.readers.batches import block_of
-from bridgecore_streams.readers.conform import Conformer, IfPresent, OwnArrays
+from bridgecore_streams.readers.conform import Conformer, OwnArrays
 from bridgecore_streams.readers.disk_arrays import DiskArray, MappedArray, disk_array
-from bridgecore_streams.readers.fields import fields_in, owner
+from bridgecore_streams.readers.fields import IfPresent, fields_in, owner
 from bridgecore_streams.readers.items import has_columns
 from bridgecore_streams.readers.rows import Positions, Rows
 from bridgecore_streams.readers.sources import Indexed

@@ -13,7 +13,9 @@ from bridgecore.extend import type_name
 
 @dataclass(frozen=True)
 class PathOn:
-    """A path on the filesystem that the reader was given."""
+    """A path on the filesystem that the reader was given. A table source gets it for a path."""
+
+    __module__ = "bridgecore.streams"
 
     filesystem: object
     path: str

@@ -8,12 +8,12 @@ from functools import cache
 from typing import Any
 
 from bridgecore import BridgeError
+from bridgecore.streams import PathOn
 from bridgecore_arrow import _ipc, _keys
 from bridgecore_arrow._files import File, of_object
 from bridgecore_arrow._listing import files_in
 from bridgecore_arrow._parquet import RowGroups
 from bridgecore_arrow._streams import reading
-from bridgecore_streams.readers.paths import PathOn
 
 
 def of_files(sources: Sequence[Any], columns: tuple[str, ...] | None) -> object:

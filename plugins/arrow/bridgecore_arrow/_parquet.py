@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bridgecore import BridgeError, LossError
+from bridgecore.streams import to_read
 from bridgecore_arrow import _int96
 from bridgecore_arrow._chunks import chunks, leaves_of, opened
 from bridgecore_arrow._files import File
 from bridgecore_arrow._pieces import FilePieces
 from bridgecore_arrow._streams import as_arrays, empty, reading, slices
-from bridgecore_streams.readers.fields import to_read
 
 _FOOTERS_KEPT = 16
 _PREVIEW_ROWS = 1 << 22

@@ -12,12 +12,11 @@ from typing import Any
 import pyarrow as pa
 
 from bridgecore import LossError
+from bridgecore.streams import IfPresent, to_read
 from bridgecore_arrow import _keys
 from bridgecore_arrow._chunks import CHUNK_ROWS, THREAD_BYTES
 from bridgecore_arrow._files import File
 from bridgecore_numpy.hub.limits import usable_cpus
-from bridgecore_streams.readers.conform import IfPresent
-from bridgecore_streams.readers.fields import owner, to_read
 
 _ROW_LABELS = "__index_level_"  # pandas writes these to some files of a set and not to others.
 _UNITS = ("s", "ms", "us", "ns")
@@ -65,9 +64,8 @@ class FilePieces(ABC):
         keys = [name for name in file.keys if name not in stored]
         names = [name for name in (*stored, *keys) if not name.startswith(_ROW_LABELS)]
         if isinstance(columns, IfPresent):
-            chosen = {owner(name, {*names}) for name in columns}
-            # Any column tells how many rows are null.
-            names = [name for name in names if name in chosen] or names[:1]
+            chosen = {*(to_read(columns, names) or names[:1])}  # Any column counts the rows.
+            names = [name for name in names if name in chosen]
             self._names = [*dict.fromkeys([*self._names, *names])]
         elif columns is not None and (chosen := {*(self._names or to_read(columns, names) or ())}):
             names = [name for name in names if name in chosen]

@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from bridgecore import BridgeError, NoRouteError
-from bridgecore.streams import OwnArrays
+from bridgecore.streams import OwnArrays, to_read
 from bridgecore_arrow import _note
 from bridgecore_arrow._int96 import check_scanned
-from bridgecore_streams.readers.fields import to_read
 from bridgecore_tables.arrow import nbytes, opened
 
 CHUNK_BYTES = 8 << 20

@@ -89,7 +89,7 @@ class Query:
         self._query, self._columns = query, columns or ()
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        from bridgecore_streams.readers.fields import to_read
+        from bridgecore.streams import to_read
 
         query = self._query
         try:
