@@ -13,27 +13,22 @@ from bridgecore._errors import ArgumentError, BridgeError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, TypedDict, TypeVar, overload
+    from types import ModuleType
+    from typing import Any, Literal, TypeVar, overload
 
+    import jax
+    import torch
+    from numpy.typing import NDArray
     from typing_extensions import Unpack
 
+    from bridgecore._hints import ArrayOptions, Dense, Model, Options, Single, Torch, Unknowable
     from bridgecore._plan import Plan
     from bridgecore._planning.request import Request
 
     Observer = Callable[[Request, Callable[[], str]], Callable[[Any], Any]]
 
+    Target = str | type | ModuleType | None
     T = TypeVar("T")
-
-    class Options(TypedDict, total=False):
-        copy: bool | None
-        readonly: bool
-        dtype: object
-        device: object
-        layout: object
-        fill: object
-        pad: object
-        keep: type | tuple[type, ...] | None
-        schema: object
 
 
 ROUTES: dict[object, Any] = {}
@@ -48,13 +43,40 @@ OBSERVERS: list[Observer] = []
 _warm = ROUTES
 
 if TYPE_CHECKING:
-
+    # The first that matches counts. None may claim a type that some such call does not return.
+    # fmt: off
     @overload
-    def convert(x: object, to: type[T], **options: Unpack[Options]) -> T: ...
+    def convert(x: Unknowable, to: Target = None, *, like: object = None, **options: Unpack[Options]) -> Any: ...
     @overload
-    def convert(x: object, *, like: T, **options: Unpack[Options]) -> T: ...
+    def convert(x: object, to: ModuleType, **options: Unpack[Options]) -> Any: ...
     @overload
-    def convert(x: object, to: str | None = None, **options: Unpack[Options]) -> Any: ...
+    def convert(x: Single, to: Literal["torch"], **options: Unpack[ArrayOptions]) -> torch.Tensor: ...
+    @overload
+    def convert(x: Single, *, like: Torch[T], **options: Unpack[ArrayOptions]) -> T: ...
+    @overload
+    def convert(x: Model[T], **options: Unpack[ArrayOptions]) -> T: ...
+    # A nested torch tensor gives a RaggedTensor, and a sparse one may stay sparse.
+    @overload
+    def convert(x: Torch[Any], to: Literal["numpy"], **options: Unpack[ArrayOptions]) -> NDArray[Any] | Any: ...
+    @overload
+    def convert(x: Torch[Any], to: type[T], **options: Unpack[ArrayOptions]) -> T | Any: ...
+    @overload
+    def convert(x: Torch[Any], to: Target = None, *, like: object = None, **options: Unpack[Options]) -> Any: ...
+    @overload
+    def convert(x: Single, to: Literal["numpy"], **options: Unpack[ArrayOptions]) -> NDArray[Any]: ...
+    @overload
+    def convert(x: Dense, to: Literal["jax"], **options: Unpack[ArrayOptions]) -> jax.Array: ...
+    @overload
+    def convert(x: Single, to: type[T], **options: Unpack[ArrayOptions]) -> T: ...
+    @overload
+    def convert(x: NDArray[Any], **options: Unpack[ArrayOptions]) -> NDArray[Any]: ...
+    @overload
+    def convert(x: Single, *, like: NDArray[Any], **options: Unpack[ArrayOptions]) -> NDArray[Any]: ...
+    @overload
+    def convert(x: Single, *, like: Model[T], **options: Unpack[ArrayOptions]) -> T: ...
+    @overload
+    def convert(x: object, to: Target = None, *, like: object = None, **options: Unpack[Options]) -> Any: ...
+    # fmt: on
 
 
 def convert(x: object, to: object = None, **options: Any) -> Any:
@@ -62,7 +84,7 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
 
     Args:
         x: An array, or a container of arrays. It is never changed.
-        to: The target's name or type. Without `to` and `like`, `x` keeps its kind.
+        to: The target's name, module or type. Without `to` and `like`, `x` keeps its kind.
         **options: Any of the following.
         like: A value whose kind and device, but not dtype, the result takes. A container of
             arrays is a template, whose structure the result takes too.
@@ -128,7 +150,7 @@ def _cold(x: object, to: object, options: dict[str, Any]) -> Any:
 
 def explain(
     x: object,
-    to: str | type | None = None,
+    to: Target = None,
     *,
     like: object = None,
     copy: bool | None = None,
@@ -169,7 +191,7 @@ def explain(
 
 
 # The keyword defaults would cost a fifth of a warm call; this shows them to help() and editors.
-convert.__wrapped__ = lambda x, to=None, *, like=None, copy=None, readonly=False, dtype=None, device=None, layout=None, fill=None, pad=None, schema=None, keep=None: None  # type: ignore[attr-defined]  # fmt: skip  # noqa: E501
+convert.__wrapped__ = lambda x, to=None, *, like=None, copy=None, readonly=False, dtype=None, device=None, layout=None, fill=None, pad=None, schema=None, keep=None: None  # type: ignore[attr-defined]  # fmt: skip
 
 
 def framework_of(x: object) -> str | None:

@@ -62,7 +62,7 @@ from bridgecore._planning.shields import Shielded
 from bridgecore._planning.sizes import dense_size, size_check
 
 if TYPE_CHECKING:
-    from bridgecore._convert import Options as Options
+    from bridgecore._hints import Options as Options
 
 __all__ = [
     "CATEGORIES",

@@ -5,15 +5,12 @@ A graph changes only by gaining the kind of an array API library, which no other
 
 from __future__ import annotations
 
-import os
-import re
 import sys
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from bridgecore._devices import is_host
 from bridgecore._dtypes import NUMERIC
@@ -27,6 +24,7 @@ from bridgecore._errors import (
 )
 from bridgecore._graph import claims as topics
 from bridgecore._graph.claims import Claimed, Claims, target_claim
+from bridgecore._graph.libraries import Libraries
 from bridgecore._graph.model import Action, Container, Edge, Handler, Kind, Traits
 from bridgecore._graph.records import DENSE
 from bridgecore._graph.references import TypeRef, loaded_type, resolve
@@ -38,12 +36,6 @@ T = TypeVar("T")
 
 NO_ARRAYS = frozenset({str, int, float, bool, type(None)})
 """Classes whose values are never a container's leaves, whatever a plugin says."""
-
-_ADDING = threading.Lock()
-if hasattr(os, "register_at_fork"):  # The thread that holds the lock would not be in the child.
-    os.register_at_fork(
-        before=_ADDING.acquire, after_in_parent=_ADDING.release, after_in_child=_ADDING.release
-    )
 
 
 class Graph:
@@ -79,7 +71,7 @@ class Graph:
             for edge in registry.edges:
                 self.edges[edge.source].append(edge)
         self._declared = tuple(self.kinds.values())
-        self._libraries: dict[tuple[str, str], Registry] = {}
+        self._libraries = Libraries(self)
 
     def _find_named(self, name: str) -> tuple[Kind, ...]:
         """Return the kinds that `to=name` may give."""
@@ -107,9 +99,7 @@ class Graph:
         """Return the name that `to=module` stands for: its own, or that of the arrays it makes."""
         name = module.__name__
         if hasattr(module, "asarray") and name not in self._installed:
-            array = module.asarray([0])
-            kind = self.kind_of(array)
-            kind = self._library(module, type(array)) if kind.role == "source" else kind
+            kind = self._libraries.kind_for(module)
             return kind.framework if kind.role == "target" else kind.name
         if name in self._targets or name in self.aliases or name in EXTRAS:
             return name
@@ -118,34 +108,10 @@ class Graph:
             "an array API namespace."
         )
 
-    def _library(self, namespace: Any, cls: type) -> Kind:
-        """Return the kind for an array API library that has no plugin, declaring it once."""
-        key = getattr(namespace, "__name__", cls.__name__), package_of(cls.__module__)
-        if key not in self._libraries and self.host_calls:
-            name = re.sub(r"\W", "_", key[0])
-            while name in self.kinds or name in self.frameworks or name in self.aliases:
-                name += "_api"
-            registry = Registry(self.host().plugin)
-            resolve(self.host_calls.declare_library)(registry, name, namespace, cls)
-            registry.kinds[0] = kind = registry.kinds[0].of_family(self.host().family)
-            with _ADDING:
-                if key not in self._libraries:
-                    # Other threads may be iterating over these, so they are replaced.
-                    edges = defaultdict(list, self.edges)
-                    for edge in registry.edges:
-                        edges[edge.source] = [*edges[edge.source], edge]
-                    self.kinds, self.edges = self.kinds | {name: kind}, edges
-                    self._libraries = self._libraries | {key: registry}
-        return self._libraries[key].kinds[0]
-
-    def _select(self, value: Any, candidates: Sequence[Kind]) -> Kind | None:
+    def _select(self, value: object, candidates: Sequence[Kind]) -> Kind | None:
         for kind in candidates:
             if kind.when is not None and resolve(kind.when)(value):
-                cls = type(value)
-                is_generic = kind.role == "source" and kind.family.is_dense and object in kind.types
-                if is_generic and hasattr(cls, "__array_namespace__"):
-                    return self._library(value.__array_namespace__(), cls)
-                return kind
+                return self._libraries.kind_of(value, kind) if kind.role == "source" else kind
         return next((kind for kind in candidates if kind.when is None), None)
 
     def typed(self, cls: type) -> tuple[Kind, ...]:
@@ -166,9 +132,10 @@ class Graph:
         """Return the kinds that claim the closest of the class's bases."""
         self.claims.owned_bases(cls)
         claims = [(loaded_type(t), kind) for kind in self._declared for t in kind.types]
+        needy = [name for name in packages_of(cls) if name not in READ_WITHOUT_PLUGIN]
         for base in cls.__mro__:
             # The generic protocols have faults that only a framework's own plugin avoids.
-            if base is object and self._missing_plugin({*packages_of(cls)} - READ_WITHOUT_PLUGIN):
+            if base is object and self._missing_plugin(needy):
                 break
             if found := [kind for claimed, kind in claims if claimed is base]:
                 return found
@@ -253,10 +220,8 @@ class Graph:
     def spell(self, value: object) -> str | None:
         """Return the name of a framework's dtype or device object."""
         answers: dict[str, str] = {}
-        home = sys.modules.get(package := package_of(type(value).__module__))
-        if home and package not in self._installed and hasattr(home, "__array_namespace_info__"):
-            self.name_of(home)
-        for registry in (*self.registries, *self._libraries.values()):
+        self._libraries.meet(value)
+        for registry in (*self.registries, *self._libraries.registries.values()):
             for reference, function in registry.spellings:
                 cls = loaded_type(reference)
                 if cls and isinstance(value, cls) and (name := resolve(function)(value)):

@@ -226,7 +226,8 @@ class ColumnReader:
 def _example(column: Column, dtype: str | None, is_named: bool, fill: object) -> Example:
     # One dtype for a table touches only some columns, and for a vector always applies.
     table = (Vector if is_named else Table)(None, [column])
-    return convert(table, Example, readonly=True, dtype=dtype, fill=fill)
+    example: Example = convert(table, Example, readonly=True, dtype=dtype, fill=fill)
+    return example
 
 
 @lru_cache(maxsize=1024)

@@ -166,4 +166,4 @@ def _place_of(x: Any) -> str:
 
 def _download(x: Any, place: str) -> Array:
     can_read = _protocols.is_on_gpu(x) and not device.is_remote(x)
-    return (sources if can_read else remote).download(x, place)
+    return sources.download(x, place) if can_read else remote.download(x, place)
