@@ -11,6 +11,7 @@ import zarr
 from PIL import Image
 from torch.utils.data import DataLoader
 
+from bridgecore.streams import Stream, TableReader  # noqa: F401
 from harness import EPOCH, Table, compare, peak_bytes, sized
 from results import epoch
 
