@@ -43,14 +43,17 @@ def sorted_reads(table):
 
 def on_disk():
     ours, rows, flat = "TableReader(table, SIZE, shuffle=True)", [], True
-    peers, count = {"sorted indices": "sorted_reads(table)"}, sized(32, 32) * CHUNK
+    peers, count = {"sorted indices": "sorted_reads(table)"}, 32 * CHUNK
     with tempfile.TemporaryDirectory() as folder:
         for form in FORMS:
             names = globals() | {"table": stored(form, Path(folder, form), count)}
+            seconds = form != "zarr"  # Its peer takes so long that one round has to do.
             job = f"{form}, {count:,} x {WIDTH}"
-            rows.append(compare(job, ours, peers, names, view=epoch(True), timed=EPOCH))
+            rows.append(
+                compare(job, ours, peers, names, view=epoch(True), timed=EPOCH, seconds=seconds)
+            )
             peaks = []
-            for many in (8 * count, sized(80, 8) * count):
+            for many in (8 * count, sized(80, 9) * count):
                 path = Path(folder, f"{form} {len(peaks)}")
                 names["table"] = stored(form, path, many, written=False)
                 peaks.append(peak_bytes(f"sum(1 for _ in {ours})", names) / 2**20)

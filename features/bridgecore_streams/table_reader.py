@@ -16,6 +16,7 @@ from bridgecore_streams.readers.conform import Conformer
 from bridgecore_streams.readers.converted import converted
 from bridgecore_streams.readers.cursor import Cursor, EpochCounter, Glances, LocalEpochs
 from bridgecore_streams.readers.groups import chosen
+from bridgecore_streams.readers.in_order import JoinedByBlock
 from bridgecore_streams.readers.on_disk import on_disk
 from bridgecore_streams.readers.paths import as_paths
 from bridgecore_streams.readers.plan import ALONE, EpochPlan, Share
@@ -255,6 +256,8 @@ def _row_source(source: object, conformer: Conformer, *, shuffles: bool) -> RowS
     kind, adapted = recognised(source, conformer.columns)
     if kind in ("table", "indexed"):
         conformer.require_all()
+    if kind == "table" and conformer.groups and conformer.groups.joined and not shuffles:
+        return JoinedByBlock(conformer, conformer.groups, adapted)
     if kind == "table":
         return InMemory(conformer, adapted, shuffles=shuffles)
     if kind == "indexed":

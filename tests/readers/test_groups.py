@@ -46,6 +46,13 @@ def test_a_group_is_one_matrix_and_a_name_renames(source, shuffle):
     assert sorted(rows) == [(n, n / 4, n % 3) for n in range(10)]
 
 
+def test_workers_and_ranks_divide_a_table_with_groups():
+    reader = TableReader(people(23), 2, columns=COLUMNS, last_batch="pad")
+    parts = [reader.split((rank, 2), (worker, 3), 0) for rank in range(2) for worker in range(3)]
+    rows = [x for part in parts for batch in part for x in batch["x"][batch["valid"]].tolist()]
+    assert sorted(rows) == [[n, n / 4] for n in range(23)]
+
+
 def test_no_column_of_a_batch_shares_memory(source):
     columns = {"a": "age", "b": "age", "c": ["age"]}
     reader = TableReader(source, 5, columns=columns)

@@ -140,8 +140,11 @@ class Conformer:
             arrays = {name: arrays[name] for name in self.columns if name in arrays}
         return Opened(length, padding, arrays, None, is_own)
 
-    def read(self, opened: Opened, *, copy: bool = False) -> Rows:
-        """Return a table's rows, without its padding. Unless `copy`, they may share its memory."""
+    def read(self, opened: Opened, *, copy: bool = False, joins: bool = True) -> Rows:
+        """Return a table's rows, without its padding. Unless `copy`, they may share its memory.
+
+        Without `joins`, the caller applies `groups`.
+        """
         columns = self._columns_of(opened)
         readers = self.readers or self._new_readers(columns if self.schema is None else ())
         if columns.keys() != readers.keys():
@@ -163,7 +166,7 @@ class Conformer:
             rows.owns_objects = self.fill is None and not any(
                 map(_shares_objects, columns.values())
             )
-        if self.groups:
+        if self.groups and joins:
             return self.groups.apply(rows, copy=copy)
         return rows.copy() if copy and not (opened.is_own and _is_final(rows)) else rows
 
