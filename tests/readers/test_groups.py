@@ -97,6 +97,25 @@ def test_other_options_use_the_names_of_the_source():
     assert (reader.ragged, column(reader, "tokens")) == (("tokens",), table["ids"])
 
 
+@pytest.mark.parametrize("dtype", [None, "float16", "float32", "int16", "bfloat16"])
+@pytest.mark.parametrize("stored", [["f4"], ["f8", "i8"], ["i1", "?"], ["u8", "i2"]])
+@pytest.mark.parametrize("last", [1, 2**53 + 1])
+def test_a_wide_group_is_what_convert_makes_of_its_columns(dtype, stored, last):
+    from bridgecore import convert
+
+    values = np.append(np.arange(5000) % 100, last)
+    table = {str(n): np.roll(values, n).astype(stored[n % len(stored)]) for n in range(20)}
+    options = {"columns": {"x": list(table)}, "dtype": {"x": dtype}}
+    try:
+        expected = convert(convert(table, "numpy.table", readonly=True), "numpy", dtype=dtype)
+    except LossError:
+        with pytest.raises(LossError, match="In the group 'x'"):
+            list(TableReader(table, 6000, **options))
+        return
+    (batch,) = TableReader(table, 6000, **options)
+    assert (batch["x"].dtype, batch["x"].tobytes()) == (expected.dtype, expected.tobytes())
+
+
 def test_a_group_rounds_only_when_asked_and_never_codes():
     table = {"id": np.array([2**53 + 1]), "f": np.array([0.5]), "d": [decimal.Decimal("0.1")]}
     with pytest.raises(LossError, match=r"In the group 'x'.*'id'.*float dtype="):
