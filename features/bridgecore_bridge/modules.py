@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from bridgecore import ArgumentError, BridgeError, NoRouteError, ShapeError, convert
@@ -122,7 +123,7 @@ class ModuleCall:
         return bridge(self.framework, **options)(compile(function) if compile else function)
 
 
-def bridge_module(module: object, to: str, **options: Any) -> Any:
+def bridge_module(module: object, to: str | ModuleType, **options: Any) -> Any:
     """Return a module of one framework as one that another framework trains, saves and loads.
 
     The weights start as copies, under the module's names. The module itself is never changed.
@@ -135,6 +136,7 @@ def bridge_module(module: object, to: str, **options: Any) -> Any:
         **options: Those of `bridge`, for the module's own arguments and result.
     """
     parts, hosts = _take_apart(module), current_graph().hosts
+    to = to.__name__ if isinstance(to, ModuleType) else to
     if not isinstance(to, str) or to not in hosts:
         hint = f" {install_hint(to)}" if to in ("jax", "keras", "torch") else ""
         raise ArgumentError(
@@ -199,7 +201,7 @@ def _check_weights(module: str, specs: Mapping[str, Spec], groups: list[Any]) ->
         if not isinstance(group, Mapping):
             raise NoRouteError(
                 f"The weights of {module} must be mappings by name, not a {type_name(type(group))}."
-                " Pass what bridge_module returned: the module, the layer, or params and state."
+                " Pass the module or layer that bridge_module returned, or JAX's params and state."
             )
         for name, array in group.items():
             if (spec := missing.pop(name, None)) is None:

@@ -99,6 +99,8 @@ def test_keywords_and_open_axes():
     inputs = [np.int32([[1, 2]]), np.float32([[1, 0]])]
     result = keras.Model([ids, mask], outputs).predict(inputs, verbose=0)
     close(result["pooled"], 2 * net.table.weight.detach().numpy()[1:2])
+    each_step = keras.layers.TimeDistributed(bridge_module(nn.Linear(4, 2), "keras"))
+    assert each_step(keras.Input((3, 4))).shape == (None, 3, 2)
 
 
 def test_a_module_that_does_not_pickle_still_saves_its_weights(tmp_path):

@@ -6,6 +6,7 @@ import pickle
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -290,10 +291,13 @@ def test_a_transformers_model_with_keywords_and_a_record_of_outputs():
     grads = jax.grad(lambda params: apply(params, state, **convert(batch, "jax"))[0].loss)(params)
     expected = model(**batch, output_hidden_states=True)
     for output in outputs:
-        assert (type(output), list(output)) == (type(expected), list(expected))
+        assert isinstance(output, type(expected))
+        assert list(output) == list(expected)
         close(output.logits, expected.logits)
         close(jnp.stack(output.hidden_states), torch.stack(expected.hidden_states))
     close(grads, torch_gradients(model, expected.loss), 1e-4)
+    assert jax.tree.leaves(expected)[0] is expected  # Its own class is not registered.
+    assert type(pickle.loads(pickle.dumps(output))) is type(expected)
 
 
 def test_result_shapes_are_those_of_the_module_s_result():
@@ -357,6 +361,12 @@ def test_torch_saves_loads_and_copies_it(tmp_path):
     close(module(x, scale=2.0), expected)
 
 
+def test_a_flax_module_with_jax_s_functions_pickles():
+    model = nnx.Sequential(nnx.Linear(4, 2, rngs=nnx.Rngs(0)), nnx.relu, jnp.tanh)
+    module = pickle.loads(pickle.dumps(bridge_module(model, torch)))
+    close(module(torch.tensor(X)), model(X))
+
+
 def test_a_pickle_holds_no_weights_but_the_caller_s():
     params, state, apply = bridge_module(nn.Linear(512, 512), "jax")
     pickled = pickle.dumps(apply)
@@ -405,11 +415,6 @@ def sharing_memory():
     return net
 
 
-def counting(self, x):
-    self.steps += 1
-    return x * self.steps
-
-
 def growing(self, x):
     self.seen = torch.cat([self.seen, x[0]])
     return x
@@ -424,11 +429,10 @@ REFUSED = {
     "through a closure": closing_over_a_layer,
     "same memory": sharing_memory,
     "lazy module": lambda: nn.LazyLinear(2),
-    "counts in its attribute 'steps'": lambda: nets.Forward(counting, steps=0),
     "buffer 'seen' the new shape": lambda: nets.Forward(growing, seen=nn.Buffer(torch.zeros(0))),
     "wrote to.*inner.weight": lambda: nets.Forward(clamping, inner=nn.Linear(4, 2)),
     "takes apart the class Linear": lambda: nn.Linear,
-    "takes apart a function": lambda: counting,
+    "takes apart a function": lambda: growing,
 }
 
 
@@ -440,6 +444,47 @@ def test_what_would_not_train_as_in_torch_is_refused(message):
 
     with pytest.raises((NoRouteError, ShapeError, LossError), match=message):
         use()
+
+
+def keeping(first, update, uses=True):
+    def forward(self, x):
+        self.kept = update(self.kept, x)
+        return self.dropout(x) * (self.kept if uses else 1)
+
+    return nets.Forward(forward, kept=first, dropout=nn.Dropout())
+
+
+STATEFUL = {
+    "a count that matters later": (0, lambda n, _: n + 1, False),
+    "an average": (0.0, lambda mean, x: 0.9 * mean + 0.1 * x.mean()),
+    "a list": ([], lambda seen, x: [*seen, x], False),
+    "the first batch's mean": (None, lambda mean, x: x.mean() if mean is None else mean),
+}
+STATELESS = {
+    "scratch": (None, lambda _, x: x.relu_().mean()),
+    "a cache": (None, lambda old, x: torch.arange(len(x)) if old is None else old, False),
+}
+
+
+@pytest.mark.parametrize("name", [*STATEFUL, *STATELESS])
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_state_in_a_plain_attribute_is_refused_and_a_cache_is_not(name, is_compiled):
+    net = nn.Sequential(nn.Linear(4, 4), keeping(*(STATEFUL | STATELESS)[name]))
+    params, state, apply = bridge_module(net, "jax")
+    step = jax.grad(lambda params, x: apply(params, state, x, training=True)[0].sum())
+    step = jax.jit(step) if is_compiled else step
+    step(params, jnp.asarray(X))
+    with pytest.raises(NoRouteError, match=r"'1\.kept") if name in STATEFUL else nullcontext():
+        step(params, jnp.asarray(X[:3]))
+
+
+def test_flax_s_state_in_a_plain_attribute_is_refused():
+    def counting(self, x):
+        self.steps += 1
+        return x
+
+    with pytest.raises(NoRouteError, match="changes its own attributes"):
+        bridge_module(nets.Call(counting, steps=0), "torch")(torch.ones(1))
 
 
 def test_bad_targets_and_weights():

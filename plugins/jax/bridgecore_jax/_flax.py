@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import pkgutil
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -19,6 +20,10 @@ _EVAL_FLAGS = ("deterministic", "use_running_average")
 
 
 def take_apart(module: Any) -> Parts:
+    if not callable(module):
+        raise NoRouteError(
+            f"{type(module).__name__} has no __call__. Bridge a module that has one."
+        )
     graph, streams, state = nnx.split(module, nnx.RngState, ...)
     leaves, structure = jax.tree.flatten(state)
     names, parameters = _names(state)
@@ -26,15 +31,15 @@ def take_apart(module: Any) -> Parts:
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in weights.values()]
     blank = nnx.merge(graph, streams, structure.unflatten(specs), copy=True)
     flags = _flags(blank)
-    is_training = not flags or False in flags.values()
+    is_training = not (flags and all(flags.values()))
     signature = inspect.signature(module.__call__)
-    takes_rngs = "rngs" in signature.parameters
 
     def assign(values: Weights) -> None:
         nnx.update(module, structure.unflatten([values[name] for name in names]))
 
     run = _Runner(blank, signature, is_training)
-    modes = [mode for mode in (False, True) if takes_rngs or _draws(blank, mode)]
+    modes = [mode for mode in (False, True) if _draws(blank, signature, mode)]
+    _name_functions(blank)
     return Parts(
         "jax", weights, parameters, run, signature, blank, assign, is_training, modes, jax.jit
     )
@@ -70,11 +75,39 @@ def _flags(module: Any) -> dict[tuple[Any, str], bool | None]:
     return {(p, f): getattr(m, f) for p, m in layers for f in _EVAL_FLAGS if hasattr(m, f)}
 
 
-def _draws(module: Any, training: bool) -> bool:
-    """Return whether the module has a random stream that this mode does not turn off."""
-    off = [] if training else [path for path, flag in _flags(module) if flag == "deterministic"]
+def _draws(module: Any, signature: inspect.Signature, training: bool) -> bool:
+    """Return whether the module needs random numbers in this mode."""
+    dropouts = [path for path, flag in _flags(module) if flag == "deterministic"]
+    rngs = signature.parameters.get("rngs")
+    if rngs and (rngs.default is rngs.empty or (training and dropouts)):
+        return True
+    off = [] if training else dropouts
     paths = (path for path, node in nnx.iter_graph(module) if isinstance(node, nnx.RngStream))
     return any(path[:-1] not in off and path[:-2] not in off for path in paths)
+
+
+def _name_functions(blank: Any) -> None:
+    """Let a module that holds one of JAX's functions, such as `relu`, be pickled. They cannot."""
+    for _, layer in list(nnx.iter_modules(blank)):
+        for name, value in vars(layer).items():
+            if callable(value) and not isinstance(value, (type, nnx.Module, nnx.Variable)):
+                vars(layer)[name] = _ByName.of(value)
+
+
+class _ByName:
+    """Loads from a pickle as the function that has this name."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    @classmethod
+    def of(cls, function: Any) -> Any:
+        name = getattr(function, "__name__", "")
+        homes = [home for home in (jax.nn, jnp) if vars(home).get(name) is function]
+        return cls(f"{homes[0].__name__}:{name}") if homes else function
+
+    def __reduce__(self) -> Any:
+        return pkgutil.resolve_name, (self._name,)
 
 
 class _Runner:
@@ -129,10 +162,17 @@ class _Runner:
             setattr(layers[path], flag, True)
         if seed is not None:
             self._seed(module, jax.random.key(seed), args, kwargs)
-        elif training and _draws(module, training):
+        elif training and _draws(module, self._signature, training):
             raise ArgumentError("Without a key, every step would have the same dropout. Pass key=.")
+        before = nnx.graphdef(module)
         result = module(*args, **kwargs)
-        after = nnx.state(module, nnx.Not(nnx.Any(nnx.RngState, nnx.Param, nnx.Intermediate)))
+        if nnx.graphdef(module) != before:
+            raise NoRouteError(
+                f"{type(module).__name__} changes its own attributes when it is called, but only "
+                "its variables last from one call to the next. Keep that state in an nnx.Variable, "
+                "made before the module is bridged."
+            )
+        after = nnx.state(module, nnx.Not(nnx.Any(nnx.RngState, nnx.Param)))
         found = zip(_names(after)[0], jax.tree.leaves(after), strict=True)
         return result, {name: x for name, x in found if x is not weights.get(name)}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -40,12 +41,27 @@ class Apply:
         seed = None if key is None else jax.random.randint(key, (), 0, 2**31 - 1, jnp.int32)
         constants = jax.lax.stop_gradient(state)
         result, changed = self._call(params, constants, seed, training, args, kwargs)
-        for cls in {type(leaf) for leaf in jax.tree.leaves(result)}:
-            # Otherwise `jit` could not return a record of outputs, such as transformers'.
-            if issubclass(cls, Mapping) and dataclasses.is_dataclass(cls):
-                jax.tree_util.register_dataclass(cls)
         changed = {name: x.astype(state[name].dtype) for name, x in changed.items()}
-        return result, {**state, **jax.lax.stop_gradient(changed)}
+        return jax.tree.map(_as_pytree, result), {**state, **jax.lax.stop_gradient(changed)}
+
+
+def _as_pytree(leaf: Any) -> Any:
+    """Return a record of outputs, such as transformers', as one that `jit` can return."""
+    cls: type = type(leaf)
+    if not (issubclass(cls, Mapping) and dataclasses.is_dataclass(cls)):
+        return leaf
+    return _pytree_class(cls)(**jax.tree.map(_as_pytree, _fields(leaf)))
+
+
+@cache
+def _pytree_class(cls: type) -> type:
+    """Return a subclass that JAX knows. Registering the class itself is its owner's choice."""
+    members = {"__module__": __name__, "__reduce__": lambda x: (partial(cls, **_fields(x)), ())}
+    return jax.tree_util.register_dataclass(type(cls.__name__, (cls,), members))
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
 def wrap(call: ModuleCall, weights: Weights) -> tuple[Weights, Weights, Apply]:

@@ -6,9 +6,11 @@ import base64
 import pickle
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 
 from bridgecore import ArgumentError, NoRouteError, convert
 from bridgecore.plugin import ModuleCall, Weights
@@ -23,21 +25,15 @@ _TRIAL_LENGTHS = ((2, 32), (3, 224))
 class BridgedLayer(keras.layers.Layer):  # type: ignore[misc]
     """Another framework's module, with its weights as variables whose paths end in their names."""
 
-    def __init__(self, call: ModuleCall, weights: Weights | None = None, **kwargs: Any) -> None:
-        specs = call.specs
-        if weights is not None:
-            weights = convert(weights, keras.backend.backend(), copy=True)
-            specs = {name: (x.shape, x.dtype) for name, x in weights.items()}
-        dtypes = (keras.backend.standardize_dtype(dtype) for _, dtype in specs.values())
+    def __init__(self, call: ModuleCall, weights: Weights, **kwargs: Any) -> None:
+        weights = convert(weights, keras.backend.backend(), copy=True)
+        dtypes = (keras.backend.standardize_dtype(x.dtype) for x in weights.values())
         # The module computes in its own precision, whatever the global policy.
         kwargs.setdefault("dtype", next(filter(keras.backend.is_float_dtype, dtypes), None))
         super().__init__(**kwargs)
         self._module_call = call
         self.supports_jit = keras.backend.backend() != "tensorflow"  # Its XLA cannot call Python.
-        self._variables_by_name = {
-            name: self._add(name, tuple(shape), dtype, weights and weights[name])
-            for name, (shape, dtype) in specs.items()
-        }
+        self._variables_by_name = {name: self._variable(name, x) for name, x in weights.items()}
         self._seeds = keras.random.SeedGenerator() if call.random_modes else None
         self.build(None)
 
@@ -71,9 +67,14 @@ class BridgedLayer(keras.layers.Layer):  # type: ignore[misc]
         """Return the symbolic result. A length that follows an open axis is open too."""
         trials = []
         for lengths in _TRIAL_LENGTHS:
-            closed = keras.tree.map_structure(lambda x, n=lengths: _closed(x, n), (args, kwargs))
-            trials.append(super().compute_output_spec(*closed[0], **closed[1]))
+            closed = keras.tree.map_structure(partial(_closed, lengths), (args, kwargs))
+            trials.append(keras.Operation.compute_output_spec(self, *closed[0], **closed[1]))
         return keras.tree.map_structure(_opened, *trials)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        """Return the result's shape for one float input, which `TimeDistributed` asks for."""
+        result = self.compute_output_spec(keras.KerasTensor(input_shape, self.compute_dtype))
+        return keras.tree.map_structure(lambda x: x.shape, result)
 
     def bridged_weights(self) -> Weights:
         """Return the variables' values, by the source's names."""
@@ -102,21 +103,23 @@ class BridgedLayer(keras.layers.Layer):  # type: ignore[misc]
                 "load_weights."
             )
         config = dict(config)
-        return cls(pickle.loads(base64.b64decode(config.pop("module"))), **config)
+        call = pickle.loads(base64.b64decode(config.pop("module")))
+        weights = {
+            name: np.full(shape, np.nan if "float" in dtype else 0, dtype)
+            for name, (shape, dtype) in call.specs.items()
+        }
+        return cls(call, weights, **config)
 
-    def _add(self, name: str, shape: tuple[int, ...], dtype: Any, value: Any) -> Any:
-        dtype = keras.backend.result_type(keras.backend.standardize_dtype(dtype))
-        if value is None:
-            value = keras.ops.full(shape, float("nan") if "float" in dtype else 0, dtype)
+    def _variable(self, name: str, value: Any) -> Any:
         # A variable's name may hold neither a slash nor, on torch, a dot.
         *path, last = name.replace("/", ".").split(".")
         with ExitStack() as scopes:
             for step in [self.name, *path]:
                 scopes.enter_context(keras.name_scope(step))
             return keras.Variable(
-                shape=shape,
+                shape=tuple(value.shape),
                 initializer=lambda *_args, **_kwargs: value,
-                dtype=dtype,
+                dtype=value.dtype,
                 trainable=self._module_call.parameters.get(name, False),
                 autocast=False,
                 aggregation="only_first_replica",
@@ -131,7 +134,7 @@ def _plain(result: Any) -> Any:
     return type(result)(map(_plain, result)) if type(result) in (list, tuple) else result
 
 
-def _closed(x: Any, lengths: tuple[int, int]) -> Any:
+def _closed(lengths: tuple[int, int], x: Any) -> Any:
     if not isinstance(x, keras.KerasTensor):
         return x
     shape = [lengths[axis > 0] if n is None else n for axis, n in enumerate(x.shape)]

@@ -7,14 +7,13 @@ and for checkpointing, which runs layers again in the backward pass.
 
 from __future__ import annotations
 
+import copy
 import inspect
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from functools import partial
-from types import MethodType
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -24,17 +23,17 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from bridgecore import NoRouteError
 from bridgecore.plugin import Parts, Weights
+from bridgecore_torch._attributes import copy_of, differences, own_tensor
 
 _seeding = threading.RLock()
 
 
 def take_apart(module: nn.Module) -> Parts:
-    parameters = dict(module.named_parameters())
-    weights: Weights = parameters | dict(module.named_buffers())
+    parameters, weights = dict(module.named_parameters()), _weights_of(module)
     _check(module, weights)
     blanks = {name: torch.empty_like(x, device="meta") for name, x in weights.items()}
     blanks |= {name: nn.Parameter(blanks[name], x.requires_grad) for name, x in parameters.items()}
-    blank = _copy(module, {id(weights[name]): x for name, x in blanks.items()}, _own_tensor)
+    blank = _with_blanks(module, blanks)
 
     @torch.no_grad()
     def assign(values: Weights) -> None:
@@ -71,12 +70,13 @@ def _check(module: nn.Module, weights: Weights) -> None:
 
 
 class _Runner:
-    """Runs copies of a blank module."""
+    """Runs copies of a blank module. The first calls in each mode check that this is exact."""
 
     def __init__(self, blank: nn.Module, blanks: Weights, originals: Weights) -> None:
         self._blank, self._blanks = blank, blanks
         self._originals = WeakIdKeyDictionary({x: name for name, x in originals.items()})
-        self._watched_modes: set[bool] = set()
+        self._checked_modes: set[bool] = set()
+        self._after_first_call: dict[bool, nn.Module] = {}
 
     def __call__(
         self,
@@ -88,21 +88,66 @@ class _Runner:
         kwargs: dict[str, Any],
     ) -> tuple[Any, Weights]:
         weights = parameters | {name: x.detach() for name, x in state.items()}
-        for name, x in weights.items():
-            if not isinstance(blank := self._blanks[name], nn.Parameter):
-                # The caller may keep integers in 32 bits. The module may write to a buffer.
-                dtype = x.dtype if blank.is_floating_point() else blank.dtype
-                weights[name] = x.to(dtype, copy=True)
-        module = _copy(self._blank, {id(self._blanks[name]): x for name, x in weights.items()})
-        if training != module.training:  # Otherwise the layers that were put in eval mode stay so.
-            module.train(training)
-        is_new = training not in self._watched_modes
-        with _seeded(seed), _Watch(self._originals) if is_new else nullcontext():
-            result = module(*args, **kwargs)
-        if is_new:
-            _refuse_counters(self._blank, module)
-            self._watched_modes.add(training)
+        call = _Call(weights, seed, training, args, kwargs)
+        if training in self._checked_modes:
+            module, result = self._run(self._blank, call)
+        else:
+            with _Watch(self._originals) as watch:
+                module, result = self._run_and_check(call, watch)
         return result, {name: x.detach() for name, x in module.named_buffers()}
+
+    def _run(self, blank: nn.Module, call: _Call) -> tuple[nn.Module, Any]:
+        copies = {}
+        for name, x in call.weights.items():
+            if not isinstance(place := self._blanks[name], nn.Parameter):
+                # The caller may keep integers in 32 bits. The module may write to a buffer.
+                x = x.to(x.dtype if place.is_floating_point() else place.dtype, copy=True)
+            copies[id(place)] = x
+        module = copy_of(blank, copies)
+        if call.training != module.training:  # Otherwise layers that were put in eval mode stay so.
+            module.train(call.training)
+        with _seeded(call.seed, call.weights):
+            return module, module(*call.args, **call.kwargs)
+
+    def _run_and_check(self, call: _Call, watch: _Watch) -> tuple[nn.Module, Any]:
+        """Refuse a module whose attributes carry state. Caches and scratch values are harmless.
+
+        If the first call changes an attribute, the second also runs as it would have in torch, on
+        the changed module. The two runs must agree.
+        """
+        if (used := self._after_first_call.get(call.training)) is not None:
+            seed = torch.randint(2**31 - 1, ()) if call.seed is None else call.seed
+            call = call._replace(seed=seed)
+            args, kwargs = copy.deepcopy((call.args, call.kwargs))
+            twin, expected = self._run(used, call._replace(args=args, kwargs=kwargs))
+        module, result = self._run(self._blank, call)
+        if not watch.saw_only_values:
+            return module, result
+        after = _with_blanks(module, self._blanks)
+        if used is None and differences(self._blank, after):
+            self._after_first_call[call.training] = after
+            return module, result
+        if used is not None:
+            twin = _with_blanks(twin, self._blanks)
+            moving = {*differences(used, twin)} & {*differences(after, twin)}
+            if moving or differences(result, expected):
+                path = next(iter(moving or differences(self._blank, used)))
+                name = ".".join(str(key) for key in path if key != "_modules")
+                raise NoRouteError(
+                    f"{type(module).__name__} keeps state in its attribute {name!r}, but only "
+                    "parameters and buffers last from one call to the next. Make it a buffer."
+                )
+        self._checked_modes.add(call.training)
+        self._after_first_call.pop(call.training, None)
+        return module, result
+
+
+class _Call(NamedTuple):
+    weights: Weights
+    seed: Tensor | None
+    training: bool
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
 
 
 class _Watch(TorchFunctionMode):
@@ -110,80 +155,49 @@ class _Watch(TorchFunctionMode):
 
     def __init__(self, originals: WeakIdKeyDictionary) -> None:
         super().__init__()
-        self._originals = originals
+        self._originals, self.saw_only_values = originals, True
 
     def __torch_function__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for value in (*args, *(kwargs or {}).values()):
-            for x in value if isinstance(value, (list, tuple)) else [value]:
-                if isinstance(x, Tensor) and x in self._originals:
-                    raise NoRouteError(
-                        f"The module reaches {self._originals[x]!r} through a closure, a global or "
-                        "an object that is no module, where bridge_module cannot replace it. Reach "
-                        "it through the module's attributes, as a method does."
-                    )
+        if op is Tensor.__deepcopy__:  # torch's own takes only the leaves of a graph.
+            return own_tensor(args[0])
+        values = (*args, *(kwargs or {}).values())
+        for x in chain.from_iterable(v if isinstance(v, (list, tuple)) else [v] for v in values):
+            if not isinstance(x, Tensor):
+                continue
+            # A trace has fake tensors, and vmap has wrappers.
+            self.saw_only_values &= type(x) in (Tensor, nn.Parameter) and debug_unwrap(x) is x
+            if x in self._originals:
+                raise NoRouteError(
+                    f"The module reaches {self._originals[x]!r} through a closure, a global or an "
+                    "object that is no module, where bridge_module cannot replace it. Reach it as "
+                    "a method does. For a compiled module, pass the original one."
+                )
         return op(*args, **(kwargs or {}))
 
 
-def _refuse_counters(before: nn.Module, after: nn.Module) -> None:
-    """Raise if a run added one to a plain attribute, which the next run would not see."""
-    layers = dict(after.named_modules())
-    for path, layer in before.named_modules():
-        for name, count in vars(layer).items():
-            found = getattr(layers.get(path), name, None)
-            if type(count) is int is type(found) and found == count + 1:
-                raise NoRouteError(
-                    f"{type(layer).__name__} counts in its attribute {name!r}, but only parameters "
-                    "and buffers last from one call to the next. Make it a buffer."
-                )
+def _weights_of(module: nn.Module) -> Weights:
+    return dict(chain(module.named_parameters(), module.named_buffers()))
 
 
-def _own_tensor(x: Tensor) -> Tensor:
-    return x.detach().clone()
-
-
-def _copy(
-    value: Any, copies: dict[int, Any], tensor: Callable[[Tensor], Tensor] | None = None
-) -> Any:
-    """Return a copy of the modules in a value and of what holds them. Other objects are shared.
-
-    `copies` gives the replacements by id. `tensor` copies the tensors that are not among them.
-    """
-    cls = type(value)
-    if id(value) in copies:
-        return copies[id(value)]
-    if cls in (dict, OrderedDict):
-        copy = copies[id(value)] = cls()
-        for key, item in value.items():
-            copy[key] = _copy(item, copies, tensor)
-    elif cls in (list, tuple, set):
-        copy = copies[id(value)] = cls([_copy(item, copies, tensor) for item in value])
-    elif isinstance(value, nn.Module):
-        copy = copies[id(value)] = object.__new__(cls)
-        vars(copy).update(_copy(vars(value), copies, tensor))
-    elif cls is MethodType:
-        copy = MethodType(value.__func__, _copy(value.__self__, copies, tensor))
-    elif cls is partial:
-        function, *args = (_copy(item, copies, tensor) for item in (value.func, *value.args))
-        copy = partial(function, *args, **_copy(value.keywords, copies, tensor))
-    elif tensor and isinstance(value, Tensor):
-        copy = copies[id(value)] = tensor(value)
-    else:
-        return value
-    return copy
+def _with_blanks(module: nn.Module, blanks: Weights) -> nn.Module:
+    """Return a copy of the module with these in the places of its weights."""
+    copies = {id(x): blanks[name] for name, x in _weights_of(module).items() if name in blanks}
+    return copy_of(module, copies, own_tensor)  # type: ignore[no-any-return]
 
 
 @contextmanager
-def _seeded(seed: Tensor | None) -> Iterator[None]:
+def _seeded(seed: Tensor | None, weights: Weights) -> Iterator[None]:
     """Seed torch's generators for the block, and then put back their state."""
     seeds = None if seed is None else debug_unwrap(seed)  # Under vmap there is one for each row.
     if type(seeds) is not Tensor:  # A trace has fake tensors, and draws nothing.
         yield
         return
-    device, number = seeds.device, hash(tuple(seeds.flatten().tolist()))
-    others = [] if seeds.is_cpu else [device]
-    with _seeding, torch.random.fork_rng(others, device_type=device.type):
+    number = hash(tuple(seeds.flatten().tolist()))
+    devices = list({x.device for x in (seeds, *weights.values()) if not x.is_cpu})
+    platform = devices[0].type if devices else "cpu"
+    with _seeding, torch.random.fork_rng(devices, device_type=platform):
         torch.default_generator.manual_seed(number)
-        for other in others:
-            state = torch.Generator(other).manual_seed(number).get_state()
-            torch.get_device_module(other).set_rng_state(state, other)
+        for device in devices:
+            state = torch.Generator(device).manual_seed(number).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
         yield

@@ -41,7 +41,7 @@ class BridgedModule(nn.Module):
         result, changed = call(parameters, state, seed, self.training, args, kwargs)
         for name, x in changed.items():
             state[name].detach().copy_(x.detach())
-        return convert([result], dtype=dtype)[0] if dtype else result
+        return convert([result], dtype=dtype, keep=object)[0] if dtype else result
 
     def bridged_weights(self) -> Weights:
         """Return the parameters and buffers that a call gets, by the source's names."""
@@ -53,11 +53,15 @@ class BridgedModule(nn.Module):
 
     def _cast_dtype(self, parameters: Weights) -> str | None:
         """Return the dtype that `to` gave the parameters, which float results then have too."""
-        call, name = self._call, next(iter(parameters), None)
-        if name is None or (dtype := traits_of(parameters[name]).dtype) == call.specs[name].dtype:
+        if not parameters:
             return None
-        probe = convert(torch.empty(0, dtype=parameters[name].dtype), call.framework)
-        if traits_of(probe).dtype != dtype:
+        call, (name, x) = self._call, next(iter(parameters.items()))
+        if (dtype := str(x.dtype).removeprefix("torch.")) == call.specs[name].dtype:
+            return None
+        if (
+            traits_of(probe := convert(torch.empty(0, dtype=x.dtype), call.framework)).dtype
+            != dtype
+        ):
             raise LossError(
                 f"The parameters are {dtype}, but {call.framework} would compute in {probe.dtype}. "
                 "Turn on its 64-bit dtypes, as with jax_enable_x64, or cast the module back."
