@@ -85,7 +85,7 @@ def test_frozen_weights_stay_and_earlier_layers_train():
 
 def pooled(self, *, ids, kept, scale):
     tokens = self.table(ids) * kept[..., None]
-    return UserDict(tokens=tokens, pooled=tokens.sum(1) * scale)
+    return UserDict(tokens=tokens, pooled=tokens.sum(1) * float(scale))
 
 
 def test_keywords_and_open_axes():

@@ -250,7 +250,7 @@ TORCH_MODULES = {
     "spectral norm": lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(4, 3)),
     "lstm": lambda: nets.Forward(lambda self, x: self.lstm(x)[0], lstm=nn.LSTM(4, 3)),
     "attention": lambda: nn.TransformerEncoderLayer(4, 2, 8, dropout=0),
-    "no weights": nn.Tanh,
+    "no weights": lambda: nn.Tanh(),
 }
 
 

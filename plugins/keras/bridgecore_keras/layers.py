@@ -65,10 +65,12 @@ class BridgedLayer(keras.layers.Layer):  # type: ignore[misc]
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         """Return the symbolic result. A length that follows an open axis is open too."""
-        trials = []
+        operation, trials = keras.Operation(), []
+        # JAX would trace the numbers among the other keywords.
+        operation.call = partial(self.call, other_keywords=kwargs.pop("other_keywords", None))
         for lengths in _TRIAL_LENGTHS:
             closed = keras.tree.map_structure(partial(_closed, lengths), (args, kwargs))
-            trials.append(keras.Operation.compute_output_spec(self, *closed[0], **closed[1]))
+            trials.append(operation.compute_output_spec(*closed[0], **closed[1]))
         return keras.tree.map_structure(_opened, *trials)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
