@@ -9,6 +9,7 @@ __all__ = [
     "IfPresent",
     "OwnArrays",
     "PathOn",
+    "Place",
     "Selection",
     "Stream",
     "TableReader",
@@ -19,6 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from bridgecore_streams.datasets import Selection
     from bridgecore_streams.divided import Divided
+    from bridgecore_streams.place import Place
     from bridgecore_streams.prefetch import Detached
     from bridgecore_streams.readers.conform import OwnArrays
     from bridgecore_streams.readers.contents import Contents
@@ -31,6 +33,7 @@ else:
         globals(),
         {
             "bridgecore_streams.datasets": "Selection",
+            "bridgecore_streams.place": "Place",
             "bridgecore_streams.prefetch": "Detached",
             "bridgecore_streams.divided": "Divided",
             "bridgecore_streams.readers.contents": "Contents",

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
 
+from bridgecore import BridgeError
 from bridgecore.extend import current_graph
 from bridgecore_streams import epoch_of, is_shard
-from bridgecore_streams.arguments import integer
+from bridgecore_streams.bookmark import EpochCounter, Tally, skip_epochs
 from bridgecore_streams.data_reader import DataReader
+from bridgecore_streams.place import Place, place_in
 from bridgecore_streams.readers import contents
 from bridgecore_streams.readers.contents import Contents, Report
-from bridgecore_streams.readers.cursor import EpochCounter
 from bridgecore_streams.readers.plan import ALONE, Share
 from bridgecore_streams.readers.streamed import cannot_travel
 from bridgecore_streams.snapshot import snapshot
 from bridgecore_streams.steps import Source
 from bridgecore_streams.stream import Stream
+from bridgecore_streams.stream_items import Items, first_item
 from bridgecore_streams.table_reader import TableReader
 
 
@@ -35,14 +38,13 @@ class Divided:
     Attributes:
         sources: What the stream reads, then what that reads, and so on.
         epochs: The shared counter.
+        bookmark: The source's place, which has that counter.
         is_bare: No step comes after the source.
     """
 
     __module__ = "bridgecore.streams"
 
-    def __init__(
-        self, source: object, share: Callable[[EpochCounter | None], EpochCounter]
-    ) -> None:
+    def __init__(self, source: object, share: Callable[[EpochCounter], EpochCounter]) -> None:
         self._stream = Stream(source)
         self.is_bare = not isinstance(source, Stream)
         self.sources: list[Any] = [self._stream.source]
@@ -50,10 +52,9 @@ class Divided:
             self.sources.append(
                 last.stream.source if isinstance(last.stream, Stream) else last.stream
             )
-        first = self.sources[0]
-        self.epochs = share(first.epochs if isinstance(first, TableReader) else None)
-        if isinstance(first, TableReader):
-            first.epochs = self.epochs
+        self._items, self._takes = self._stream._last.first.items, self._stream._last.takes
+        self.bookmark = self._items.bookmark
+        self.epochs = self.bookmark.epochs = share(self.bookmark.epochs)
         self._passes = 0
 
     @property
@@ -88,7 +89,12 @@ class Divided:
     @property
     def is_shared(self) -> bool:
         """Whether all of a rank's workers read. Otherwise the first one does."""
-        return self.reader is not None or isinstance(self.sources[0], Sequence)
+        return self.reader is not None or self._items.facts.is_sized
+
+    @property
+    def turn(self) -> int:
+        """How many steps lie between the places of two workers, one of which follows the other."""
+        return 1 if isinstance(self.sources[0], TableReader) else self._takes
 
     @property
     def is_split(self) -> bool:
@@ -107,7 +113,7 @@ class Divided:
                 return first.last_batch != "short"
             sizes = self.rows // ranks, -(-self.rows // ranks)
             return len({-(-size // first.batch_size) for size in sizes}) == 1
-        return isinstance(first, Sequence) and len(first) % ranks == 0
+        return self._items.facts.is_sized and len(self._stream) % ranks == 0
 
     def contents(self, sample: int | None = None) -> Contents:
         """Summarise as much of the source as can be seen without using a batch up.
@@ -126,87 +132,117 @@ class Divided:
             )
         if isinstance(first, DataReader):
             return contents.of_batches([first.peek_example()])
-        if isinstance(first, Sequence):  # Other sequences may load their batches on demand.
-            return contents.of_batches(first if type(first) in (list, tuple) else islice(first, 1))
-        return contents.of_batches(())
+        if self._items.facts.is_indexed:  # It may load its items on demand.
+            return contents.of_batches([len(first), first[0] if len(first) else None])
+        return contents.of_batches(first if isinstance(first, Sequence) else ())
 
     def set_epoch(self, epoch: int) -> None:
-        """Make that epoch the next."""
-        self.epochs.upcoming = integer("epoch", epoch, 0)
-        self._tell(epoch, self.sources)
+        """Make that epoch the next. If a state of it has just been loaded, its place stays."""
+        self.bookmark.set_epoch(epoch)
+        for source in self.sources:
+            skip_epochs(source, epoch, epoch)
 
-    def length(self, rank: tuple[int, int]) -> int:
-        """Return how many batches the rank gets, or raise TypeError."""
-        first, (position, among) = self.sources[0], self._rank(rank)
+    def state(self, taken: int | None, *, in_worker: bool) -> dict[str, Any]:
+        """Return the state after that many batches, or after those that this process has given."""
+        identity, tally = self._items.identity(self._takes), self.bookmark.tally
+        if in_worker and tally:  # Its loader tells for itself whether the epoch is over.
+            return tally.state(identity, tally.taken)
+        if taken and self.turn != self._takes and self.epochs.elsewhere():
+            raise BridgeError(
+                "Each worker joins its own batches of this reader, so no count tells which are "
+                "left. Give the reader a larger batch_size, or use StatefulDataLoader."
+            )
+        return self.bookmark.state(identity, taken)
+
+    def place_in(self, state: Mapping[str, Any]) -> Place:
+        """Return the state's place, or raise if it is from other data or options."""
+        return place_in(state, self._items.identity(self._takes))
+
+    def go_to(self, place: Place) -> None:
+        """Make the next pass begin there."""
+        self._items.go_to(place)
+        self._passes = max(self._passes, place.epoch)
+
+    def length(self, rank: tuple[int, int], place: Place | None = None) -> int:
+        """Return how many batches the rank gets, or raise TypeError.
+
+        With the place where a `part` begins, only those from there on count.
+        """
+        first, own = self.sources[0], self._rank(rank)
+        place = place or Place(0)
         if isinstance(first, TableReader):
-            return len(first.split((position, among)))
-        return len(range(position, len(self._stream), among))
+            reader = first.split(own)
+            count = len(reader)
+            if place.legs:
+                count = len(reader._plan._replace(legs=place.legs).left(self.rows)[1])
+            return self._stream._last.length(count)
+        start = first_item(place, own.position, self._takes) // self._takes
+        return len(range(start, len(self._stream), own.among))
 
-    def start(self, *, in_worker: bool) -> int:
-        """Return the epoch that this process starts or joins now."""
-        epoch = self.epochs.take()
-        if in_worker:
-            self._catch_up(epoch)
-        self._passes += 1
-        return epoch
+    def start(self) -> Place:
+        """Return where the pass begins that this process starts or joins now."""
+        return self.bookmark.place_of(self.epochs.take())
+
+    def counted(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """Return a pass's batches, and make the bookmark count those that are taken."""
+        return self.bookmark.counted(batches, self._takes)
 
     def whole(self) -> TableReader | Stream:
         """Return what a process reads if it has no other ranks or workers beside it."""
-        if not isinstance(self.sources[0], TableReader):
-            self.start(in_worker=False)
-        elif self.is_bare:
-            return self.sources[0]
-        return self._stream
+        self._passes += 1
+        first = self.sources[0]
+        return first if self.is_bare and isinstance(first, TableReader) else self._stream
 
     def part(
         self,
         rank: tuple[int, int],
-        worker: tuple[int, int],
-        epoch: int,
-        *,
-        deal: int | None = None,
+        worker: tuple[int, int] | None,
+        place: Place,
         report: Report | None = None,
     ) -> TableReader | Stream:
-        """Return what one process reads of an epoch.
+        """Return what one process reads of an epoch, and make the bookmark follow it.
 
         Args:
             rank: `(index, count)`.
-            worker: `(index, count)`, among the rank's workers.
-            epoch: What `start` gave.
-            deal: The epoch whose division of rows between the ranks is used, if not this one.
+            worker: `(index, count)` in a loader's worker. Index 0 gives the pass's first batch.
+            place: What `start` gave.
             report: Called with checksums of what a stream has given, before it is divided.
         """
-        first, own = self.sources[0], self._rank(rank)
+        if worker is not None:
+            self._catch_up(place.epoch)
+        self._passes += 1
+        first, own, turn = self.sources[0], self._rank(rank), Share(*worker or ALONE)
         if not isinstance(first, TableReader):
-            return self._over(partial(self._dealt, own, Share(*worker), report))
-        reader = first.split(own, worker, epoch)
-        witness = partial(contents.witnessed_rows, report) if report and not self.is_split else None
-        reader._plan = reader._plan._replace(deal=deal, witness=witness)
-        return reader if self.is_bare else self._over(reader)
+            # Copies of a stream may not agree on its order, and each would have to read all of it.
+            position, among = turn if self.is_shared else ALONE
+            start = place.of_worker(own.among, 1, position * self._takes, among)
+            self.bookmark.tally = tally = Tally(start)
+            reads = self.is_shared or not turn.position
+            return self._over(_Part(self._items, partial(self._dealt, tally, own, report), reads))
+        reader = copy.copy(first.split(own, turn))
+        reader._bookmark, reader._given = self.bookmark, reader._own(place)
+        self.bookmark.tally = Tally(reader._given)
+        if report and not self.is_split:
+            reader._plan = reader._plan._replace(witness=partial(contents.witnessed_rows, report))
+        return reader if self.is_bare else self._over(Items(reader))
 
-    def _over(self, source: object) -> Stream:
+    def _over(self, items: Items) -> Stream:
         """Return the stream's steps over another source."""
-        return Stream._then(self._stream._last.over(Source(source)))
+        return Stream._then(self._stream._last.over(Source(items)))
 
-    def _dealt(self, rank: Share, worker: Share, report: Report | None) -> Iterator[Any]:
-        """Read all of a stream, and yield this process's batches."""
-        source = Stream._then(self._stream._last.first)
-        batches = contents.witnessed_batches(report, source) if report else iter(source)
-        # Copies of a stream may not agree on its order, and each would have to read all of it.
-        if not self.is_shared:
-            if worker.position:
-                return
-            worker = ALONE
-        start, step = rank.position + rank.among * worker.position, rank.among * worker.among
-        own = islice(batches, start, None, step)
-        count = 0
-        if report:
+    def _dealt(self, tally: Tally, rank: Share, report: Report | None) -> Iterator[Any]:
+        """Yield this process's items. A report has it read all, unless they load on demand."""
+        is_witnessed = report and not self._items.facts.is_indexed
+        witness = partial(contents.witnessed_batches, report) if report and is_witnessed else None
+        own = self._items.dealt(tally, rank.position, self._takes, witness)
+        left = 0
+        if witness:
             with suppress(TypeError):  # It has no len.
-                count = len(range(start, len(source), step))
-        if count:
-            yield from islice(own, count - 1)
+                left = -(-self.length(rank, tally.start) // tally.start.workers)
+        if left:
+            yield from islice(own, (left - 1) * self._takes)
             # A loop that trusts `len` never asks for more, so the rest is reported first.
-            yield from [snapshot(batch) for batch in islice(own, 2)]
+            yield from [snapshot(item) for item in islice(own, self._takes + 1)]
         yield from own
 
     def _rank(self, rank: tuple[int, int]) -> Share:
@@ -223,14 +259,17 @@ class Divided:
         last = self.sources[-1]
         if isinstance(last, Iterator) and not epoch_of(current_graph(), type(last)):
             raise cannot_travel(last)
-        self._tell(epoch, self.sources[isinstance(self.sources[0], TableReader) :])
-        if isinstance(last, DataReader) and not hasattr(last, "set_epoch"):
-            for _ in range(self._passes, epoch):
-                last.reset()
-            self._passes = max(self._passes, epoch)
+        for source in self.sources[isinstance(self.sources[0], TableReader) :]:
+            skip_epochs(source, self._passes, epoch)
+        self._passes = max(self._passes, epoch)
 
-    @staticmethod
-    def _tell(epoch: int, sources: list[Any]) -> None:
-        for source in sources:
-            if hasattr(type(source), "set_epoch"):
-                source.set_epoch(epoch)
+
+class _Part(Items):
+    """One process's items of a pass that has begun."""
+
+    def __init__(self, whole: Items, dealt: Callable[[], Iterator[Any]], reads: bool) -> None:
+        self.source, self.bookmark, self._reads = dealt, whole.bookmark, reads
+
+    def epoch(self) -> Generator[Any, None, None]:
+        if self._reads:
+            yield from self.source()

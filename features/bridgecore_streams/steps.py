@@ -6,19 +6,17 @@ ones, which keep their values, and the step before it copies them unless they al
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
-from inspect import isfunction
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from bridgecore import DeviceError, NoRouteError, convert
-from bridgecore.extend import Arrival, Graph, arrivals, current_graph, parse, type_name
-from bridgecore.plugin import resolve
+from bridgecore import DeviceError, convert
+from bridgecore.extend import Arrival, arrivals, current_graph, parse, type_name
 from bridgecore_ragged import asks_for_rows
-from bridgecore_streams import epoch_of
 from bridgecore_streams.snapshot import converted_copy, snapshot
+from bridgecore_streams.stream_items import BlockReader, Items
 from bridgecore_tables import asks_for_columns, builds
 from bridgecore_tables.wanted import Wanted
 from bridgecore_trace import Attributed, is_recording
@@ -27,14 +25,6 @@ from bridgecore_trees import goes_by_leaf
 Epoch = Generator[Any, None, None]
 
 _END = object()
-
-
-class BlockReader:
-    """A source whose batches last, and which converts many of them at once."""
-
-    def converted(self, to: str | type | None = None, **options: Any) -> Iterator[Any]:
-        """Iterate over an epoch as `convert(batch, to, **options)` would."""
-        raise NotImplementedError
 
 
 class InFlight(NamedTuple):
@@ -84,15 +74,8 @@ class StreamStep:
 class Source(StreamStep):
     """The first step."""
 
-    def __init__(self, source: object) -> None:
-        cls: type = type(source)
-        facts = _facts_of(current_graph(), cls)
-        if not facts.is_stream:
-            raise NoRouteError(
-                f"A {type_name(cls)} is not a stream of batches. Pass an iterable of "
-                "them, or cut a table or file into batches with TableReader."
-            )
-        self.source, self._facts, self._was_read = source, facts, False
+    def __init__(self, items: Items) -> None:
+        self.items, self.source = items, items.source
 
     def __str__(self) -> str:
         return f"Stream({type_name(type(self.source))})"
@@ -103,48 +86,11 @@ class Source(StreamStep):
 
     @property
     def lasts(self) -> bool:
-        return self._facts.is_reader
+        return isinstance(self.source, BlockReader)
 
     def epoch(self, *, lasting: bool = False, defers: bool = False) -> Epoch:
-        read_before, is_empty = self._was_read, True
-        if not (read_before and self._facts.has_one_pass):
-            source: Any = self.source
-            source = source() if self._facts.is_function else source
-            copies = lasting and not self.lasts
-            for batch in resolve(epoch_of(current_graph(), type(source)) or iter)(source):
-                self._was_read, is_empty = True, False
-                yield snapshot(batch) if copies else batch
-        if read_before and is_empty:
-            raise NoRouteError(
-                f"This stream's {type_name(type(self.source))} can be read only once. "
-                "For more epochs, pass a function that returns a new iterator each time."
-            )
-
-
-class _Facts(NamedTuple):
-    """What a source's class says about it."""
-
-    is_stream: bool
-    is_function: bool
-    is_reader: bool
-    has_one_pass: bool
-
-
-@lru_cache(maxsize=256)
-def _facts_of(graph: Graph, cls: type) -> _Facts:
-    is_declared, is_iterable = bool(epoch_of(graph, cls)), issubclass(cls, Iterable)
-    is_callable = any("__call__" in vars(base) for base in cls.__mro__)
-    # Iterating over a table would give its columns or their names.
-    is_table = any(kind.layout == "table" and kind.when is None for kind in graph.candidates(cls))
-    is_one_batch = is_table or issubclass(cls, (str, bytes, Mapping))
-    can_open = is_iterable or is_callable or hasattr(cls, "__getitem__")
-    return _Facts(
-        is_stream=is_declared or (can_open and not is_one_batch),
-        is_function=is_callable and not (is_declared or is_iterable),
-        is_reader=issubclass(cls, BlockReader),
-        # A class of the user's own may start anew in `__iter__`; a generator cannot.
-        has_one_pass=issubclass(cls, Iterator) and not isfunction(cls.__iter__),
-    )
+        batches = self.items.epoch()
+        return _mapped(snapshot, batches) if lasting and not self.lasts else batches
 
 
 @dataclass(eq=False)

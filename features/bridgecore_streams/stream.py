@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from bridgecore import NoRouteError
 from bridgecore.extend import type_name
 from bridgecore_streams.arguments import choice, integer
 from bridgecore_streams.batching import Batch
+from bridgecore_streams.place import place_in
 from bridgecore_streams.prefetch import Prefetch
 from bridgecore_streams.steps import Convert, Later, Map, Source, StreamStep
+from bridgecore_streams.stream_items import Items
 from bridgecore_streams.workers import MapInThreads
 
 if TYPE_CHECKING:
@@ -33,11 +35,12 @@ class Stream:
 
     def __init__(self, iterable: object) -> None:
         self._last: StreamStep = (
-            iterable._last if isinstance(iterable, Stream) else Source(iterable)
+            iterable._last if isinstance(iterable, Stream) else Source(Items(iterable))
         )
 
     def __iter__(self) -> Iterator[Any]:
-        return self._last.epoch()
+        last = self._last
+        return last.first.items.bookmark.counted(last.epoch(), last.takes)
 
     def __len__(self) -> int:
         source: Any = self._last.first.source
@@ -70,6 +73,25 @@ class Stream:
         while isinstance(step, Later) and not isinstance(step, Batch):
             step = step.before
         return step.options if isinstance(step, Batch) else None
+
+    def state_dict(self, *, batches_taken: int | None = None) -> dict[str, Any]:
+        """Return the place after the batches that the loop has taken. See docs/resuming.md.
+
+        Args:
+            batches_taken: How many it has taken in this iteration, if something after this stream
+                reads ahead.
+        """
+        items = self._last.first.items
+        return items.bookmark.state(items.identity(self._last.takes), batches_taken)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration give the rest of the state's epoch. No step sees earlier batches.
+
+        Raises:
+            ArgumentError: If the state is from other data, other options or a newer release.
+        """
+        items = self._last.first.items
+        items.go_to(place_in(state, items.identity(self._last.takes)))
 
     def map(self, function: Callable[[Any], Any], workers: int = 0) -> Stream:
         """Replace each batch with `function(batch)`.

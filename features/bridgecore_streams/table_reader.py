@@ -5,25 +5,30 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import chain, repeat
 from typing import Any, Literal
 
-from bridgecore import NoRouteError
+from bridgecore import ArgumentError, NoRouteError
 from bridgecore_streams import arguments
+from bridgecore_streams.bookmark import Bookmark, EpochCounter, LocalEpochs, Tally, skip_epochs
 from bridgecore_streams.data_reader import DataReader
+from bridgecore_streams.place import Identity, Place, place_in
 from bridgecore_streams.readers.batches import batches_of
 from bridgecore_streams.readers.conform import Conformer
 from bridgecore_streams.readers.converted import converted
-from bridgecore_streams.readers.cursor import Cursor, EpochCounter, Glances, LocalEpochs
+from bridgecore_streams.readers.cursor import Cursor
 from bridgecore_streams.readers.groups import chosen
+from bridgecore_streams.readers.identity import identity_of
 from bridgecore_streams.readers.in_order import JoinedByBlock
 from bridgecore_streams.readers.on_disk import on_disk
 from bridgecore_streams.readers.paths import as_paths
+from bridgecore_streams.readers.pieces import InPieces
 from bridgecore_streams.readers.plan import ALONE, EpochPlan, Share
 from bridgecore_streams.readers.recognise import recognised
-from bridgecore_streams.readers.sources import Indexed, InMemory, InPieces, RowSource
+from bridgecore_streams.readers.sources import Indexed, InMemory, RowSource
 from bridgecore_streams.readers.streamed import Streamed
-from bridgecore_streams.steps import BlockReader
+from bridgecore_streams.stream_items import BlockReader, check_repeats
 from bridgecore_tables.example import Example, Schema
 
 
@@ -57,7 +62,6 @@ class TableReader(BlockReader, DataReader):
 
     Attributes:
         shard: `(index, count)`, or None if no shard was chosen.
-        epochs: What counts the epochs. A dataset replaces it with one that its workers share.
     """
 
     __module__ = "bridgecore.streams"
@@ -109,8 +113,13 @@ class TableReader(BlockReader, DataReader):
             self._source.sample.check_batch(self.batch_size)
         self.shard = None if shard is None else self._plan.rank[:2]
         self._cursor: Cursor | None = None
-        self.epochs: EpochCounter = LocalEpochs()
-        self._glances = Glances()
+        self._bookmark = Bookmark()
+        self._given: Place | None = None  # Where a dataset has begun this reader's one pass.
+
+    @property
+    def epochs(self) -> EpochCounter:
+        """What counts the epochs. A dataset replaces it with one that its workers share."""
+        return self._bookmark.epochs
 
     @property
     def batch_size(self) -> int:
@@ -135,32 +144,51 @@ class TableReader(BlockReader, DataReader):
         return tuple(name for name, each in readers.items() if each.form and not each.form.pads)
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of that epoch. Later ones count on from it."""
-        self.epochs.upcoming = arguments.integer("epoch", epoch, 0)
-        self._glances = Glances()
+        """Go to the start of that epoch, or stay at a state of it that has just been loaded.
+
+        Later epochs count on from it.
+        """
+        self._bookmark.set_epoch(epoch)
         self.reset()
+
+    def state_dict(self, *, batches_taken: int | None = None) -> dict[str, Any]:
+        """Return the place after the batches that the loop has taken. See docs/resuming.md.
+
+        Args:
+            batches_taken: How many it has taken in this iteration, if that goes through tf.data
+                or a DataLoader's workers.
+        """
+        return self._bookmark.state(self._identity, batches_taken)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration give the rest of the state's epoch, on any number of shards.
+
+        Raises:
+            ArgumentError: If the state is from other data, other options or a newer release.
+        """
+        self._go_to(place_in(state, self._identity))
 
     def read_schema(self) -> Schema:
         """Return what every batch holds, without using a batch up."""
-        return self._source.schema(self.epochs.upcoming)
+        return self._source.schema(self._bookmark.place_of(self.epochs.upcoming).epoch)
 
     def read_example(self) -> Example | None:
         """Return the next batch, or None at the end of the epoch."""
         if self._cursor is None or not self._cursor.is_started:
-            self._cursor = self._at(self.epochs.take())
+            self._cursor = self._begin(large=False)
             self._cursor.is_started = True
         return self._cursor.read()
 
     def peek_example(self) -> Example | None:
         """Return the batch that `read_example` gives next, without moving on."""
         if self._cursor is None or not self._cursor.is_started:
-            self._cursor = self._at(self.epochs.upcoming)
+            self._cursor = self._at(self._bookmark.place_of(self.epochs.upcoming), large=False)
         return self._cursor.peek()
 
     def reset(self) -> None:
         """Go to the start of the next epoch, unless nothing has been read of this one."""
         if self._cursor is not None and self._cursor.is_started:
-            self._cursor = None
+            self._cursor = self._bookmark.tally = None
 
     def __iter__(self) -> Iterator[Example]:
         blocks = self._blocks(large=False)
@@ -168,7 +196,7 @@ class TableReader(BlockReader, DataReader):
 
     def blocks(self) -> Iterator[Example]:
         """Iterate over an epoch in large Examples, whose slices of `batch_size` are the batches."""
-        return self._blocks(large=True)
+        return self._blocks(large=True, is_hidden=True)
 
     def converted(
         self, to: str | type | None = None, *, columns: Iterable[str] | None = None, **options: Any
@@ -200,8 +228,8 @@ class TableReader(BlockReader, DataReader):
             return self
         reader = copy.copy(self)
         reader._plan, reader.shard = plan, own[:2]
+        reader._bookmark = Bookmark(self.epochs if epoch is None else None)
         if epoch is not None:
-            reader.epochs = LocalEpochs()
             reader.set_epoch(epoch)
         return reader
 
@@ -220,34 +248,65 @@ class TableReader(BlockReader, DataReader):
         rows = "a stream" if self._source.total is None else f"{self._source.total:,} rows"
         return f"<TableReader of {rows}, in batches of {self.batch_size:,}>"
 
-    def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
-        """Count a pass that stops at its first batch, if every shard has more than one."""
-        shards = self._plan.rank.among
-        if shards > 1 and (self._source.total or 0) >= 2 * self.batch_size * shards:
-            return self._glances.counted(batches)
-        return batches
+    @cached_property
+    def _identity(self) -> Identity:
+        return identity_of(self._source, self._plan)
 
-    def _at(self, epoch: int, *, large: bool = False) -> Cursor:
-        """Return a cursor at the epoch's start. One that has only peeked is still there."""
-        cursor = self._cursor
+    def _go_to(self, place: Place) -> None:
+        # A dataset knows its ranks only when it is read.
+        if self.shard or isinstance(self.epochs, LocalEpochs):
+            self._own(place)
+        skip_epochs(self.stream, self.epochs.upcoming, place.epoch)
+        self.reset()
+        self._bookmark.go_to(place)
+
+    def _own(self, place: Place) -> Place:
+        """Return the place under this reader's division of the rows, or raise."""
+        ranks, worker = self._plan.rank.among, self._plan.worker
+        if self.stream is not None:  # One worker reads all of it.
+            if place.steps and place.legs[-1].ranks != ranks:
+                raise ArgumentError(
+                    f"This state was saved on {place.legs[-1].ranks} ranks or shards, and a reader "
+                    f"of a stream cannot resume on {ranks}. Resume on as many, start an epoch "
+                    "with set_epoch, or read a table or Parquet files."
+                )
+            check_repeats(self.stream, place)
+            worker = ALONE
+        return place.of_worker(ranks, self._source.runs(worker.among), *worker)
+
+    def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
+        shards, total = self._plan.rank.among, self._source.total
+        # A pass that stops at its first batch is a look, if every shard has more than one.
+        has_more = total is None or total >= 2 * self.batch_size * shards
+        if shards > 1 and has_more and self._given is None:
+            batches = self._bookmark.looked_at(batches)
+        return self._bookmark.counted(batches)
+
+    def _at(self, place: Place, *, large: bool) -> Cursor:
+        """Return a cursor at that place. One that has only peeked is still there."""
+        cursor, start = self._cursor, self._own(place)
         # A fork has none of the threads that read files ahead.
         if (
             cursor
-            and cursor.epoch == epoch
+            and cursor.start == start
             and (cursor.process == os.getpid() or self._source.total is None)
         ):
             return cursor
-        plan = self._plan
-        if plan.seed is not None or plan.epoch != epoch:
-            deal = max(0, epoch - self._glances.count) if plan.deal is None else plan.deal
-            plan = plan._replace(epoch=epoch, deal=deal)
-        return Cursor(self._source.blocks(plan, large=large), plan.batch_size, epoch)
+        tally = Tally(start)
+        plan = self._plan._replace(epoch=start.epoch, legs=start.legs, saw=tally.saw)
+        return Cursor(self._source.blocks(plan, large=large), plan.batch_size, tally)
 
-    def _blocks(self, *, large: bool) -> Iterator[Example]:
+    def _begin(self, *, large: bool) -> Cursor:
+        cursor = self._at(self._given or self._bookmark.place_of(self.epochs.take()), large=large)
+        self._bookmark.tally = cursor.tally
+        return cursor
+
+    def _blocks(self, *, large: bool, is_hidden: bool = False) -> Iterator[Example]:
         self.reset()
-        cursor, self._cursor = self._at(self.epochs.take(), large=large), None
+        cursor, self._cursor = self._begin(large=large), None
+        cursor.tally.is_hidden = is_hidden
         yield from cursor.blocks()
-        self._cursor, cursor.is_started = cursor, True
+        self._cursor, cursor.is_started, cursor.tally.is_over = cursor, True, is_hidden
 
 
 def _row_source(source: object, conformer: Conformer, *, shuffles: bool) -> RowSource:

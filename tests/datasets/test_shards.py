@@ -29,12 +29,14 @@ def test_seeds_and_looks_may_differ_between_shards(kind, rows, shards):
         assert sorted(seen) == list(range(rows))
 
 
-def test_each_look_and_each_seed_has_its_own_order():
+def test_each_seed_has_its_own_order_which_no_look_changes():
+    """Otherwise the state of a rank that has looked alone would not fit the others."""
+
     def reader(seed):
         return TableReader(source_of("memory", 400), 20, shuffle=True, seed=seed, shard=(0, 2))
 
-    firsts = [ids(next(iter(each))) for each in map(reader, range(3)) for _ in range(3)]
-    assert len(set(map(tuple, firsts))) == 9
+    firsts = [{tuple(ids(next(iter(each)))) for _ in range(3)} for each in map(reader, range(3))]
+    assert [*map(len, firsts), len(set.union(*firsts))] == [1, 1, 1, 3]
 
 
 def summary(table, cut):

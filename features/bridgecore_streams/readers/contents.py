@@ -16,9 +16,10 @@ import numpy as np
 from bridgecore import BridgeError, RaggedTensor, convert
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.sparse import is_sparse
+from bridgecore_streams.readers.pieces import InPieces
 from bridgecore_streams.readers.plan import BLOCK_BYTES
 from bridgecore_streams.readers.rows import Ragged, Rows
-from bridgecore_streams.readers.sources import Indexed, InMemory, InPieces, RowSource
+from bridgecore_streams.readers.sources import Indexed, InMemory, RowSource
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 _PRINTED = (*_PLAIN, datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, uuid.UUID)
@@ -71,8 +72,7 @@ def of_source(source: RowSource, epoch: int, sample: int | None, *, shuffles: bo
         for rows in source.taken(range(source.total), 1, BLOCK_BYTES):
             sums.add_rows(rows)
     elif isinstance(source, (InMemory, Indexed)) and source.total:
-        step = max(1, source.total // (sample or _ROWS))
-        sums.add_rows(source.take(range((source.total - 1) % step, source.total, step)))
+        sums.add_rows(source.spread(sample or _ROWS))
     elif isinstance(source, InPieces) and sample is None:
         files = source.pieces
         pieces = [piece for piece, size in enumerate(files.sizes) if size]

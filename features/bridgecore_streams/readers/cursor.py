@@ -1,71 +1,29 @@
-"""A place in an epoch, and the count of epochs."""
+"""Moves through an epoch a batch at a time."""
 
 from __future__ import annotations
 
 import os
-import sys
-import threading
 from collections.abc import Iterator
-from itertools import chain, islice
-from typing import Protocol, TypeVar
+from itertools import chain
 
 from bridgecore import BridgeError
+from bridgecore_streams.bookmark import Tally
 from bridgecore_streams.readers.batches import batches_of
 from bridgecore_tables.example import Example
-
-T = TypeVar("T")
-
-
-class EpochCounter(Protocol):
-    """Says which epoch comes next. Processes that read one epoch together share one."""
-
-    upcoming: int
-
-    def take(self) -> int:
-        """Return the epoch that starts now, and move on."""
-
-
-class LocalEpochs:
-    """The counter of a reader that is used in one process."""
-
-    upcoming = 0
-
-    def take(self) -> int:
-        """Return the epoch that starts now, and move on."""
-        self.upcoming += 1
-        return self.upcoming - 1
-
-
-class Glances:
-    """Counts the passes that took one batch and no more, as to log a sample.
-
-    Such a pass does not divide the rows anew, so shards still agree if only one makes it.
-    """
-
-    count = 0
-
-    def counted(self, batches: Iterator[T]) -> Iterator[T]:
-        """Yield the batches of a pass that has more than one."""
-        # How far a thread or a loader's worker has read ahead is chance, and shards must agree.
-        multiprocessing = sys.modules.get("multiprocessing")
-        is_worker = multiprocessing is not None and multiprocessing.current_process().daemon
-        is_main = threading.current_thread() is threading.main_thread() and not is_worker
-        for batch in islice(batches, is_main):
-            self.count += 1
-            yield batch
-            self.count -= 1
-        yield from batches
 
 
 class Cursor:
     """Moves through one epoch, for `read_example` and `peek_example`.
 
     Attributes:
+        start: Where it was made.
+        tally: Counts the batches that have been read.
         is_started: A batch has been read, and not only looked at, or the epoch has failed.
     """
 
-    def __init__(self, blocks: Iterator[Example], size: int, epoch: int) -> None:
-        self._blocks, self._size, self.epoch = blocks, size, epoch
+    def __init__(self, blocks: Iterator[Example], size: int, tally: Tally) -> None:
+        self._blocks, self._size, self.tally = blocks, size, tally
+        self.start = tally.start
         self._block: list[Example] = []
         self._batches: Iterator[Example] = iter(())
         self._next: Example | None = None
@@ -84,6 +42,8 @@ class Cursor:
     def read(self) -> Example | None:
         """Return the next batch, and move past it."""
         batch, self._next = self.peek(), None
+        self.tally.taken += batch is not None
+        self.tally.is_over = batch is None
         return batch
 
     def blocks(self) -> Iterator[Example]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from bridgecore_streams.place import ended_early
 from bridgecore_streams.readers.order import permutation, permutations
-from bridgecore_streams.readers.plan import EpochPlan, Quota
+from bridgecore_streams.readers.plan import ALONE, EpochPlan, Quota
 from bridgecore_streams.readers.rows import Rows, joined, mixed
 from bridgecore_streams.readers.sizes import bytes_in, fitting
 
-# The default limits of half a shuffling window.
-_HALF_BYTES, _HALF_ROWS = 32 << 20, 1 << 16
+# The default limits of a shuffling window.
+WINDOW_BYTES, WINDOW_ROWS = 64 << 20, 1 << 17
+_HALF_BYTES, _HALF_ROWS = WINDOW_BYTES // 2, WINDOW_ROWS // 2
 
 
 def regrouped(chunks: Iterable[Rows], size: int) -> Iterator[Rows]:
@@ -55,12 +57,25 @@ def in_batches(chunks: Iterable[Rows], plan: EpochPlan) -> Iterator[Rows]:
     return regrouped(chunks if plan.seed is None else _shuffled(chunks, plan), plan.batch_size)
 
 
+def resumed(chunks: Iterable[Rows], plan: EpochPlan, quota: Quota) -> Iterator[Rows]:
+    """Yield a stream's rows without those of the steps that have been taken."""
+    steps = quota.skipped = plan.legs[-1].steps
+    rows_left = steps * plan.batch_size
+    for rows in chunks:
+        if rows_left < rows.length:
+            yield rows.view(rows_left, rows.length)
+        rows_left = max(0, rows_left - rows.length)
+    # The rank that saved the state may have had one batch more.
+    if (quota.batches or 0) + (plan.rank.among > 1) < steps:
+        raise ended_early(quota.batches or 0, steps)
+
+
 def _shuffled(chunks: Iterable[Rows], plan: EpochPlan) -> Iterator[Rows]:
     """Shuffle a window of rows, yield half of it, and fill it up again.
 
     The order does not depend on where the source happens to cut its chunks.
     """
-    key = (plan.seed, plan.epoch, *plan.rank, *plan.worker)
+    key = (plan.seed, plan.epoch, *plan.rank, *ALONE)
     kept, next_order = None, permutations(*key)
     for parts in _halves(chunks, plan):
         if kept is None:

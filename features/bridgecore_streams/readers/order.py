@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import zlib
 from collections.abc import Callable
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from bridgecore_numpy.hub import Array, allocate
 
 _LARGEST_SWAPPED = _TILE = 1 << 16
 _ROUNDS = 5
+_LARGEST_UNSHARED = 1 << 12
+_GOLDEN = 0.6180339887498949  # Its multiples spread most evenly around a circle.
 
 
 def permutation(count: int, *key: int | None) -> Array:
@@ -38,6 +42,40 @@ def permutations(*key: int | None) -> Callable[[int], Array]:
         return twice[start : start + count]
 
     return following
+
+
+def interleavings(*key: int | None) -> Callable[[tuple[int, ...], int], Array]:
+    """Return a function that gives the order of a window, from its tracks' sizes and its number.
+
+    Each track is shuffled and spread evenly, so that no stretch of the order misses one. Large
+    windows of one shape share an order, which is rotated.
+    """
+
+    @lru_cache(maxsize=1)
+    def twice(sizes: tuple[int, ...], window: int | None) -> Array:
+        random, total = _generator((*key, window)), sum(sizes)
+        times = np.concatenate([(random.permutation(n) + random.random(n)) / n for n in sizes if n])
+        # A row's number fills the low bits, so there are no ties, and any sort gives one result.
+        bits = total.bit_length()
+        order = np.sort((times * 2.0 ** (62 - bits)).astype(np.int64) << bits | np.arange(total))
+        return np.tile(order & (1 << bits) - 1, 2)
+
+    def order_of(sizes: tuple[int, ...], window: int) -> Array:
+        total = sum(sizes)
+        if total <= _LARGEST_UNSHARED:
+            return twice(sizes, window)[:total]
+        start = int(window * _GOLDEN % 1 * total)
+        return twice(sizes, None)[start : start + total]
+
+    return order_of
+
+
+@cache
+def checksum() -> int:
+    """Return a checksum of the random numbers that orders are made of, which NumPy may change."""
+    random = _generator(())
+    drawn = [random.permutation(64), random.integers(2**20, size=4), random.random(4)]
+    return zlib.crc32(np.concatenate(drawn).astype("<f8").tobytes())
 
 
 def _generator(key: tuple[int | None, ...]) -> np.random.Generator:
@@ -68,13 +106,17 @@ def _scrambled(count: int, random: np.random.Generator) -> Array:
     return out
 
 
-def deal(positions: range | Array, batch_size: int, index: int, count: int) -> Array:
-    """Return the positions in every `count`-th batch, starting with batch `index`."""
+def deal(positions: range | Array, batch_size: int, count: int) -> Array:
+    """Return the positions in every `count`-th batch, starting with the first."""
     size = min(batch_size, len(positions) or 1)
-    starts = np.arange(index * size, len(positions), count * size)
-    own = np.add.outer(starts, np.arange(size)).ravel()
+    own = np.add.outer(np.arange(0, len(positions), count * size), np.arange(size)).ravel()
     own = own[own < len(positions)]
     return own + positions.start if isinstance(positions, range) else positions[own]
+
+
+def as_array(positions: range | Array) -> Array:
+    """Return the positions as an array. NumPy would read a range one number at a time."""
+    return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions
 
 
 def ascending(positions: range | Array) -> tuple[list[int], range | Array]:

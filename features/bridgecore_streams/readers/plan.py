@@ -1,19 +1,32 @@
-"""How an epoch's rows are split between ranks, and a rank's batches between its workers."""
+"""The order of an epoch, and how ranks and their workers divide it.
+
+An epoch's first division cuts the rows into *lanes*: one for each rank, or for each of its workers
+where they read apart. A lane's order follows from the seed and the epoch, and each process takes
+its batches from the front. So a count of steps says what is left of every lane. After a resume
+under another division, those ends are laid in a row and divided in the same way.
+"""
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import accumulate
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from bridgecore_numpy.hub import Array
+from bridgecore_streams.place import Leg
 from bridgecore_streams.readers.order import permutation
 from bridgecore_streams.readers.rows import Positions, Rows
 
+T = TypeVar("T")
+
 BLOCK_BYTES = 16 << 20
 """The size of a block for a consumer whose cost for each block is high, such as `tf.data`."""
+
+Part = tuple[int, range]
+"""A piece of a source, and some of its rows."""
 
 
 class Share(NamedTuple):
@@ -30,14 +43,22 @@ class Share(NamedTuple):
 ALONE = Share(0, 1)
 
 
+class Lane(NamedTuple):
+    """A run of the rows that a rank has in an epoch's first division."""
+
+    rank: Share
+    run: range
+
+
 class EpochPlan(NamedTuple):
     """All that decides which rows one process gets in an epoch, and in what order.
 
     Attributes:
         seed: None if the rows stay in order.
         window: How many rows of a stream are shuffled together, if the caller chose.
-        deal: The epoch whose division of the rows between the ranks is used, if not this one.
+        legs: What has been read. The last one's steps are the first that this process gives.
         witness: Sees all rows of a stream before they are divided, and yields them again.
+        saw: Gets the checksum of a stream's first rows.
     """
 
     batch_size: int
@@ -47,66 +68,116 @@ class EpochPlan(NamedTuple):
     rank: Share = ALONE
     worker: Share = ALONE
     epoch: int = 0
-    deal: int | None = None
+    legs: tuple[Leg, ...] = (Leg(1, 1, 0),)
     witness: Callable[[Iterator[Rows]], Iterator[Rows]] | None = None
+    saw: Callable[[int], None] | None = None
 
-    def rows(self, total: int) -> Positions:
-        """Return the positions of the rank's rows, in the order in which it reads them."""
-        own = self.rank.of(total)
-        positions = self._dealt(total)[own.start : own.stop]
-        return np.take(positions, self._order(len(own))) if self._reorders else positions
-
-    def pieces(self, sizes: Sequence[int], wanted: range) -> Iterator[tuple[int, range]]:
-        """Yield each piece that holds some of the wanted rows, and which of its rows they are.
-
-        `wanted` is a part of `rank.of(sum(sizes))`, which counts rows in the order of reading.
-        """
-        own, pieces = self.rank.of(sum(sizes)), map(int, self._dealt(len(sizes)))
-        parts = list(_within(((piece, range(sizes[piece])) for piece in pieces), own))
-        if self._reorders:
-            parts = [parts[index] for index in self._order(len(parts))]
-        return _within(parts, range(wanted.start - own.start, wanted.stop - own.start))
-
-    def batches(self, total: int) -> int:
-        """Return how many batches the rank gets, from a source of that many rows."""
-        per_round = self.batch_size * self.rank.among
+    def batches(self, total: int, rank: Share | None = None) -> int:
+        """Return how many batches the rank gets out of that many rows."""
+        rank = rank or self.rank
+        per_round = self.batch_size * rank.among
         if self.last_batch == "drop":
             return total // per_round
         if self.last_batch == "pad":
             return -(-total // per_round)
-        return -(-len(self.rank.of(total)) // self.batch_size)
+        return -(-len(rank.of(total)) // self.batch_size)
+
+    def left(self, total: int) -> tuple[list[tuple[Lane, range]], range]:
+        """Return what this process's run has left of each lane, and the rank's steps to come."""
+        *earlier, last = self.legs
+        parts: list[tuple[Lane, range]] = []
+        for number, leg in enumerate(earlier):
+            ranks = (Share(position, leg.ranks) for position in range(leg.ranks))
+            runs = [self._run(total, rank, leg, run) for rank in ranks for run in range(leg.runs)]
+            parts = _of_runs(parts if number else None, runs)
+            total = sum(len(rows) for _, rows in parts)
+        lane, rows = self._run(total, self.rank, last, last.steps % last.runs)
+        steps = range(last.steps, self.batches(total))
+        own = lane, rows[: len(steps[:: last.runs]) * self.batch_size]
+        return _of_runs(parts if earlier else None, [own]), steps
+
+    def _run(self, total: int, rank: Share, leg: Leg, index: int) -> tuple[Lane, range]:
+        """Return one of the rank's runs, and which of its rows the leg has left.
+
+        A loader takes step `s` from run `s % runs`. The run of the last step has the odd rows too.
+        """
+        own, count, size = rank.of(total), self.batches(total, rank), self.batch_size
+        start, stop = (
+            size * (count // leg.runs * run + min(run, count % leg.runs))
+            + (len(own) - count * size) * (run > (count - 1) % leg.runs)
+            for run in (index, index + 1)
+        )
+        taken = len(range(index, min(leg.steps, count), leg.runs))
+        return Lane(rank, own[start:stop]), range(stop - start)[taken * size :]
+
+    def rows(self, total: int, parts: Iterable[tuple[Lane, range]]) -> Iterator[Positions]:
+        """Yield the positions in a table of these parts of lanes."""
+        dealt = self._dealt(total)
+        for lane, rows in parts:
+            own, cut = dealt[lane.run.start : lane.run.stop], slice(rows.start, rows.stop)
+            yield np.take(own, self._order(len(own), lane)[cut]) if self._reorders else own[cut]
+
+    def pieces(self, sizes: Sequence[int], lanes: Iterable[Lane]) -> Iterator[list[Part]]:
+        """Yield the parts of pieces that make up each lane."""
+        pieces = [(piece, range(sizes[piece])) for piece in map(int, self._dealt(len(sizes)))]
+        total, cut = sum(sizes), cutter(pieces)
+        for lane in lanes:
+            own = lane.rank.of(total)
+            parts = cut(own)
+            if self._reorders:
+                parts = [parts[index] for index in self._order(len(parts), lane)]
+            yield cutter(parts)(range(lane.run.start - own.start, lane.run.stop - own.start))
 
     @property
-    def _dealing(self) -> tuple[int | None, int]:
-        """The key that divides rows between ranks. It omits the seed, so theirs may differ."""
-        if self.rank.among == 1:
-            return self.seed, self.epoch
-        return 0, self.epoch if self.deal is None else self.deal
+    def _dealing(self) -> int | None:
+        """The seed that divides rows between ranks. It is not theirs, which may differ."""
+        return self.seed if self.legs[0].ranks == 1 else 0
 
     @property
     def _reorders(self) -> bool:
-        return self.seed is not None and self._dealing != (self.seed, self.epoch)
+        return self.seed not in (None, self._dealing)
 
     def _dealt(self, count: int) -> Positions:
-        if self.seed is None:
-            return range(count)
-        return permutation(count, *self._dealing)
+        return range(count) if self.seed is None else permutation(count, self._dealing, self.epoch)
 
-    def _order(self, count: int) -> Array:
-        return permutation(count, self.seed, self.epoch, *self.rank)
+    def _order(self, count: int, lane: Lane) -> Positions:
+        return permutation(count, self.seed, self.epoch, *lane.rank)
 
 
-def _within(parts: Iterable[tuple[int, range]], wanted: range) -> Iterator[tuple[int, range]]:
-    """Yield each piece's wanted rows, counting as if the parts lay end to end."""
-    start = 0
-    for piece, rows in parts:
-        if own := rows[max(0, wanted.start - start) : max(0, wanted.stop - start)]:
-            yield piece, own
-        start += len(rows)
+def _of_runs(
+    parts: list[tuple[Lane, range]] | None, runs: list[tuple[Lane, range]]
+) -> list[tuple[Lane, range]]:
+    """Return the runs' rows as parts of lanes. Without earlier `parts`, the runs are the lanes."""
+    if parts is None:
+        return [(lane, rows) for lane, rows in runs if rows]
+    cut = cutter(parts)
+    return [part for lane, rows in runs for part in cut(lane.run[rows.start : rows.stop])]
+
+
+def cutter(parts: Sequence[tuple[T, range]]) -> Callable[[range], list[tuple[T, range]]]:
+    """Return a function that gives some of the parts' rows, counting as if they lay end to end."""
+    starts = [0, *accumulate(len(rows) for _, rows in parts)]
+
+    def cut(wanted: range) -> list[tuple[T, range]]:
+        found = []
+        for index in range(bisect_right(starts, wanted.start) - 1, len(parts)):
+            (key, rows), start = parts[index], starts[index]
+            if start >= wanted.stop:
+                break
+            if own := rows[max(0, wanted.start - start) : wanted.stop - start]:
+                found.append(parts[index] if own == rows else (key, own))
+        return found
+
+    return cut
 
 
 @dataclass
 class Quota:
-    """How many batches a process must give. On a stream, that is known only at the end."""
+    """How many batches a process must give. On a stream, that is known only at the end.
+
+    Attributes:
+        skipped: How many of them a resumed stream has given before.
+    """
 
     batches: int | None = None
+    skipped: int = 0

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
 
 from bridgecore import BridgeError, LossError
 from bridgecore.extend import located, type_name
 from bridgecore_streams.readers.batches import blocks_of
+from bridgecore_streams.readers.checksums import SAMPLE_ROWS, checksum_of
 from bridgecore_streams.readers.conform import Conformer, Opened
-from bridgecore_streams.readers.flow import in_batches
-from bridgecore_streams.readers.order import ascending, deal
+from bridgecore_streams.readers.flow import regrouped
+from bridgecore_streams.readers.order import as_array, ascending, deal
 from bridgecore_streams.readers.packed import for_shuffling
 from bridgecore_streams.readers.plan import BLOCK_BYTES, EpochPlan, Quota
 from bridgecore_streams.readers.recognise import PROBE_ROWS, fetch
@@ -31,11 +34,13 @@ class RowSource(ABC):
     """Where a reader's rows come from.
 
     Attributes:
+        kind: What a state calls it. Sources of one kind have one order.
         total: The number of rows, if it is known.
         stream: The source, if it is read from start to end.
         sample: The first row. It is kept for a stream, and as the model for padding.
     """
 
+    kind: str
     total: int | None = None
     stream: object = None
     sample: Rows | None = None
@@ -46,6 +51,18 @@ class RowSource(ABC):
     def schema(self, epoch: int) -> Schema:
         """Return what batches hold. `epoch` is the one that comes next."""
         return Schema() if self.conformer.schema is None else self.conformer.schema
+
+    def checksum(self) -> int:
+        """Return what tells the data from other data. A stream has one only in each epoch."""
+        return 0
+
+    def window(self, plan: EpochPlan) -> int | None:
+        """Return the `window` that decides the order, if one does."""
+        return None if plan.seed is None else plan.window
+
+    def runs(self, workers: int) -> int:
+        """Return into how many runs that many workers cut a rank's rows."""
+        return 1
 
     @abstractmethod
     def chunks(self, plan: EpochPlan, quota: Quota, *, large: bool) -> Iterator[Rows]:
@@ -63,14 +80,14 @@ class RowSource(ABC):
                 continue
             count = rows.length // size
             if plan.last_batch == "drop" and quota.batches is not None:
-                count = min(count, quota.batches - done)
+                count = min(count, quota.batches - quota.skipped - done)
             yield from blocks_of(rows.view(0, count * size), self.conformer, size)
             done += count
             if plan.last_batch == "pad" and count * size < rows.length:
                 yield from self._padded(rows.view(count * size, rows.length), size)
                 done += 1
         if plan.last_batch == "pad" and self.sample is not None:
-            for _ in range(done, quota.batches or 0):
+            for _ in range(done, (quota.batches or 0) - quota.skipped):
                 yield from self._padded(self.sample.view(0, 0), size)
 
     def _padded(self, rows: Rows, size: int) -> Iterable[Example]:
@@ -97,17 +114,32 @@ class RowSource(ABC):
 
 
 class _RandomAccess(RowSource):
+    kind = "table"
     total: int
 
+    def checksum(self) -> int:
+        return checksum_of(self.spread(SAMPLE_ROWS))
+
+    def spread(self, count: int) -> Rows:
+        """Return about that many rows from all over the source."""
+        step = max(1, self.total // count)
+        return self.take(range((self.total - 1) % step, self.total, step))
+
+    def window(self, plan: EpochPlan) -> None:
+        return None
+
     def chunks(self, plan: EpochPlan, quota: Quota, *, large: bool) -> Iterator[Rows]:
-        size, batches = plan.batch_size, plan.batches(self.total)
-        positions = plan.rows(self.total)[: batches * size]
+        (left, steps), size, workers = plan.left(self.total), plan.batch_size, plan.worker.among
+        quota.batches = len(steps[::workers])
+        parts = plan.rows(self.total, left)
         # A loader takes a batch from each worker in turn, which restores the order.
-        quota.batches = len(range(plan.worker.position, batches, plan.worker.among))
-        if plan.worker.among > 1:
-            positions = deal(positions, size, *plan.worker)
+        if workers > 1 and left:
+            positions = next(parts) if len(left) == 1 else np.concatenate([*map(as_array, parts)])
+            parts = iter([deal(positions, size, workers)])
         small = min(BLOCK_BYTES, max(_CACHED_BYTES, _COLUMN_BYTES * len(self.conformer.readers)))
-        return self.taken(positions, size, BLOCK_BYTES if large or plan.seed is not None else small)
+        nbytes = BLOCK_BYTES if large or plan.seed is not None else small
+        chunks = chain.from_iterable(self.taken(part, size, nbytes) for part in parts)
+        return regrouped(chunks, size) if len(left) > 1 else chunks
 
     def taken(self, positions: Positions, size: int, nbytes: int) -> Iterator[Rows]:
         """Yield the rows at these positions, in multiples of `size` that take about `nbytes`."""
@@ -155,6 +187,12 @@ class Indexed(_RandomAccess):
         self._count = PROBE_ROWS
         self.take(range(min(self.total, PROBE_ROWS)))
 
+    def checksum(self) -> int:
+        """Leave out the columns that a second request changes, as random transforms do."""
+        one, other = self.spread(SAMPLE_ROWS // 2), self.spread(SAMPLE_ROWS // 2)
+        sums = ((checksum_of(one.only(name)), checksum_of(other.only(name))) for name in one.values)
+        return checksum_of(np.array([first for first, second in sums if first == second], "<i8"))
+
     def fitting(self, positions: Positions, nbytes: int) -> int:
         """Return how many rows like the last ones make a large block, as each request is slow."""
         return self._count
@@ -173,87 +211,3 @@ class Indexed(_RandomAccess):
         fit = BLOCK_BYTES * len(rows) // max(1, bytes_in(sizes, range(len(rows))))
         self._count = min(fit, _BLOCK_ROWS if isinstance(sizes, int) else _UNMEASURED_ROWS)
         return rows.take(back, moves=rows.owns_objects)
-
-
-class Pieces(Protocol):
-    """What a plugin gives for files. See `Registry.table_source`.
-
-    It may have two more methods. `read_all(pieces)` yields `(count, tables)`, in which `tables`
-    has the rows of the next `count` pieces. `empty()` returns a table without rows that has the
-    columns' final types, or None.
-    """
-
-    sizes: Sequence[int]
-
-    def read(self, piece: int) -> Iterable[object]:
-        """Yield the piece's rows as tables."""
-
-    def label(self, piece: int) -> str:
-        """Return where the piece is, for messages."""
-
-
-class InPieces(RowSource):
-    """Files whose pieces have known sizes, so that each process reads only its own."""
-
-    total: int
-
-    def __init__(self, conformer: Conformer, pieces: Pieces) -> None:
-        super().__init__(conformer)
-        self.pieces, self.total = pieces, sum(pieces.sizes)
-        first = next((piece for piece, size in enumerate(pieces.sizes) if size), 0)
-        # Only rows show whether a column can be padded.
-        table = pieces.empty() if hasattr(pieces, "empty") and not conformer.pad_values else None
-        if table is None:
-            self.head(first)
-        else:
-            self.conformed(table, pieces.label(first))
-
-    def head(self, piece: int) -> Rows:
-        """Return the piece's first rows."""
-        return self.conformed(next(iter(self.pieces.read(piece))), self.pieces.label(piece))
-
-    def chunks(self, plan: EpochPlan, quota: Quota, *, large: bool) -> Iterator[Rows]:
-        """Give the rank consecutive rows, and each of its workers consecutive whole batches."""
-        own, size, count = plan.rank.of(self.total), plan.batch_size, plan.batches(self.total)
-        batches = plan.worker.of(count)
-        quota.batches = len(batches)
-        # The rows to drop are left to the shuffle, or they would be the same in every epoch.
-        stop = None if batches.stop == count and plan.seed is not None else batches.stop * size
-        rows = own[batches.start * size : stop] if batches else range(0)
-        return in_batches(self._read([*plan.pieces(self.pieces.sizes, rows)]), plan)
-
-    def _read(self, parts: list[tuple[int, range]]) -> Iterator[Rows]:
-        """Yield the given rows of each piece."""
-        pieces, done = self.pieces, 0
-        order = [piece for piece, _ in parts]
-        one_by_one = ((1, pieces.read(piece)) for piece in order)
-        with closing(
-            pieces.read_all(order) if hasattr(pieces, "read_all") else one_by_one
-        ) as reads:
-            for count, tables in reads:
-                wanted, size = list[range](), 0
-                for piece, own in parts[done : done + count]:
-                    start = size + own.start
-                    start = wanted.pop().start if wanted and wanted[-1].stop == start else start
-                    wanted.append(range(start, size + own.stop))
-                    size += pieces.sizes[piece]
-                yield from self._cut(tables, wanted, size, pieces.label(order[done]))
-                done += count
-
-    def _cut(
-        self, tables: Iterable[object], wanted: list[range], size: int, label: str
-    ) -> Iterator[Rows]:
-        """Yield the wanted rows of tables that should have `size` rows in all."""
-        at = 0
-        for table in tables:
-            rows = self.conformed(table, label, at, copy=True)
-            for own in wanted:
-                if own.start < at + rows.length and at < own.stop:
-                    yield rows.view(max(0, own.start - at), own.stop - at)
-            at += rows.length
-            if at >= wanted[-1].stop and wanted[-1].stop < size:
-                return
-        if at != size:
-            raise LossError(
-                f"Only {at:,} of the {size:,} rows in {label} could be read. Restore the file."
-            )

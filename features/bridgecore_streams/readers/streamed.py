@@ -10,11 +10,12 @@ from typing import Any
 
 from bridgecore import BridgeError, NoRouteError
 from bridgecore.extend import type_name
+from bridgecore_streams.readers.checksums import SAMPLE_ROWS, checksum_of
 from bridgecore_streams.readers.conform import Conformer, Opened
-from bridgecore_streams.readers.flow import dealt, in_batches
+from bridgecore_streams.readers.flow import dealt, in_batches, resumed
 from bridgecore_streams.readers.plan import ALONE, EpochPlan, Quota
 from bridgecore_streams.readers.recognise import has_one_pass, recognised, tables_of
-from bridgecore_streams.readers.rows import Rows
+from bridgecore_streams.readers.rows import Rows, joined
 from bridgecore_streams.readers.sources import RowSource
 from bridgecore_streams.snapshot import snapshot
 from bridgecore_streams.stream import Stream
@@ -32,6 +33,7 @@ class Streamed(RowSource):
         is_function: The source is called for each epoch.
     """
 
+    kind = "stream"
     stream: Any
 
     def __init__(
@@ -78,7 +80,10 @@ class Streamed(RowSource):
             if epoch != plan.epoch and _epoch_setter(self.stream):
                 rows = None
         rows = self._begin(plan.epoch) if rows is None else rows
-        return in_batches(dealt(plan.witness(rows) if plan.witness else rows, plan, quota), plan)
+        if plan.saw:
+            rows = _with_checksum(rows, min(SAMPLE_ROWS, plan.batch_size), plan.saw)
+        rows = in_batches(dealt(plan.witness(rows) if plan.witness else rows, plan, quota), plan)
+        return resumed(rows, plan, quota) if plan.legs[-1].steps else rows
 
     def _begin(self, epoch: int) -> Iterator[Rows]:
         """Open the source, and read as far as its first rows."""
@@ -134,6 +139,21 @@ class Streamed(RowSource):
             raise type(error)(
                 f"In {label}: {error} If it gives single rows, batch them first."
             ) from None
+
+
+def _with_checksum(
+    chunks: Iterator[Rows], count: int, saw: Callable[[int], None]
+) -> Iterator[Rows]:
+    """Yield the chunks, once `saw` has the checksum of their first `count` rows."""
+    held: list[Rows] = []
+    while sum(map(len, held)) < count and (rows := next(chunks, None)) is not None:
+        held.append(rows)
+    firsts = [rows.view(0, count) for rows in held]
+    saw(checksum_of(joined(firsts).view(0, count) if held else None))
+    del firsts
+    while held:
+        yield held.pop(0)
+    yield from chunks
 
 
 def cannot_travel(stream: object) -> BridgeError:

@@ -121,7 +121,9 @@ class FilePieces(ABC):
         files = dict.fromkeys(file for file, _ in self._pieces)
         return zlib.crc32(ascii([file.contents() for file in files]).encode())
 
-    def read_all(self, pieces: Sequence[int]) -> Generator[tuple[int, Iterable[Any]], None, None]:
+    def read_all(
+        self, pieces: Sequence[int], at_once: int
+    ) -> Generator[tuple[int, Iterable[Any]], None, None]:
         """Yield a count of pieces and their tables, in turn. Large ones are decoded ahead."""
         joined = list(self._joined(pieces))
         rows = [sum(self.sizes[piece] for piece in each) for each in joined]

@@ -94,19 +94,30 @@ class Picker:
             )
 
 
-def find(dataset: object) -> Dispatcher | Picker | None:
-    """Return how the caller divides the dataset, if it is a loader of Accelerate."""
+def _frames() -> Iterator[FrameType]:
+    """Yield the frames of Accelerate's loaders on the call stack, from the innermost."""
     frame: FrameType | None = sys._getframe(1) if _MODULE in sys.modules else None
     while frame is not None:
         if frame.f_globals.get("__name__") == _MODULE:
-            caller: Any = frame.f_locals.get("self")
-            names = {cls.__name__ for cls in type(caller).__mro__}
-            if "DataLoaderDispatcher" in names:
-                return _dispatcher(caller) if caller.state.num_processes > 1 else None
-            if "IterableDatasetShard" in names:
-                return _picker(caller, dataset)
+            yield frame
         frame = frame.f_back
+
+
+def find(dataset: object) -> Dispatcher | Picker | None:
+    """Return how the caller divides the dataset, if it is a loader of Accelerate."""
+    for frame in _frames():
+        caller: Any = frame.f_locals.get("self")
+        names = {cls.__name__ for cls in type(caller).__mro__}
+        if "DataLoaderDispatcher" in names:
+            return _dispatcher(caller) if caller.state.num_processes > 1 else None
+        if "IterableDatasetShard" in names:
+            return _picker(caller, dataset)
     return None
+
+
+def is_counting() -> bool:
+    """Return whether a loader passes on its own count of epochs, which no checkpoint restores."""
+    return any(frame.f_code.co_name == "__iter__" for frame in _frames())
 
 
 def _dispatcher(loader: Any) -> Dispatcher:

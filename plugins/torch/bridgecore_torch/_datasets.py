@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from bridgecore import BridgeError, LossError
-from bridgecore.streams import Divided, Selection, Stream, TableReader
-from bridgecore_torch import _accelerate, _ranks, _store, _workers
+from bridgecore.streams import Divided, Place, Selection, Stream, TableReader
+from bridgecore_torch import _accelerate, _lightning, _ranks, _store, _workers
 from bridgecore_torch._accelerate import Dispatcher, Picker
-from bridgecore_torch._epochs import SharedEpochs, Turn, shared
+from bridgecore_torch._epochs import SharedEpochs, shared
 from bridgecore_torch._passes import Pass
 from bridgecore_torch._times import shielded
 
@@ -34,6 +34,10 @@ class Batches(IterableDataset[Any]):
         # What a spawned worker cannot find out for itself.
         self._parent_rank = _ALONE
         self._parent_loader: Dispatcher | Picker | None = None
+        self._parent_progress: _lightning.Progress | None = None
+        # A state that this worker has loaded, and the progress of the trainer that gave it.
+        self._loaded: Place | None = None
+        self._progress: _lightning.Progress | None = None
         _ranks.enlist(self)
         self._check_ranks()
 
@@ -52,8 +56,33 @@ class Batches(IterableDataset[Any]):
             self._failure = error
 
     def set_epoch(self, epoch: int) -> None:
-        """Make that epoch the next, in the workers too. Later ones count on from it."""
-        self._divided.set_epoch(epoch)
+        """Make that epoch the next, in the workers too. Later ones count on from it.
+
+        If a state of that epoch has just been loaded, its place stays.
+        """
+        if not (self._epochs.was_loaded and _accelerate.is_counting()):
+            self._divided.set_epoch(epoch)
+
+    def state_dict(self, *, batches_taken: int | None = None) -> dict[str, Any]:
+        """Return the place after the batches that the loop has taken. See docs/resuming.md.
+
+        Args:
+            batches_taken: How many it has taken in this iteration, if workers read for it.
+        """
+        return self._divided.state(batches_taken, in_worker=_workers.current() is not None)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iteration give the rest of the state's epoch.
+
+        Raises:
+            ArgumentError: If the state is from other data, other options or a newer release.
+        """
+        place = self._divided.place_in(state)
+        self._progress = _lightning.find() or self._parent_progress
+        if _workers.current() is None:
+            self._divided.go_to(self._as_trained(place))
+        else:
+            self._loaded = place
 
     def __len__(self) -> int:
         loader = self._loader()
@@ -75,55 +104,116 @@ class Batches(IterableDataset[Any]):
         if not get_spawning_popen():
             return vars(self)
         self._check_ranks()
-        return vars(self) | {"_parent_rank": self._rank(), "_parent_loader": self._loader()}
+        parent = {"_parent_rank": self._rank(), "_parent_loader": self._loader()}
+        return vars(self) | parent | {"_parent_progress": _lightning.find()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         _ranks.enlist(self)
 
-    def _epoch(self, rank: tuple[int, int]) -> Iterator[Any]:
-        # No generator: every worker must join the epoch, even one that is asked for nothing.
-        info = _workers.current()
-        member = self._member if self._member and self._member.group.size == rank[1] else None
-        if info is None and member is None and not self._divided.divides(rank):
-            return self._converted(self._divided.whole())
-        if info is not None:
-            self._check_workers()
-        self._divided.start(in_worker=info is not None)
+    @property
+    def _epochs(self) -> SharedEpochs:
         assert isinstance(self._divided.epochs, SharedEpochs)
-        worker = None if info is None else (info.id, info.num_workers)
-        batches = self._part(rank, worker, self._divided.epochs.turn, member)
-        is_ours = isinstance(self._divided.sources[-1], (TableReader, list, tuple))
-        return batches if info is None or is_ours else _workers.alone(batches)
+        return self._divided.epochs
+
+    def _epoch(self, rank: tuple[int, int]) -> Iterator[Any]:
+        divided, info = self._divided, _workers.current()
+        member = self._member if self._member and self._member.group.size == rank[1] else None
+        if info is None and member is None and not divided.divides(rank):
+            return self._converted(divided.whole())
+        if info is None:  # An iterator that is never used takes no epoch, and no loaded place.
+            passes = (self._part(rank, None, divided.start(), member) for _ in range(1))
+            return divided.counted(chain.from_iterable(passes))
+        # No generator: every worker must join the epoch, even one that is asked for nothing.
+        self._check_workers()
+        place, index = self._joined(info.id, info.num_workers)
+        batches = self._part(rank, (index, info.num_workers), place, member)
+        if not index:
+            assert divided.bookmark.tally is not None
+            start = divided.bookmark.tally.start._replace(workers=1)
+            self._epochs.publish(start.numbers())
+            batches = self._published(batches, start)
+        is_ours = isinstance(divided.sources[-1], (TableReader, list, tuple))
+        return batches if is_ours else _workers.alone(batches)
+
+    def _joined(self, index: int, workers: int) -> tuple[Place, int]:
+        """Return where this worker's pass begins, and how many workers give a batch before it.
+
+        A StatefulDataLoader gives each worker its own state, and goes on with the one that is due.
+        """
+        place, loaded, self._loaded = self._divided.start(), self._loaded, None
+        if loaded is None:
+            return place, index
+        if loaded.workers == workers > 1:
+            steps, turn = self._epochs.exchange(loaded.steps, index, workers), self._divided.turn
+            first = min(steps)
+            if sorted(steps) == [*range(first, first + workers * turn, turn)]:
+                index = (loaded.steps - first) // turn
+                loaded = loaded.after(first - loaded.steps)._replace(workers=1)
+        place = self._as_trained(loaded)
+        self._epochs.renumber(place.epoch)
+        return place, index
+
+    def _as_trained(self, place: Place) -> Place:
+        """Return the place at which Lightning is, if that has loaded this one."""
+        progress = self._progress
+        if progress is None or not place.legs:
+            return place
+        try:
+            self._divided.length(_ALONE)
+        except TypeError:  # Lightning then reads one batch ahead.
+            ahead = place.steps - progress.batches * self._divided.turn
+            return place.after(-ahead) if ahead == self._divided.turn else place
+        return Place(place.epoch + 1) if progress.is_over else place
+
+    def _published(self, batches: Iterator[Any], start: Place) -> Iterator[Any]:
+        """Yield the first worker's batches, and keep the parent's record of the pass up to date."""
+        for batch in islice(batches, 1):
+            assert self._divided.bookmark.tally is not None
+            start = start._replace(checksum=self._divided.bookmark.tally.start.checksum)
+            self._epochs.publish(start.numbers())
+            yield batch
+        yield from batches
+        self._epochs.publish(start.numbers(), is_done=True)
 
     def _part(
         self,
         rank: tuple[int, int],
         worker: tuple[int, int] | None,
-        turn: Turn,
+        place: Place,
         member: _ranks.Member | None,
     ) -> Iterator[Any]:
-        """Yield one process's batches. A rank's first worker answers for it to the other ranks."""
+        """Return one process's batches. A rank's first worker answers for it to the other ranks."""
         divided, (index, workers) = self._divided, worker or _ALONE
-        reader, deal, length = divided.reader, None, None
+        progress, self._progress = self._progress, None
         if member is None or (index and not divided.is_shuffled):
-            yield from self._converted(divided.part(rank, (index, workers), turn.epoch))
-            return
-        check = Pass(member, turn, workers if worker else 0)
-        if reader and divided.is_shuffled:
-            deal = check.deal(divided.rows // (reader.batch_size * rank[1]))
-        report = None if index else check.report
-        part = divided.part(rank, (index, workers), turn.epoch, deal=deal, report=report)
+            return self._converted(divided.part(rank, worker, place))
+        check = Pass(member, self._epochs.turn, workers if worker else 0)
+        if (reader := divided.reader) and divided.is_shuffled:
+            fewest = divided.rows // (reader.batch_size * rank[1])
+            deal = check.deal(fewest, is_resumed=bool(place.legs))
+            place, divided.bookmark.looks = (
+                place._replace(epoch=deal),
+                self._epochs.turn.epoch - deal,
+            )
+        part = divided.part(rank, worker, place, None if index else check.report)
         if index:
-            del check  # Its connection to the store is no longer needed.
-            yield from self._converted(part)
-            return
-        if reader or divided.is_split:
-            check.report(1, divided.contents(_SAMPLE))
+            return self._converted(part)
+        assert divided.bookmark.tally is not None
+        start, length = divided.bookmark.tally.start, None
         with suppress(TypeError):  # The source has no len.
-            length = divided.length(rank)
-        batches, is_even = self._converted(part), divided.is_even(rank[1])
-        yield from check.checked(batches, length, workers if divided.is_shared else 1, is_even)
+            length = divided.length(rank, start)
+        if progress and length and len(start.legs) > 1:
+            progress.check(divided.length(rank), length)
+        check.resume(start)
+        is_even = divided.is_even(rank[1]) and len(start.legs) == 1
+        batches = self._compared(check, self._converted(part))
+        return check.checked(batches, length, workers if divided.is_shared else 1, is_even)
+
+    def _compared(self, check: Pass, batches: Iterator[Any]) -> Iterator[Any]:
+        if self._divided.reader or self._divided.is_split:
+            check.report(1, self._divided.contents(_SAMPLE))
+        yield from batches
 
     def _dispatched(self, loader: Dispatcher) -> Iterator[Any]:
         """Return all batches, as only rank 0's are used."""

@@ -1,4 +1,4 @@
-"""The count of epochs, in memory that a DataLoader's workers share with their parent.
+"""The count of epochs and the place in one, in memory that workers share with their parent.
 
 Workers get new copies of the dataset for each epoch, so a plain counter would never advance. There
 is no lock, because a loader may kill a worker at any time. The first worker of a pass takes the
@@ -11,7 +11,9 @@ import mmap
 import os
 import secrets
 import tempfile
+import time
 import weakref
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing import util
 from multiprocessing.context import get_spawning_popen
@@ -20,11 +22,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from bridgecore import BridgeError
 from bridgecore_torch import _workers
 
 _PASSES, _WORKERS = 7, 512
 _NUMBER_BITS, _KEYS = 28, 2**35 - 1
-_TAKEN, _OFFSET, _SET, _NAME, _MOVED, _LOG = range(6)
+_PLACE_WORDS, _PATIENCE_SECONDS = 512, 300
+# A word for each of these, two places that start with their lengths, and two tables by worker.
+_TAKEN, _OFFSET, _SET, _NAME, _MOVED, _WAS_LOADED, _BEGUN_IN, _IS_DONE, _RESUMED = range(9)
+_BEGUN = _RESUMED + _PLACE_WORDS
+_STEPS = _BEGUN + _PLACE_WORDS
+_LOG = _STEPS + 2 * _WORKERS
 _WORDS = _LOG + _PASSES * _WORKERS
 
 _counters: weakref.WeakSet[SharedEpochs] = weakref.WeakSet()
@@ -57,22 +65,25 @@ class SharedEpochs:
 
     turn: Turn
 
-    def __init__(self, upcoming: int) -> None:
-        self._start(upcoming)
+    def __init__(self, upcoming: int, resumed: tuple[int, ...]) -> None:
+        self._start(upcoming, resumed)
         self._passes = 0
         _counters.add(self)
 
-    def _start(self, upcoming: int) -> None:
+    def _start(self, upcoming: int, resumed: tuple[int, ...]) -> None:
         self._words: Any = np.frombuffer(mmap.mmap(-1, 8 * _WORDS), np.int64)
         self._words[[_OFFSET, _NAME]] = upcoming, secrets.randbits(63)
         self._owner, self._is_filed = os.getpid(), False
+        self.resumed = resumed
 
     def words(self) -> Any:
         """Return the memory. A process that is no worker, such as a rank, first gets its own."""
-        if self._words[_MOVED]:  # Since this worker was forked.
+        if self._words.item(_MOVED):  # Since this worker was forked.
             self._map(_path(self._words[_NAME]))
         if self._owner != os.getpid() and _workers.current() is None:
-            self._start(int(self._words[_TAKEN] + self._words[_OFFSET]))
+            self._start(
+                int(self._words[_TAKEN] + self._words[_OFFSET]), _read(self._words, _RESUMED)
+            )
         return self._words
 
     def _map(self, path: str) -> None:
@@ -101,6 +112,56 @@ class SharedEpochs:
     def upcoming(self, epoch: int) -> None:
         words = self.words()
         words[_OFFSET], words[_SET] = epoch - words[_TAKEN], words[_TAKEN]
+        words[_BEGUN_IN] = 0
+
+    @property
+    def resumed(self) -> tuple[int, ...]:
+        """The numbers of a loaded place, which holds for the pass that takes its epoch."""
+        return _read(self.words(), _RESUMED)
+
+    @resumed.setter
+    def resumed(self, numbers: tuple[int, ...]) -> None:
+        words = self.words()
+        _write(words, _RESUMED, numbers)
+        words[_WAS_LOADED] |= bool(numbers)
+
+    @property
+    def was_loaded(self) -> bool:
+        """Whether a state has set the count, here or in a worker."""
+        return bool(self.words()[_WAS_LOADED])
+
+    def renumber(self, epoch: int) -> None:
+        """Make the pass that this worker has joined that epoch. All of its workers do the same."""
+        words, number = self.words(), self.turn.number
+        words[[_OFFSET, _SET, _WAS_LOADED, _RESUMED]] = epoch - number, number, 1, 0
+        self.turn = self.turn._replace(first=number, epoch=epoch)
+
+    def exchange(self, step: int, index: int, workers: int) -> list[int]:
+        """Return the step that each worker of this pass has passed in, once all have."""
+        steps, passes = self.words()[_STEPS:_LOG].reshape(2, _WORKERS)[:, :workers]
+        steps[index], passes[index] = step, self.turn.number + 1
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while (passes != self.turn.number + 1).any():
+            if time.monotonic() > deadline:
+                raise BridgeError(
+                    "Only some of the loader's workers have loaded a state. Load one in each, as "
+                    "StatefulDataLoader does, or one in the main process."
+                )
+            time.sleep(0.001)
+        return [*map(int, steps)]
+
+    def publish(self, numbers: Sequence[int], *, is_done: bool = False) -> None:
+        """Tell the parent where this worker's pass began, unless a later one has."""
+        words = self.words()
+        if words[_TAKEN] == self.turn.number + 1:
+            _write(words, _BEGUN, numbers)
+            words[_IS_DONE], words[_BEGUN_IN] = is_done, self.turn.number + 1
+
+    def elsewhere(self) -> tuple[Sequence[int], bool] | None:
+        """If workers read the latest pass, return where it began, and whether they are done."""
+        words = self.words()
+        is_latest = 0 < words.item(_BEGUN_IN) == words.item(_TAKEN)
+        return (_read(words, _BEGUN), bool(words[_IS_DONE])) if is_latest else None
 
     def take(self) -> int:
         """Return the epoch of the pass that this process starts or joins."""
@@ -120,12 +181,20 @@ class SharedEpochs:
         return self.turn.epoch
 
     def __reduce__(self) -> tuple[Any, ...]:
-        made = SharedEpochs, (self.upcoming,)
+        made = SharedEpochs, (self.upcoming, self.resumed)
         return (*made, (self._file(), self._owner)) if get_spawning_popen() else made
 
     def __setstate__(self, state: tuple[str, int]) -> None:
         path, self._owner = state
         self._map(path)
+
+
+def _read(words: Any, at: int) -> tuple[int, ...]:
+    return tuple(words[at + 1 : at + 1 + words[at]].tolist())
+
+
+def _write(words: Any, at: int, numbers: Sequence[int]) -> None:
+    words[at : at + 1 + len(numbers)] = len(numbers), *numbers
 
 
 def _path(name: int) -> str:
@@ -141,7 +210,7 @@ def shared(counter: Any) -> SharedEpochs:
     """Return a shared counter that goes on from this one."""
     if isinstance(counter, SharedEpochs):
         return counter
-    return SharedEpochs(0 if counter is None else counter.upcoming)
+    return SharedEpochs(counter.upcoming, counter.resumed)
 
 
 def _before_fork() -> None:

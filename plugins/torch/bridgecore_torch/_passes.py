@@ -15,7 +15,7 @@ from typing import Any
 from torch import distributed
 
 from bridgecore import LossError
-from bridgecore.streams import Contents
+from bridgecore.streams import Contents, Place
 from bridgecore_torch import _store
 from bridgecore_torch._epochs import Turn
 from bridgecore_torch._ranks import OTHER_ROWS, Member
@@ -42,13 +42,15 @@ class Pass:
         with self._until_closed():
             self._board = member.group.board()
 
-    def deal(self, batches: int) -> int:
-        """Return the epoch whose division of rows to use, given the fewest batches of any rank.
+    def deal(self, batches: int, *, is_resumed: bool) -> int:
+        """Return the epoch whose order to use, given the fewest batches of any rank.
 
         That is this epoch, less the passes that only looked at the first batches. So a rank that
         looks alone, as to log a sample, stays in step with the others.
         """
-        if not self._workers:
+        if is_resumed:  # Few batches may be left.
+            self._marks = {0: _READ}
+        elif not self._workers:
             self._marks = {min(_LOOK + 1, batches): _READ}
         elif (each := batches // self._workers) >= 2 * _LOOK:
             self._marks = {_LOOK + 1: _UNSURE, min(_PASS, each): _READ}
@@ -62,6 +64,10 @@ class Pass:
         self._mark(0)
         self._opening += f"{deal}."
         return deal
+
+    def resume(self, place: Place) -> None:
+        """Note what the rank's rows are left over from, which must be the same on all."""
+        self._opening += f"{place.legs[:-1]}{place.steps > 0 and len(place.legs) == 1}."
 
     def report(self, count: int | None, contents: Contents) -> None:
         """Compare the first `count` rows or batches, or all, with another rank's in this pass."""

@@ -1,0 +1,198 @@
+"""Which epoch of a source comes next, and how far the loop has read this one."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Protocol, TypeVar
+
+from bridgecore import BridgeError, LossError
+from bridgecore_streams.arguments import integer
+from bridgecore_streams.data_reader import DataReader
+from bridgecore_streams.place import TAKES, Identity, Place
+
+T = TypeVar("T")
+
+
+class EpochCounter(Protocol):
+    """Says which epoch comes next. Processes that read one epoch together share one.
+
+    Attributes:
+        resumed: The numbers of a loaded place, which holds for the pass that takes its epoch.
+    """
+
+    upcoming: int
+    resumed: tuple[int, ...]
+
+    def elsewhere(self) -> tuple[Sequence[int], bool] | None:
+        """If workers read the latest pass, return where it began, and whether they are done."""
+
+    def take(self) -> int:
+        """Return the epoch that starts now, and move on."""
+
+
+class LocalEpochs:
+    """The counter of a source that is used in one process."""
+
+    upcoming = 0
+    resumed: tuple[int, ...] = ()
+
+    def elsewhere(self) -> None:
+        """No other process reads."""
+
+    def take(self) -> int:
+        """Return the epoch that starts now, and move on."""
+        self.upcoming += 1
+        return self.upcoming - 1
+
+
+@dataclass(slots=True)
+class Tally:
+    """Counts the batches that a loop has taken in one pass.
+
+    Attributes:
+        takes: How many of the source's batches make one of the loop's.
+        is_hidden: The loop is out of sight, behind a framework's queue.
+        is_over: The loop has asked for more and there was none.
+    """
+
+    start: Place
+    taken: int = 0
+    takes: int = 1
+    is_open: bool = True
+    is_hidden: bool = False
+    is_over: bool = False
+
+    def saw(self, checksum: int) -> None:
+        """Note how the pass's stream begins, and raise if it began otherwise before a resume."""
+        if self.start.checksum not in (-1, checksum):
+            raise LossError(
+                "This stream begins with other data than when its state was saved, so rows would "
+                "be lost or repeated. Give it the same rows in the same order: seed it, and take "
+                "it to the same epoch. Apply random transforms afterwards, with Stream.map."
+            )
+        self.start = self.start._replace(checksum=checksum)
+
+    def state(self, identity: Identity, taken: int) -> dict[str, Any]:
+        """Return the state after that many of the loop's batches."""
+        return self.start.state(identity, taken * self.takes * self.start.workers)
+
+
+class Bookmark:
+    """Keeps the place in one source, for its reader, its streams and its dataset.
+
+    Attributes:
+        looks: The passes of a shard that took one batch and no more, as to log a sample. They do
+            not count as epochs, so shards still agree if only one makes them.
+        tally: That of the latest pass.
+    """
+
+    def __init__(self, epochs: EpochCounter | None = None) -> None:
+        self.epochs = epochs or LocalEpochs()
+        self.looks = 0
+        self.tally: Tally | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"tally": None}
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make that epoch the next. If a state of it has been loaded, its place stays."""
+        if integer("epoch", epoch, 0) != self.epochs.upcoming:
+            self.epochs.resumed = ()
+        self.epochs.upcoming, self.looks, self.tally = int(epoch), 0, None
+
+    def go_to(self, place: Place) -> None:
+        """Make the next pass begin there."""
+        self.set_epoch(place.epoch)
+        self.epochs.resumed = place.numbers()
+
+    def place_of(self, epoch: int) -> Place:
+        """Return where the pass begins that the counter gives this number."""
+        resumed = self.epochs.resumed
+        is_resumed = resumed and resumed[0] == epoch
+        return Place.of(resumed) if is_resumed else Place(max(0, epoch - self.looks))
+
+    def counted(self, batches: Iterator[T], takes: int = 1) -> Generator[T, None, None]:
+        """Return a pass's batches, and count those that are taken.
+
+        Of several counts on one pass, the one nearest the loop holds, as it gets its first last.
+        """
+        before = self.tally
+        if before and (before.taken or before.is_hidden or not before.is_open):
+            self.tally = None
+        return self._counted(batches, takes, before)
+
+    def _counted(
+        self, batches: Iterator[T], takes: int, before: Tally | None
+    ) -> Generator[T, None, None]:
+        tally = Tally(Place(0), 0, takes)
+        try:
+            for batch in islice(batches, 1):
+                tally.taken = 1
+                self._follow(tally)
+                yield batch
+            for tally.taken, batch in enumerate(batches, start=2):
+                yield batch
+            if not tally.taken:
+                self._follow(tally)
+            tally.is_over = True
+        finally:
+            tally.is_open = False
+            if isinstance(batches, Generator):
+                batches.close()
+            is_look = tally.taken == 1 and not tally.is_over and self.tally is tally
+            if is_look and before and before.taken and before.is_open:
+                self.tally = before  # The look was made from within another loop.
+
+    def _follow(self, tally: Tally) -> None:
+        if self.tally is not None:
+            tally.start, self.tally = self.tally.start, tally
+
+    def looked_at(self, batches: Iterator[T]) -> Iterator[T]:
+        """Yield the batches of a shard's pass, which is a look until it goes past the first."""
+        # How far a thread or a loader's worker has read ahead is chance, and shards must agree.
+        multiprocessing = sys.modules.get("multiprocessing")
+        is_worker = multiprocessing is not None and multiprocessing.current_process().daemon
+        is_main = threading.current_thread() is threading.main_thread() and not is_worker
+        for batch in islice(batches, is_main):
+            is_fresh = self.tally is None or not any(leg.steps for leg in self.tally.start.legs)
+            self.looks += is_fresh
+            yield batch
+            self.looks = max(0, self.looks - is_fresh)
+        yield from batches
+
+    def state(self, identity: Identity, taken: int | None = None) -> dict[str, Any]:
+        """Return the state after the batches that the loop has taken, or after that many."""
+        tally = self.tally
+        if begun := self.epochs.elsewhere():
+            tally = Tally(Place.of(begun[0]), 0, identity[TAKES], is_hidden=True, is_over=begun[1])
+        if taken is not None:
+            taken = integer("batches_taken", taken, 0)
+        elif tally and tally.is_hidden:
+            raise BridgeError(
+                "This epoch is read by DataLoader workers or by tf.data, which do not tell how far "
+                "the loop is. Pass state_dict(batches_taken=n), where n counts the batches of this "
+                "iteration, or use torchdata's StatefulDataLoader."
+            )
+        if tally and (taken or not tally.is_over):
+            return tally.state(identity, tally.taken if taken is None else taken)
+        if taken:
+            raise BridgeError(
+                f"batches_taken={taken}, but no iteration has begun. Count from the start of the "
+                "latest iteration, also after a resume."
+            )
+        if begun:  # Only the workers know whether earlier passes were looks.
+            return Place(begun[0][0] + 1).state(identity)
+        return self.place_of(self.epochs.upcoming).state(identity)
+
+
+def skip_epochs(source: object, done: int, epoch: int) -> None:
+    """Take a source that has given `done` epochs to the start of another, if it has a way."""
+    if hasattr(type(source), "set_epoch"):
+        source.set_epoch(epoch)  # type: ignore[attr-defined]
+    elif isinstance(source, DataReader):
+        for _ in range(done, epoch):
+            source.reset()

@@ -1,0 +1,69 @@
+"""A checksum of a few values, by which a state tells its data from other data.
+
+A state stores it, so it must not change within a format version.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from bridgecore import BridgeError, convert
+from bridgecore.extend import attributes_of, current_graph
+from bridgecore_streams.readers.rows import Ragged, Rows
+
+SAMPLE_ROWS = 32
+_DEEPEST, _MOST_ITEMS, _MOST_ELEMENTS = 4, 1024, 256
+_PLAIN = (type(None), bool, int, float, complex)
+
+
+def checksum_of(value: object) -> int:
+    """Return a checksum of a batch or of rows. Its work is bounded, and it loads nothing lazy."""
+    total = 0
+    for _, buffer in zip(range(_MOST_ITEMS), _buffers(value, _DEEPEST), strict=False):
+        total = zlib.crc32(buffer, total)
+    return total
+
+
+def _buffers(value: Any, depth: int) -> Iterator[bytes]:
+    if isinstance(value, (np.ndarray, np.generic)):
+        step = value.size // _MOST_ELEMENTS + 1
+        some = value.flat[::step] if type(value) is np.ndarray else np.ma.filled(value).flat[::step]
+        if some.dtype.kind in "biufcmM" and some.dtype.char not in "gG":
+            yield some.tobytes()
+        else:
+            yield from _buffers(some[:SAMPLE_ROWS].tolist(), depth)
+    elif isinstance(value, (str, bytes)):
+        yield ascii(value[:_MOST_ELEMENTS]).encode()
+    elif isinstance(value, _PLAIN):
+        yield ascii(value).encode()
+    elif isinstance(value, Rows):
+        for name, column in value.values.items():
+            if isinstance(column, Ragged):
+                yield from _buffers([column.offsets, column.entries], depth + 1)
+            else:
+                nulls = value.nulls.get(name)
+                yield from _buffers(column if nulls is None else column[~nulls], depth)
+    elif depth:
+        for child in _children(value):
+            yield from _buffers(child, depth - 1)
+
+
+def _children(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return value[:SAMPLE_ROWS]
+    if isinstance(value, Mapping):
+        return [value[key] for key in sorted(value.keys(), key=str)]
+    kind = current_graph().leaf_kind(value)
+    if kind is None:
+        return () if callable(value) else attributes_of(value).values()
+    with suppress(BridgeError):
+        if kind.role == "target" and kind.layout == "table":
+            return [convert(value[:SAMPLE_ROWS], "example", readonly=True)]
+        if kind.role == "target" and kind.family.is_dense:
+            return [convert(value, "numpy", readonly=True)]
+    return ()
