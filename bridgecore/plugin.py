@@ -70,7 +70,10 @@ __all__ = [
     "Run",
     "Sharing",
     "Spec",
+    "State",
+    "Step",
     "Structure",
+    "Tape",
     "Traits",
     "Weights",
     "aligned",
@@ -104,7 +107,7 @@ if TYPE_CHECKING:
     from bridgecore._containers.structures import Structure
     from bridgecore._planning.cast import Cast, Choice
     from bridgecore._planning.sharing import Sharing
-    from bridgecore_bridge.engine import Call, Engine, Flat, Pullback, Run, Spec
+    from bridgecore_bridge.engine import Call, Engine, Flat, Pullback, Run, Spec, State, Step, Tape
     from bridgecore_bridge.modules import ModuleCall, Parts, Weights
     from bridgecore_documents.shape import field_type
     from bridgecore_numpy.sparse import SPARSE_IS_PRIVATE, canonical, is_sparse
@@ -119,7 +122,7 @@ else:
             "bridgecore._containers.structures": "Structure",
             "bridgecore._planning.cast": "Cast Choice",
             "bridgecore._planning.sharing": "Sharing",
-            "bridgecore_bridge.engine": "Call Engine Flat Pullback Run Spec",
+            "bridgecore_bridge.engine": "Call Engine Flat Pullback Run Spec State Step Tape",
             "bridgecore_bridge.modules": "ModuleCall Parts Weights",
             "bridgecore_documents.shape": "field_type",
             "bridgecore_numpy.sparse": "SPARSE_IS_PRIVATE canonical is_sparse",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from copy import copy as shallow_copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -154,6 +155,13 @@ class Arguments:
             kwargs = fill(self._kwargs, arrays, made)
             del made[id(self._kwargs)]
         return Given((*self._self, *args[1:]) if self._self else args, kwargs, arrays, made)
+
+    def flat(self) -> Arguments:
+        """Return the same inputs and constants, for a function that takes the inputs in a row."""
+        flat, slots = shallow_copy(self), tuple(place.slot for place in self._places)
+        flat._args = carve(self.graph, slots, lambda slot, path: slot if path else None)
+        flat._kwargs, flat._whole, flat._self = None, ((), {}), ()
+        return flat
 
     def written_array(
         self, inputs: Sequence[Any], given: Given, returned: Container[int], *, is_traced: bool

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from bridgecore import BridgeError, GradientError, ShapeError, convert
+from bridgecore import ArgumentError, BridgeError, GradientError, ShapeError, convert
 from bridgecore.extend import Shielded, current_graph, located
 from bridgecore.plugin import NUMERIC
 from bridgecore_bridge import results, writes
 from bridgecore_bridge.arguments import Arguments, Given
 from bridgecore_bridge.arrays import Facts, engine_of, facts_of
-from bridgecore_bridge.engine import Engine, Flat, Pullback, Spec
+from bridgecore_bridge.derivatives import Recorded
+from bridgecore_bridge.engine import Engine, Flat, Spec
+from bridgecore_bridge.rules import ruled_vjp
 from bridgecore_bridge.target import Target
-from bridgecore_bridge.trees import spell
+from bridgecore_bridge.trees import Path, spell
 
 Function = Callable[..., Any]
 
@@ -63,6 +65,11 @@ def _prepare(
     loans: list[Callable[[], None]] | None,
 ) -> tuple[Function, tuple[Any, ...], dict[str, Any]]:
     arguments = Arguments(current_graph(), target, args, kwargs, loans)
+    if target.vjp and type(engine_of(arguments.graph, target.framework)).vjp is not Engine.vjp:
+        raise ArgumentError(
+            f"vjp= is for a framework that has no gradients, and {target.framework}'s own calls "
+            "would ignore it. Use that framework's custom gradient inside the function."
+        )
     if not arguments.inputs:
         given = arguments.build(())
         return function, given.args, given.kwargs
@@ -84,10 +91,6 @@ def _may_be_float(facts: Facts) -> bool:
     return facts.is_float or facts.dtype is None
 
 
-def _no_gradient(inputs: int, _cotangents: Sequence[Any]) -> list[Any]:
-    return [None] * inputs
-
-
 class Crossing:
     """A call from another framework. It is the `Call` that the caller's engine gets."""
 
@@ -99,6 +102,7 @@ class Crossing:
         self._name = getattr(function, "__name__", type(function).__name__)
         self._tree: results.ResultTree | None = None
         self._expected: results.ResultTree | None = None
+        self._returned: Collection[int] = ()  # The arguments that `vmap` returned as new objects.
 
     def make(self) -> Any:
         """Return the function's results, in the caller's framework."""
@@ -120,44 +124,64 @@ class Crossing:
 
     def vjp(
         self, inputs: Sequence[Any], wanted: Sequence[bool], *, copy: bool | None = None
-    ) -> tuple[list[Any], Pullback]:
-        """Return the outputs and their pullback."""
-        if type(self._callee).vjp is Engine.vjp:
+    ) -> tuple[list[Any], Recorded]:
+        """Return the outputs, and the state for their derivatives."""
+        graph, target = self._graph, self._target
+        if not self._has_gradients():
             outputs, has_floats = self._run(inputs, copy)
             if has_floats and any(wanted):
                 raise self._no_gradients()
-            return outputs, partial(_no_gradient, len(inputs))
-        facts, arrays = self._facts(inputs), self._arguments.enter(inputs, copy)
+            return outputs, Recorded(
+                self._name, target, list, copy, len(inputs), {}, {}, self._facts(outputs), {}
+            )
+        facts = self._facts(inputs)
+        # A rule reads the arguments later, and the caller may have written to its own by then.
+        arrays = self._arguments.enter(inputs, True if target.vjp else copy)
         sources = {index: facts[index] for index, want in enumerate(wanted) if want}
         sinks: dict[int, Facts] = {}
         cuts: dict[int, str] = {}
         found: results.Found = {}
+        paths: list[Path] = []
         built: list[Given] = []
 
+        def build(differentiated: Sequence[Any]) -> Given:
+            chosen = arrays.copy()
+            for index, array in zip(sources, differentiated, strict=True):
+                chosen[index] = array
+            return self._arguments.build(chosen)
+
         def arguments(differentiated: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-            chosen = dict(zip(sources, differentiated, strict=True))
-            built[:] = [self._arguments.build([chosen.get(*pair) for pair in enumerate(arrays)])]
+            built[:] = [build(differentiated)]
             return built[0].args, built[0].kwargs
 
         def split(returned: object) -> tuple[list[Any], list[Any]]:
             found.update(self._split(returned, inputs, built.pop())[0])
             floats, rest = [], []
             for index, (path, (array, own)) in enumerate(found.items()):
-                if own is None or not own.is_float:
-                    rest.append(array)
-                elif own.is_dense and own.framework == self._target.framework:
+                if own and own.is_float and own.is_dense and own.framework == target.framework:
                     sinks[index] = own
+                    paths.append(path)
                     floats.append(array)
                 else:
-                    cuts[index] = spell(path)
+                    if own.is_float if own else isinstance(array, (float, complex)):
+                        cuts[index] = spell(path)
                     rest.append(array)
             return floats, rest
 
-        flat = Flat(self._function, arguments, split)
-        floats, rest, pullback = self._within(self._callee.vjp, flat, [arrays[i] for i in sources])
+        def again(*differentiated: Any) -> list[Any]:
+            given = build(differentiated)
+            returned = self._function(*given.args, **given.kwargs)
+            repeated = results.split(
+                graph, self._caller, returned, self._expected, self._arguments.leftovers
+            )[1]
+            return [repeated[path][0] for path in paths]
+
+        vjp = partial(ruled_vjp, graph, target) if target.vjp else self._callee.vjp
+        flat = Flat(self._function, arguments, split, again)
+        floats, rest, pullback = self._within(vjp, flat, [arrays[i] for i in sources])
         if self._callee in _recording.get() and self._callee.closes_over(floats):
             raise GradientError(
-                f"{self._target.framework} is recording a gradient for a value that {self._name} "
+                f"{target.framework} is recording a gradient for a value that {self._name} "
                 "closes over, but only arguments are differentiated. Pass it as an argument "
                 "through each bridged call, or freeze it."
             )
@@ -167,11 +191,52 @@ class Crossing:
                 "has none. Return an array, or stop the gradient at this call."
             )
         for index, array in zip(sinks, floats, strict=True):
-            sinks[index] = facts_of(self._graph, array) or sinks[index]  # A tracer had no device.
+            sinks[index] = facts_of(graph, array) or sinks[index]  # A tracer had no device.
         streams = iter(rest), iter(floats)
         made = [next(streams[index in sinks]) for index in range(len(found))]
-        backward = _Backward(self._name, self._target, pullback, len(inputs), sources, sinks, cuts)
-        return self._leave(found, made, facts[0]), partial(backward.run, copy)
+        outputs = self._leave(found, made, facts[0])
+        return outputs, Recorded(
+            self._name,
+            target,
+            pullback,
+            copy,
+            len(inputs),
+            sources,
+            sinks,
+            self._facts(outputs),
+            cuts,
+        )
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether `vmap` is to use `batched`."""
+        return self._target.vmap == "batched"
+
+    def batched(self, length: int, mapped: Sequence[bool]) -> Crossing:
+        """Return the call of the function under its own framework's `vmap`."""
+
+        def row(*arrays: Any) -> list[Any]:
+            given = self._arguments.build(arrays)
+            found, parts = self._split(self._function(*given.args, **given.kwargs), None, given)
+            returned[:] = [id(array) in parts for array in arrays]
+            return [
+                array if own else convert(array, self._target.to) for array, own in found.values()
+            ]
+
+        def rows(*arrays: Any) -> list[Any]:
+            outputs = self._callee.vmap(row, arrays, mapped)
+            whole._returned = {id(x) for x, is_in in zip(arrays, returned, strict=True) if is_in}
+            return list(outputs)
+
+        def shapes(*specs: Spec) -> list[Spec]:
+            pairs = zip(specs, mapped, strict=True)
+            one = [Spec(shape[is_mapped:], dtype) for (shape, dtype), is_mapped in pairs]
+            return [Spec((length, *shape), dtype) for shape, dtype in self.specs(one)]
+
+        returned: list[bool] = []
+        rows.__name__ = self._name
+        whole = Crossing(self._target._replace(result_shapes=shapes), rows, self._arguments.flat())
+        return whole
 
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         """Return what the outputs will be."""
@@ -182,21 +247,24 @@ class Crossing:
     def require_gradients(self) -> None:
         """Raise if `specs` found a float output, and the function's framework has no gradients."""
         specs = self._expected.specs.values() if self._expected else ()
-        if type(self._callee).vjp is Engine.vjp and any(_is_float(spec.dtype) for spec in specs):
+        if not self._has_gradients() and any(_is_float(spec.dtype) for spec in specs):
             raise self._no_gradients()
 
     def refuse(self, what: str) -> GradientError:
         """Return the error for a kind of differentiation that is not supported."""
         return GradientError(
-            f"{what} cannot pass through {self._name}: bridge carries first derivatives, in "
-            "reverse mode. Take the derivative inside the function, and return it as a result."
+            f"{what} cannot pass through {self._name}, which is bridged. Apply it inside the "
+            "function, or call the function outside it."
         )
+
+    def _has_gradients(self) -> bool:
+        return self._target.vjp is not None or type(self._callee).vjp is not Engine.vjp
 
     def _no_gradients(self) -> GradientError:
         return GradientError(
             f"A gradient is being recorded, but {self._name} is written for "
-            f"{self._target.framework}, from which bridge gets none. Write it in a framework "
-            "that has gradients, or stop the gradient at this call."
+            f"{self._target.framework}, from which bridge gets none. Pass its gradient to bridge "
+            "as vjp=, or stop the gradient at this call."
         )
 
     def _run(self, inputs: Sequence[Any], copy: bool | None) -> tuple[list[Any], bool]:
@@ -229,16 +297,17 @@ class Crossing:
         return function(*given.args, **given.kwargs)
 
     def _split(
-        self, returned: object, inputs: Sequence[Any], given: Given
+        self, returned: object, inputs: Sequence[Any] | None, given: Given
     ) -> tuple[results.Found, dict[int, Any]]:
         """Return the results' arrays and all their parts. Raise if a write would be lost."""
         self._tree, found, parts = results.split(
             self._graph, self._caller, returned, self._expected, self._arguments.leftovers
         )
         path = writes.changed_item(given.containers.values(), parts)
-        if path is None and self._target.writable:
+        if path is None and self._target.writable and inputs is not None:
             is_traced = self._expected is not None
-            path = self._arguments.written_array(inputs, given, parts, is_traced=is_traced)
+            seen = {*parts, *self._returned}
+            path = self._arguments.written_array(inputs, given, seen, is_traced=is_traced)
         if path:
             raise writes.lost_write(self._name, path)
         return found, parts
@@ -272,52 +341,3 @@ class Crossing:
                 f"The caller is tracing, and the result shapes of {self._name} could not be "
                 f"traced ({cause}). Pass result_shapes= to bridge."
             ) from error
-
-
-class _Backward(NamedTuple):
-    """A pullback between frameworks. Of the forward run, only `pullback` holds arrays.
-
-    Attributes:
-        inputs: The number of inputs.
-        sources: The inputs that are differentiated, by position.
-        sinks: The outputs that are differentiable, by position.
-        cuts: The paths of the float outputs that are not differentiable, by position.
-    """
-
-    name: str
-    target: Target
-    pullback: Callable[..., Any]
-    inputs: int
-    sources: dict[int, Facts]
-    sinks: dict[int, Facts]
-    cuts: dict[int, str]
-
-    def run(self, copy: bool | None, cotangents: Sequence[Any]) -> list[Any]:
-        for index, path in self.cuts.items():
-            if cotangents[index] is not None:
-                raise GradientError(
-                    f"The result{path} of {self.name} is not a dense {self.target.framework} "
-                    "array, so it has no gradient. Return one, or stop the gradient at that result."
-                )
-        # Nothing writes to a cotangent before the gradients are back, unless the callee does.
-        to, readonly = self.target.to, not self.target.writable
-        seeds = [
-            None
-            if (seed := cotangents[index]) is None
-            else convert(seed, to, dtype=own.dtype, device=own.device, copy=copy, readonly=readonly)
-            for index, own in self.sinks.items()
-        ]
-        gradients: list[Any] = [None] * self.inputs
-        if all(seed is None for seed in seeds):
-            return gradients
-        found = self.pullback(seeds)
-        if found is None:
-            raise GradientError(
-                f"No result of {self.name} depends on the arguments that need a gradient, as far "
-                f"as {self.target.framework} recorded. Keep the computation in that framework, "
-                "or stop the gradient at this call."
-            )
-        for (index, own), gradient in zip(self.sources.items(), found, strict=True):
-            if gradient is not None:
-                gradients[index] = convert(gradient, own.home, dtype=own.dtype, device=own.device)
-        return gradients

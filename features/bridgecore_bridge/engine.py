@@ -6,10 +6,12 @@ is dL/dx + i dL/dy. A gradient of `None` means zero.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
-from bridgecore import GradientError, ShapeError
+from bridgecore import ArgumentError, GradientError, ShapeError
 
 Pullback = Callable[[Sequence[Any]], Sequence[Any]]
 """Maps a gradient for each output to a gradient for each input. It can be called many times."""
@@ -35,11 +37,13 @@ class Flat(NamedTuple):
         original: The function as the user wrote it.
         arguments: Returns the `args` and `kwargs` that hold these inputs.
         split: Returns the float arrays among the results, and the rest.
+        again: Calls the function once more on these inputs, and returns those float arrays.
     """
 
     original: Callable[..., Any]
     arguments: Callable[[Sequence[Any]], tuple[tuple[Any, ...], dict[str, Any]]]
     split: Callable[[Any], tuple[list[Any], Any]]
+    again: Callable[..., list[Any]]
 
     def __call__(self, *inputs: Any) -> tuple[list[Any], Any]:
         """Return the outputs to differentiate, and the rest."""
@@ -47,16 +51,82 @@ class Flat(NamedTuple):
         return self.split(self.original(*args, **kwargs))
 
 
+class Tape(ABC):
+    """A pullback that can be differentiated. Second and forward-mode derivatives need one.
+
+    Attributes:
+        inputs: The inputs of the run.
+    """
+
+    inputs: Sequence[Any]
+
+    @abstractmethod
+    def __call__(self, cotangents: Sequence[Any]) -> Sequence[Any] | None:
+        """Return a gradient for each input, or None if no output depends on one."""
+
+    @abstractmethod
+    def replay(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], Callable[..., Any]]:
+        """Return the run's outputs and pullback. The inputs are its own, as `vjp` hands them on."""
+
+    @abstractmethod
+    def vjp(
+        self, function: Callable[..., list[Any]], inputs: Sequence[Any]
+    ) -> tuple[Sequence[Any], Callable[..., Any]]:
+        """Return the outputs and the pullback of a function that calls `replay` and pullbacks."""
+
+    @abstractmethod
+    def ones_like(self, x: Any) -> Any:
+        """Return ones in the shape and dtype of `x`, on its device."""
+
+    def context(self) -> AbstractContextManager[Any]:
+        """Return the context that the other methods are called in."""
+        return nullcontext()
+
+
+class Step(NamedTuple):
+    """One differentiation, of a call or of the step before it.
+
+    A step's operands are those of what it differentiates, and then its own seeds.
+
+    Attributes:
+        is_forward: It maps tangents of operands to those of results. Otherwise it maps cotangents
+            of results to gradients of operands.
+        seeded: The positions that its seeds belong to.
+        wanted: The positions that its results belong to.
+    """
+
+    is_forward: bool
+    seeded: tuple[int, ...]
+    wanted: tuple[int, ...]
+
+
+class State(Protocol):
+    """What one run leaves for its derivatives. It is a `Pullback`, and is freed when dropped."""
+
+    def __call__(self, cotangents: Sequence[Any]) -> Sequence[Any]:
+        """Return a gradient for each input."""
+
+    def derive(self, steps: Sequence[Step], seeds: Sequence[Any]) -> list[Any]:
+        """Return the results of the last step, given the seeds of all steps in order."""
+
+
 class Call(Protocol):
     """One call of a bridged function, as the caller's engine sees it: flat lists of its arrays."""
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether `vmap` is to use `batched`, in place of a run for each row."""
+
+    def batched(self, length: int, mapped: Sequence[bool]) -> Call:
+        """Return one call for many rows, on the first axis of its outputs and mapped inputs."""
 
     def run(self, inputs: Sequence[Any], *, copy: bool | None = None) -> list[Any]:
         """Return the outputs. Pass `copy=True` if the inputs are valid only during this call."""
 
     def vjp(
         self, inputs: Sequence[Any], wanted: Sequence[bool], *, copy: bool | None = None
-    ) -> tuple[list[Any], Pullback]:
-        """Return the outputs, and a pullback that holds this run's state until it is dropped."""
+    ) -> tuple[list[Any], State]:
+        """Return the outputs, and the state for derivatives by the inputs that are wanted."""
 
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         """Return what the outputs will be, without a run. Later runs are checked against it."""
@@ -110,6 +180,15 @@ class Engine:
         The pullback may return None in place of a list: no output at all depends on an input.
         """
         raise NotImplementedError
+
+    def vmap(
+        self, function: Callable[..., list[Any]], inputs: Sequence[Any], mapped: Sequence[bool]
+    ) -> Sequence[Any]:
+        """Call the function once for all rows of the mapped inputs, with randomness by row."""
+        raise ArgumentError(
+            'vmap="batched" needs a vmap in the function\'s framework, which has none. '
+            'Pass vmap="rows".'
+        )
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
         """Call the function with arrays that have these shapes and dtypes, and no values."""

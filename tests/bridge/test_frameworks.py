@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bridgecore import GradientError, ShapeError, bridge, convert, framework_of
+from bridgecore import BridgeError, GradientError, ShapeError, bridge, convert, framework_of
 from support.autodiff import (
     EACH,
     TRACING_PAIRS,
@@ -62,18 +62,10 @@ class TestTorchCalls:
     @pytest.mark.filterwarnings("ignore:.*torch.jit")
     def test_unsupported_transforms_raise(self, callee):
         import torch
-        from torch.autograd import forward_ad
 
         x, function = make("torch", X), square(callee)
-        for transform in (torch.func.grad, torch.func.vmap, torch.func.jacfwd):
-            with pytest.raises(GradientError, match=r"torch\.func"):
-                transform(function)(x)
-        with (
-            forward_ad.dual_level(),
-            torch.no_grad(),
-            pytest.raises(GradientError, match="forward"),
-        ):
-            function(forward_ad.make_dual(x, x))
+        with pytest.raises(BridgeError, match="transform"):
+            torch.autograd.functional.jacobian(function, x, vectorize=True)
         if hasattr(torch.jit, "trace"):  # torch 2.16 has none.
             with pytest.raises(GradientError, match=r"jit\.trace"):
                 torch.jit.trace(lambda x: function(x), x)
@@ -185,8 +177,9 @@ class TestTensorFlow:
             y = function(x)
         close(tape.jacobian(y, x), np.diag(2 * X))
         close(next(iter(tf.data.Dataset.from_tensors(x).map(function))), X * X)
-        with pytest.raises(GradientError, match="forward"), tf.autodiff.ForwardAccumulator(x, x):
-            function(x)
+        with tf.autodiff.ForwardAccumulator(x, x) as accumulator:
+            y = function(x)
+        close(accumulator.jvp(y), 2 * X * X)
 
     def test_inference_in_a_graph_records_nothing(self, other):
         function = bridge(other, result_shapes=(3,))(lambda x: make(other, np.asarray(x)))

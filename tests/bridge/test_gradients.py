@@ -19,6 +19,7 @@ from support.autodiff import (
     make,
     ops,
     random_like,
+    slope,
     vjp,
 )
 
@@ -254,18 +255,10 @@ def test_nested_bridges(caller, callee, way):
 
 
 @every_way
-def test_second_derivatives_raise(caller, callee, way):
+def test_second_derivatives(caller, callee, way):
     cube = bridge(callee)(lambda x: ops(callee).sum(x * x * x))
-
-    def slope(x):
-        if caller == "torch":
-            import torch
-
-            return torch.autograd.grad(cube(x), x, create_graph=True)[0].sum() + x.sum()
-        return ops(caller).sum(gradients(caller, cube, x)[0] + x)
-
-    with pytest.raises(GradientError, match="first derivatives"):
-        differentiate(caller, way, slope, make(caller, X))
+    total = lambda x: ops(caller).sum(slope(caller, cube, x) + x)  # noqa: E731
+    close(differentiate(caller, way, total, make(caller, X))[1][0], 6 * X + 1)
 
 
 every_caller = pytest.mark.parametrize(

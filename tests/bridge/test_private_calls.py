@@ -47,8 +47,9 @@ def test_tensorflow(monkeypatch, request):
         close(bridge("numpy")(square)(x), 9)
     with pytest.raises(GradientError, match="written for numpy"):
         gradients("tensorflow", bridge("numpy")(square), x)
-    with pytest.raises(GradientError, match="forward"), tf.autodiff.ForwardAccumulator(x, x):
-        bridge("jax")(square)(x)
+    with tf.autodiff.ForwardAccumulator(x, x) as accumulator:
+        y = bridge("jax")(square)(x)
+    close(accumulator.jvp(y), 18)
     with pytest.raises(PluginError, match=r"outside tf\.function"):
         compiled("tensorflow", bridge("jax")(square))(x)
 

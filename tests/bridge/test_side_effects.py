@@ -200,7 +200,9 @@ class TestStateInCompiledJax:
         from bridgecore_jax import _runs
 
         alive, keep = weakref.WeakSet(), _runs.keep
-        monkeypatch.setattr(_runs, "keep", lambda n, p, size: (alive.add(p), keep(n, p, size)))
+        monkeypatch.setattr(
+            _runs, "keep", lambda n, s, size: (alive.add(s.pullback), keep(n, s, size))
+        )
         monkeypatch.setattr(_runs, "MAX_RUNS", 2)
         gc.freeze()  # A collection over all of the frameworks' objects takes a second.
         yield alive

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 
-from bridgecore import GradientError, bridge, convert, framework_of
+from bridgecore import bridge, convert, framework_of
 from support.autodiff import (
     EACH,
     close,
@@ -80,12 +80,6 @@ class TestJaxCalls:
         for function in (both, jax.jit(both)):
             value, gradient = function(make("jax", X))
             close(value, host(gradient) @ X)
-
-    def test_forward_mode_raises(self, callee):
-        import jax
-
-        with pytest.raises((GradientError, TypeError), match="forward-mode"):
-            jax.jacfwd(square(callee))(make("jax", X))
 
     def test_large_arrays_outlive_the_callback_that_lent_them(self, callee):
         import jax

@@ -65,6 +65,13 @@ def gradients(name, function, *inputs):
     return vjp(name, function, *inputs)[1]()
 
 
+def slope(name, function, x):
+    """Return a scalar function's gradient, which can be differentiated in turn."""
+    if name == "torch":
+        return import_module(name).autograd.grad(function(x), x, create_graph=True)[0]
+    return gradients(name, function, x)[0]
+
+
 def random_like(name, x):
     """Return numbers that differ on each call, from the framework's usual source if it has one."""
     if name == "torch":

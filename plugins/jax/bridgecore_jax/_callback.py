@@ -1,4 +1,4 @@
-"""A JAX operation that calls Python.
+"""The JAX primitive that calls Python. Its parameter, an `Operation`, has the rules.
 
 `io_callback` alone would compile on each eager call, keep that program and all that it closes
 over, and need result shapes even there. This one calls it only from compiled code.
@@ -6,9 +6,8 @@ over, and need result shapes even there. This one calls it only from compiled co
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -21,87 +20,52 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from bridgecore import PluginError, convert
-from bridgecore_jax import _runs
-
-Level = tuple[int, Sequence[int | None]]
-"""One `vmap`: its length, and the axis of each input that it maps over."""
+from bridgecore_jax import _ops, _runs
 
 
-@dataclass(frozen=True, eq=False)
-class Callback:
-    """A Python function of arrays.
-
-    Attributes:
-        function: `function(inputs, copy)` returns the outputs. `copy` is True in compiled code,
-            where the inputs' memory is only lent.
-        avals: Returns the outputs' shapes and dtypes. Eager calls never ask.
-        refusal: The error for an attempt to differentiate it.
-        without_last: A function that will do if the last output is not used.
-        is_pure: It need not run if no output is used.
-    """
-
-    function: Callable[[Sequence[Any], bool | None], Sequence[Any]]
-    avals: Callable[[], Sequence[Any]]
-    refusal: Callable[[], Exception]
-    without_last: Callable[[Sequence[Any], bool | None], Sequence[Any]] | None = None
-    is_pure: bool = False
-    levels: tuple[Level, ...] = ()
-
-    def __call__(self, *inputs: Any) -> list[Any]:
-        return _call_p.bind(*inputs, callback=self)  # type: ignore[no-any-return]
-
-    def __repr__(self) -> str:
-        return "python"
-
-
-def _run(callback: Callback, inputs: Sequence[Any], copy: bool | None) -> Sequence[Any]:
-    if not callback.levels:
-        return callback.function(inputs, copy)
-    length, axes = callback.levels[0]
-    if not length:
-        return [jnp.zeros(aval.shape, aval.dtype) for aval in _avals(callback)]
-    inner = replace(callback, levels=callback.levels[1:])
-    columns = [
-        [x] * length if axis is None else jnp.unstack(x, axis=axis)
-        for x, axis in zip(inputs, axes, strict=True)
+def _evaluate(*operands: Any, operation: Any) -> Sequence[Any]:
+    arrays = [
+        x if isinstance(x, jax.Array) else jnp.asarray(x) for x in operands[operation.unread :]
     ]
-    rows = [_run(inner, row, copy) for row in zip(*columns, strict=True)]
-    return [jnp.stack(column) for column in zip(*rows, strict=True)]
+    return _runs.eagerly(lambda: operation.run(arrays, jnp))
 
 
-def _avals(callback: Callback) -> list[Any]:
-    batch = tuple(length for length, _ in callback.levels)
-    return [ShapedArray((*batch, *aval.shape), aval.dtype) for aval in callback.avals()]
-
-
-def _evaluate(*inputs: Any, callback: Callback) -> Sequence[Any]:
-    arrays = [x if isinstance(x, jax.Array) else jnp.asarray(x) for x in inputs]
-    return _runs.eagerly(lambda: _run(callback, arrays, None))
-
-
-def _evaluate_abstractly(*inputs: Any, callback: Callback) -> tuple[list[Any], set[Any]]:
+def _evaluate_abstractly(*inputs: Any, operation: Any) -> tuple[list[Any], set[Any]]:
     # Under shard_map, the outputs vary over the same devices as the inputs.
     model = inputs[-1]
     whole = model.sharding.update(spec=jax.P())
     avals = [
         model.update(shape=aval.shape, dtype=aval.dtype, weak_type=False, sharding=whole)
-        for aval in _avals(callback)
+        for aval in operation.avals()
     ]
-    return avals, {_programs().EFFECT}
+    try:
+        return avals, {_programs().EFFECT}
+    except PluginError:  # An eager gradient traces its derivative too, and must still work.
+        return avals, set()
 
 
-def _lower(ctx: Any, *operands: Any, callback: Callback) -> Any:
-    x64, avals = jax.enable_x64.value, _avals(callback)
+def _lower(ctx: Any, *operands: Any, operation: Any) -> Any:
+    x64, dtypes = jax.enable_x64.value, [aval.dtype for aval in operation.avals()]
+    host = _ops.devices().get("cpu")
 
     def run(*values: Any) -> list[Any]:
-        with jax.enable_x64(x64):  # The setting belongs to a thread, and this is the runtime's.
-            pairs = zip(_run(callback, values, True), avals, strict=True)
-            return [x if x.dtype == a.dtype else convert(x, dtype=a.dtype) for x, a in pairs]
+        # These settings belong to a thread, and this is the runtime's.
+        with jax.enable_x64(x64), jax.default_device(host):
+            return list(map(_as_result, operation.run(values, np), dtypes))
 
     try:
-        return _programs().lower(ctx, operands, run)
+        inner = ctx.replace(avals_in=ctx.avals_in[operation.unread :])
+        outputs = _programs().lower(inner, operands[operation.unread :], run)
+        ctx.set_tokens_out(inner.tokens_out)
     except (AttributeError, TypeError) as error:
         raise _cannot_compile(error) from error
+    return outputs
+
+
+def _as_result(x: Any, dtype: Any) -> Any:
+    if type(x) is not np.ndarray:  # JAX itself would drop a mask.
+        x = np.asarray(convert(x, "jax"))
+    return np.asarray(x if x.dtype == dtype else convert(x, dtype=dtype), order="C")
 
 
 @cache
@@ -109,7 +73,7 @@ def _programs() -> Any:
     """Prepare JAX for compiling calls. Eager ones do without."""
     try:
         mlir.register_lowering(_probe_p, mlir.lower_fun(lambda: _ZERO, multiple_results=False))
-        mlir.register_lowering(_call_p, _lower, cacheable=False)
+        mlir.register_lowering(CALL, _lower, cacheable=False)
         return import_module("bridgecore_jax._programs")
     except (ImportError, AttributeError, KeyError, TypeError) as error:
         raise _cannot_compile(error) from error
@@ -122,25 +86,24 @@ def _cannot_compile(error: Exception) -> PluginError:
     )
 
 
-def _batch(inputs: Sequence[Any], axes: Sequence[int | None], *, callback: Callback) -> Any:
-    length = next(x.shape[axis] for x, axis in zip(inputs, axes, strict=True) if axis is not None)
-    outputs = replace(callback, levels=((length, tuple(axes)), *callback.levels))(*inputs)
-    return outputs, [0] * len(outputs)
+def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, operation: Any) -> Any:
+    outputs, axis = operation.vmap(operands, axes)
+    return outputs, [axis] * len(outputs)
 
 
-def _differentiate(_primals: Any, _tangents: Any, *, callback: Callback) -> Any:
-    raise callback.refusal()
+def _differentiate(primals: Any, tangents: Any, *, operation: Any) -> Any:
+    return operation.jvp(primals, tangents)
+
+
+def _transpose(cotangents: Any, *operands: Any, operation: Any) -> Any:
+    return operation.transpose(cotangents, operands)
 
 
 def _prune(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
     equation = rest[-1]  # JAX 0.12 passes one more argument before it.
-    callback = equation.params["callback"]
-    if callback.is_pure and not any(used):
+    if (lean := equation.params["operation"].pruned(used)) is None:
         return [False] * len(equation.invars), None
-    if callback.without_last and not used[-1]:
-        lean = replace(callback, function=callback.without_last, without_last=None)
-        equation = equation.replace(params={"callback": lean})
-    return [True] * len(equation.invars), equation
+    return [True] * len(equation.invars), equation.replace(params={"operation": lean})
 
 
 def is_tracing() -> bool:
@@ -159,15 +122,16 @@ _probe_p = Primitive("bridge_probe")
 _probe_p.def_impl(lambda: _ZERO)
 _probe_p.def_abstract_eval(_probe_aval)
 
-_call_p = Primitive("bridge")
-_call_p.multiple_results = True
-_call_p.def_impl(_evaluate)
-_call_p.def_effectful_abstract_eval(_evaluate_abstractly)
+CALL = Primitive("bridge")
+CALL.multiple_results = True
+CALL.def_impl(_evaluate)
+CALL.def_effectful_abstract_eval(_evaluate_abstractly)
 
 # Without one of these tables, JAX itself refuses that transform, or does work that is not needed.
 with suppress(AttributeError):
-    batching.primitive_batchers[_call_p] = _batch
+    batching.primitive_batchers[CALL] = _batch
 with suppress(AttributeError):
-    ad.primitive_jvps[_call_p] = _differentiate
+    ad.primitive_jvps[CALL] = _differentiate
+    ad.primitive_transposes[CALL] = _transpose
 with suppress(AttributeError):
-    partial_eval.dce_rules[_call_p] = _prune
+    partial_eval.dce_rules[CALL] = _prune

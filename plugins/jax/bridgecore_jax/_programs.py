@@ -20,9 +20,7 @@ from typing import Any
 
 import jax
 from jax._src import callback, dispatch, effects
-from jax._src.callback import _OrderedIOEffect
 from jax._src.interpreters import mlir, pxla
-from jax.experimental import io_callback
 
 from bridgecore import BridgeError, PluginError
 from bridgecore_jax._loops import keep_in_place
@@ -117,16 +115,23 @@ def lower(ctx: Any, operands: Sequence[Any], function: Callable[..., list[Any]])
         module.add_keepalive(program := _Program())
     # Under shard_map each device calls the function, which need not be thread-safe.
     turn = program.devices_turn if getattr(module.axis_context, "manual_axes", 0) else nullcontext()
-    results = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in ctx.avals_out]
 
     def run(*values: Any) -> Any:
         with turn:
             return program.call(function, values)
 
-    inner = ctx.replace(tokens_in=mlir.TokenSet({_OrderedIOEffect: ctx.tokens_in.get(EFFECT)}))
-    emit = mlir.lower_fun(lambda *inputs: io_callback(run, results, *inputs, ordered=True))
-    outputs = emit(inner, *operands)
-    token = inner.tokens_out.get(_OrderedIOEffect)
+    # io_callback would make a JAX array of each operand, which takes longer than a small function.
+    sharding = callback._callback_op_sharding(module.axis_context, None, ctx.avals_out)
+    outputs, token, _ = callback.emit_python_callback(
+        ctx,
+        run,
+        ctx.tokens_in.get(EFFECT),
+        list(operands),
+        ctx.avals_in,
+        ctx.avals_out,
+        has_side_effect=True,
+        sharding=sharding,
+    )
     if jax.__version_info__ < (0, 10) and getattr(module.axis_context, "num_devices", 1) > 1:
         _place_token(token.owner, ctx)
     ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({EFFECT: token})))

@@ -9,6 +9,7 @@ newest runs that had no backward pass yet are kept a while longer.
 from __future__ import annotations
 
 import itertools
+import math
 import threading
 import weakref
 from collections import OrderedDict, deque
@@ -20,32 +21,41 @@ from typing import Any
 import numpy as np
 
 from bridgecore import GradientError, convert
-from bridgecore.plugin import Pullback
+from bridgecore.plugin import State
 
 MAX_RUNS = 1024
 MAX_BYTES = 256 << 20
 
 # The type is odd so that tickets can be told from a program's other outputs.
 TICKET_LENGTH, TICKET_DTYPE = 7, np.dtype(np.uint16)
+_TICKET_BYTES = TICKET_LENGTH * TICKET_DTYPE.itemsize
 
 new_number = itertools.count(1).__next__
 
 
-def new_ticket(site: int) -> tuple[int, Any]:
-    """Return a new run's number, and a ticket that holds it and the number of its call site."""
+def new_ticket(site: int, batch: tuple[int, ...], is_eager: bool) -> tuple[int, Any]:
+    """Return a new run's number, and for each of its rows a ticket with that and its call site."""
     number = new_number()
-    data = (site << 56 | number).to_bytes(TICKET_LENGTH * TICKET_DTYPE.itemsize, "little")
-    return number, convert(np.frombuffer(data, TICKET_DTYPE), "jax")
+    data = (site << 56 | number).to_bytes(_TICKET_BYTES, "little") * math.prod(batch)
+    ticket = np.frombuffer(data, TICKET_DTYPE).reshape(*batch, TICKET_LENGTH)
+    return number, convert(ticket, "jax") if is_eager else ticket
 
 
-def read_ticket(ticket: Any) -> tuple[int, int]:
-    """Return the numbers of the call site and of the run."""
-    return divmod(int.from_bytes(np.asarray(ticket).tobytes(), "little"), 1 << 56)
+def read_ticket(ticket: Any, site: int) -> int | None:
+    """Return the number of the run, unless no row has a ticket from this call site."""
+    data = np.asarray(ticket).tobytes()
+    for start in range(0, len(data), _TICKET_BYTES):
+        found, number = divmod(
+            int.from_bytes(data[start : start + _TICKET_BYTES], "little"), 1 << 56
+        )
+        if found == site:
+            return number
+    return None
 
 
 @dataclass(eq=False)
 class _Run:
-    pullback: Pullback
+    state: State
     size: int
     is_used: bool = False
 
@@ -128,10 +138,10 @@ def eagerly(function: Callable[[], Sequence[Any]]) -> Sequence[Any]:
     return outputs
 
 
-def keep(number: int, pullback: Pullback, size: int) -> None:
+def keep(number: int, state: State, size: int) -> None:
     """Keep a run's state. Its size is taken to be that of its inputs and outputs."""
     with _lock:
-        _alive[number] = run = _Run(pullback, size)
+        _alive[number] = run = _Run(state, size)
         for ledger in LEDGERS.get():
             ledger.runs[number] = run
 
@@ -147,8 +157,8 @@ def retire() -> None:
                 ledger.last_pass, ledger.this_pass = ledger.this_pass, set()
 
 
-def use(number: int) -> Pullback:
-    """Return a run's pullback."""
+def use(number: int, is_last: bool) -> State:
+    """Return a run's state. Unless `is_last`, a higher derivative will need it later."""
     with _lock:
         if (run := _alive.get(number)) is None:
             raise GradientError(
@@ -156,11 +166,12 @@ def use(number: int) -> Pullback:
                 "function that jax.vjp returned before you take other gradients, in the same "
                 "jit as jax.vjp itself."
             )
-        _orphans.spend(number)
-        run.is_used = True
-        for ledger in LEDGERS.get():
-            ledger.this_pass.add(number)
-    return run.pullback
+        if is_last:
+            _orphans.spend(number)
+            run.is_used = True
+            for ledger in LEDGERS.get():
+                ledger.this_pass.add(number)
+    return run.state
 
 
 def _is_ticket(x: Any) -> bool:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -16,11 +17,11 @@ import numpy as np
 import tensorflow as tf
 
 from bridgecore import BridgeError, GradientError, PluginError, ShapeError, convert
-from bridgecore.plugin import Call, Engine, Flat, Pullback, Run, Spec
+from bridgecore.plugin import Call, Engine, Flat, Run, Spec, State, Step, Tape
 from bridgecore_numpy import hub
 from bridgecore_tensorflow._background import CALLS
 
-_pullbacks: dict[int, Pullback] = {}
+_states: dict[int, State] = {}
 _numbers = itertools.count(1)
 
 
@@ -46,7 +47,18 @@ class TensorFlowEngine(Engine):
             tape.watch(inputs)
             outputs, rest = function(*inputs)
             outputs = [tf.identity(output) for output in outputs]
-        return outputs, rest, partial(_pull_back, tape, outputs, inputs)
+        return outputs, rest, _Taped(tape, inputs, outputs)
+
+    def vmap(
+        self, function: Callable[..., list[Any]], inputs: Sequence[Any], mapped: Sequence[bool]
+    ) -> Sequence[Any]:
+        def row(rows: list[Any]) -> list[Any]:
+            streams = iter(shared), iter(rows)
+            return function(*[next(streams[is_mapped]) for is_mapped in mapped])
+
+        shared = [x for x, is_mapped in zip(inputs, mapped, strict=True) if not is_mapped]
+        row = tf.autograph.experimental.do_not_convert(row)
+        return tf.vectorized_map(row, list(itertools.compress(inputs, mapped)))  # type: ignore[no-any-return]
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
         specs = [tf.TensorSpec(*spec) for spec in inputs]
@@ -102,23 +114,76 @@ def _pause_tapes() -> Any:
     return stop_recording()
 
 
-def _pull_back(
-    tape: Any, outputs: Sequence[Any], inputs: Sequence[Any], cotangents: Sequence[Any]
-) -> Sequence[Any] | None:
-    pairs = zip(outputs, cotangents, strict=True)
-    ends, seeds = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
-    found = tape.gradient(ends, inputs, seeds)
-    if _all_none(found) and _all_none(tape.gradient(outputs, inputs)):
-        return None
-    return [_dense(gradient) for gradient in found]
+class _Taped(Tape):
+    """A run on a persistent tape. Entered again, the tape also records its own gradients."""
+
+    def __init__(self, tape: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self._tape, self.inputs, self._outputs = tape, inputs, outputs
+        self._depth = 0
+
+    def __call__(self, cotangents: Sequence[Any]) -> Sequence[Any] | None:
+        found = self._pull_back(self._outputs, self.inputs, cotangents)
+        if _all_none(found) and _all_none(self._tape.gradient(self._outputs, self.inputs)):
+            return None
+        return found
+
+    def replay(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], Callable[..., Any]]:
+        return self._outputs, self
+
+    def vjp(
+        self, function: Callable[..., list[Any]], inputs: Sequence[Any]
+    ) -> tuple[Sequence[Any], Callable[..., Any]]:
+        with nullcontext() if self._depth else self._recording():
+            self._tape.watch(inputs)
+            self._depth += 1
+            try:
+                outputs = [tf.identity(output) for output in function(*inputs)]
+            finally:
+                self._depth -= 1
+        return outputs, partial(self._pull_back, outputs, inputs)
+
+    def ones_like(self, x: Any) -> Any:
+        return tf.ones_like(x)
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        def is_news(record: Any) -> bool:  # TensorFlow warns unless higher derivatives are meant.
+            return "on a persistent tape inside its context" not in record.getMessage()
+
+        tf.get_logger().addFilter(is_news)
+        try:
+            with self._tape:
+                yield
+        finally:
+            tf.get_logger().removeFilter(is_news)
+
+    def _pull_back(
+        self, outputs: Sequence[Any], inputs: Sequence[Any], cotangents: Sequence[Any]
+    ) -> list[Any]:
+        pairs = zip(outputs, cotangents, strict=True)
+        ends, seeds = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
+        if not self._depth:
+            return [_dense(gradient) for gradient in self._tape.gradient(ends, inputs, seeds)]
+        self._tape.watch(seeds)
+        found = [_dense(gradient) for gradient in self._tape.gradient(ends, inputs, seeds)]
+        # A gradient is linear in its seeds, so one that is not zero must depend on them.
+        for gradient in found:
+            is_nonzero = gradient is not None and tf.reduce_any(tf.abs(gradient) > 0)
+            if is_nonzero and _all_none(self._tape.gradient(gradient, seeds)):
+                raise GradientError(
+                    "A custom gradient in this bridged function leaves TensorFlow, so it has no "
+                    "second or forward-mode derivative. Write it in TensorFlow's operations."
+                )
+        return found
 
 
 def _attach_now(call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
-    outputs, pullback = call.vjp(inputs, [ENGINE.tracks(x) for x in inputs])
-    token = _token(pullback)
+    wanted = [ENGINE.tracks(x) for x in inputs]
+    outputs, state = call.vjp(inputs, wanted)
+    token = _token(state)
 
     def backward(*cotangents: Any) -> Sequence[Any]:
-        return _differentiate(call, inputs, token, cotangents)
+        return _differentiate(token, (), inputs, wanted, cotangents)
 
     return _with_gradient(inputs, lambda: (outputs, backward))
 
@@ -134,8 +199,8 @@ def _attach_in_graph(call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
         if not any(wanted):
             return [*call.run(values), _token(None)]
         with tf.GradientTape():  # It watches variables, as the one that asked for a gradient does.
-            outputs, pullback = call.vjp(values, wanted)
-        return [*outputs, _token(pullback)]
+            outputs, state = call.vjp(values, wanted)
+        return [*outputs, _token(state)]
 
     def build() -> tuple[Sequence[Any], Callable[..., Any]]:
         *outputs, token = _in_python(forward, inputs, [*specs, Spec((), "int64")])
@@ -143,7 +208,7 @@ def _attach_in_graph(call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
         def backward(*cotangents: Any) -> Sequence[Any]:
             call.require_gradients()
             wanted[:] = map(_is_float, inputs)
-            return _differentiate(call, inputs, token, cotangents)
+            return _differentiate(token, (), inputs, wanted, cotangents)
 
         return outputs, backward
 
@@ -151,41 +216,56 @@ def _attach_in_graph(call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
 
 
 def _differentiate(
-    call: Call, inputs: Sequence[Any], token: Any, cotangents: Sequence[Any]
+    token: Any,
+    steps: tuple[Step, ...],
+    operands: Sequence[Any],
+    wanted: Sequence[bool],
+    cotangents: Sequence[Any],
 ) -> Sequence[Any]:
-    """Return the inputs' gradients, which raise if they are differentiated in turn."""
+    """Return the gradients of a call's or a derivative's operands, with a gradient of their own."""
     given = {i: _dense(seed) for i, seed in enumerate(cotangents) if _is_float(seed)}
-    floats = {i: x for i, x in enumerate(inputs) if _is_float(x)}
-    count = len(cotangents)
-    if not given:
-        return [None] * len(inputs)
+    moved = {i: x for i, x in enumerate(operands) if wanted[i]}
+    if not (given and moved):
+        return [None] * len(operands)
+    steps = (*steps, Step(False, tuple(given), tuple(moved)))
+    sources = [*operands, *given.values()]
+    first = len(sources) - sum(len(step.seeded) for step in steps)
+    tracked = [_is_float(x) and ENGINE.tracks(x) for x in sources]
+    # An unused output's seed comes as zeros, and zero times an infinite slope is NaN.
+    needed = {index for step in steps[1:] for index in step.wanted}
+    if tf.executing_eagerly():
+        needed.update(index for index, is_tracked in enumerate(tracked) if is_tracked)
 
     def pull(token: Any, *values: Any) -> list[Any]:
-        seeds = dict(zip(given, values[: len(given)], strict=True))
-        if len(seeds) > 1:
-            # An unused output comes as zeros, and zero times an infinite slope is NaN.
-            seeds = {i: seed for i, seed in seeds.items() if tf.reduce_any(seed != 0)} or seeds
-        found = _redeem(token)([seeds.get(i) for i in range(count)])
-        return [found[i] for i in floats]
+        seeds, start = list(values), first
+        for step in steps:
+            own = range(start, start := start + len(step.seeded))
+            unused = [i for i in own if len(own) > 1 and not tf.reduce_any(seeds[i] != 0)]
+            for index in set(unused) - needed if len(unused) < len(own) else ():
+                seeds[index] = None
+        return _redeem(token).derive(steps, seeds[first:])
 
-    def pull_in_graph(*values: Any) -> list[Any]:
-        pairs = zip(pull(*values), values[1 + len(given) :], strict=True)
-        return [tf.zeros_like(x) if gradient is None else gradient for gradient, x in pairs]
+    def pull_in_graph(token: Any, *values: Any) -> list[Any]:
+        pairs = zip(pull(token, *values), moved, strict=True)
+        return [tf.zeros_like(values[i]) if gradient is None else gradient for gradient, i in pairs]
 
-    def refuse(*_cotangents: Any) -> None:
-        raise call.refuse("A second or forward-mode derivative")
-
-    sources = [*given.values(), *floats.values()]
     if tf.executing_eagerly():
-        found = dict(zip(floats, pull(token, *given.values()), strict=True))
+        results = pull(token, *sources)
     else:
-        specs = [Spec(tuple(x.shape), x.dtype.name) for x in floats.values()]
-        found = dict(zip(floats, _in_python(pull_in_graph, [token, *sources], specs), strict=True))
-    found = {i: gradient for i, gradient in found.items() if gradient is not None}
-    if found:
-        guarded = _with_gradient(sources, lambda: (list(found.values()), refuse))
-        found = dict(zip(found, guarded, strict=True))
-    return [found.get(i) for i in range(len(inputs))]
+        specs = [Spec(tuple(x.shape), x.dtype.name) for x in moved.values()]
+        results = _in_python(pull_in_graph, [token, *sources], specs)
+    present = {place: result for place, result in enumerate(results) if result is not None}
+    count = len(results)
+
+    def backward(*later: Any) -> Sequence[Any]:
+        seeds = dict(zip(present, later, strict=True))
+        return _differentiate(token, steps, sources, tracked, list(map(seeds.get, range(count))))
+
+    if present and any(tracked):
+        attached = iter(_with_gradient(sources, lambda: (list(present.values()), backward)))
+        results = [None if result is None else next(attached) for result in results]
+    found = dict(zip(moved, results, strict=True))
+    return [found.get(index) for index in range(len(operands))]
 
 
 def _with_gradient(inputs: Sequence[Any], build: Callable[[], Any]) -> Sequence[Any]:
@@ -215,23 +295,23 @@ def _in_python(
     return outputs  # type: ignore[no-any-return]
 
 
-def _token(pullback: Pullback | None) -> Any:
-    """Return a tensor that stands for the pullback, and keeps it for as long as it lives."""
+def _token(state: State | None) -> Any:
+    """Return a tensor that stands for the state, and keeps it for as long as it lives."""
     memory = hub.allocate((), np.dtype(np.int64))
     memory[()] = number = next(_numbers)
-    if pullback:
-        _pullbacks[number] = pullback
-        weakref.finalize(memory, _pullbacks.pop, number)
+    if state:
+        _states[number] = state
+        weakref.finalize(memory, _states.pop, number)
     return convert(memory, "tensorflow", copy=False)
 
 
-def _redeem(token: Any) -> Pullback:
-    if (pullback := _pullbacks.get(int(token))) is None:
+def _redeem(token: Any) -> State:
+    if (state := _states.get(int(token))) is None:
         raise GradientError(
             "TensorFlow did not keep this bridged call's state until the backward pass. "
             "Take the gradient in the process and on the device where the call ran."
         )
-    return pullback
+    return state
 
 
 def _is_float(x: Any) -> bool:

@@ -6,22 +6,25 @@ import gc
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
-from torch.autograd.graph import get_gradient_edge
 from torch.func import debug_unwrap
 
 from bridgecore import GradientError
 from bridgecore.plugin import Call, Engine, Flat, Run, Spec, traits_of
 from bridgecore_torch import _ops
+from bridgecore_torch._graphs import Entry, Graph, dense, leaf, nodes
+from bridgecore_torch._transforms import differentiable_gradients, transformable_call
 
 _CHEAP_COPY_BYTES = 1 << 16
 _COMPARABLE = frozenset({torch.float32, torch.float64, torch.int32, torch.int64})
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# It is not public. Without it, a call inside a transform needs an argument from that transform.
+_in_transform: Callable[[], bool] = getattr(torch._C, "_are_functorch_transforms_active", bool)
+_in_jit_trace: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 def _keeps_graph() -> bool:
@@ -36,75 +39,69 @@ class Bridged(torch.autograd.Function):
     """A call into another framework, as one node of torch's graph."""
 
     @staticmethod
-    def forward(ctx: Any, call: Call, *inputs: Tensor) -> tuple[Tensor, ...]:
-        outputs, ctx.pullback = call.vjp(inputs, ctx.needs_input_grad[1:])
-        ctx.call = call
+    def forward(
+        ctx: Any, call: Call, anchors: list[Tensor | None], *inputs: Tensor
+    ) -> tuple[Tensor, ...]:
+        outputs, ctx.state = call.vjp(inputs, ctx.needs_input_grad[2:])
+        ctx.call, ctx.anchors = call, anchors
         ctx.set_materialize_grads(False)
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        if (pullback := ctx.pullback) is None:
+        if (state := ctx.state) is None:
             raise GradientError(
                 "An earlier backward pass freed this bridged call's state. "
                 "Pass retain_graph=True to that pass."
             )
-        # once_differentiable would drop the terms that depend on the inputs alone.
-        if torch.is_grad_enabled():
-            raise ctx.call.refuse("A second derivative (create_graph=True)")
+        call, anchors = ctx.call, ctx.anchors
         if not _keeps_graph():
-            ctx.call = ctx.pullback = None
+            ctx.call = ctx.state = ctx.anchors = None
+        if torch.is_grad_enabled() or any(x is not None and _is_transformed(x) for x in cotangents):
+            return None, None, *differentiable_gradients(call, state, anchors, cotangents)
         loans: list[Callable[[], None]] = []
         try:
-            return None, *pullback([_seed(cotangent, loans) for cotangent in cotangents])
+            return None, None, *state([_seed(cotangent, loans) for cotangent in cotangents])
         finally:
             for settle in loans:
                 settle()
 
 
-class _Entry(torch.autograd.Function):
-    """Gives a leaf's memory as a tensor that is no leaf, so that a function may write to it."""
-
-    @staticmethod
-    def forward(ctx: Any, leaf: Tensor) -> Tensor:
-        ctx.set_materialize_grads(False)
-        return leaf.detach()
-
-    @staticmethod
-    def backward(_ctx: Any, cotangent: Tensor | None) -> Tensor | None:
-        return cotangent
-
-
 class TorchEngine(Engine):
     def tracks(self, x: Tensor) -> bool:
-        return (x.requires_grad and torch.is_grad_enabled()) or _unsupported(x) is not None
+        return (x.requires_grad and torch.is_grad_enabled()) or _is_transformed(x)
+
+    def is_tracing(self) -> bool:
+        return _in_transform() or _in_jit_trace()
 
     def is_recording(self) -> bool:
         return torch.is_grad_enabled()
 
     def closes_over(self, outputs: Sequence[Tensor]) -> bool:
-        pending = [get_gradient_edge(x).node for x in outputs if x.requires_grad]
-        seen = set()
-        while pending:
-            if (node := pending.pop()) in seen or node.name() == f"{_Entry.__name__}Backward":
-                continue
-            if hasattr(node, "variable"):  # It accumulates a leaf's gradient.
-                return True
-            seen.add(node)
-            pending += [earlier for earlier, _ in node.next_functions if earlier]
-        return False
+        return any(hasattr(node, "variable") for node in nodes(outputs))  # It is a leaf's.
 
     def attach(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        for x in inputs:
-            if what := _unsupported(x):
-                raise call.refuse(what)
-        return Bridged.apply(call, *inputs)  # type: ignore[no-any-return, no-untyped-call]
+        if _in_jit_trace():
+            raise call.refuse("torch.jit.trace")
+        if _in_transform() or any(map(_is_transformed, inputs)):
+            return transformable_call(call, inputs)
+        anchors = [_anchor(x) if x.requires_grad else None for x in inputs]
+        return Bridged.apply(call, anchors, *inputs)  # type: ignore[no-any-return, no-untyped-call]
 
     def vjp(self, function: Flat, inputs: Sequence[Tensor]) -> Run:
         with torch.inference_mode(False), torch.enable_grad():
-            leaves = [(x.clone() if x.is_inference() else x).requires_grad_() for x in inputs]
-            outputs, rest = function(*map(_Entry.apply, leaves))
-        return outputs, rest, partial(_pull_back, outputs, leaves)
+            leaves = list(map(leaf, inputs))
+            outputs, rest = function(*map(Entry.apply, leaves))
+        return outputs, rest, Graph(leaves, outputs)
+
+    def vmap(
+        self,
+        function: Callable[..., list[Tensor]],
+        inputs: Sequence[Tensor],
+        mapped: Sequence[bool],
+    ) -> Sequence[Tensor]:
+        axes = tuple(0 if is_mapped else None for is_mapped in mapped)
+        return torch.vmap(function, axes, randomness="different")(*inputs)  # type: ignore[no-any-return]
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
         # It needs non-public modules. Without them, only calls that declare no shapes fail.
@@ -145,7 +142,7 @@ class TorchEngine(Engine):
 
 def _seed(cotangent: Tensor | None, loans: list[Callable[[], None]]) -> Tensor | None:
     """Return what to share in place of a cotangent, which may be the user's own tensor."""
-    if (x := _dense(cotangent)) is None or not x.is_cpu:
+    if (x := dense(cotangent)) is None or not x.is_cpu:
         return x
     if x.nbytes <= _CHEAP_COPY_BYTES:
         return x.clone()
@@ -163,31 +160,19 @@ def _words(x: Tensor) -> Tensor:
     return flat.view(_WORDS[flat.itemsize if flat.nbytes % 8 else 8])
 
 
-def _unsupported(x: Tensor) -> str | None:
-    if debug_unwrap(x, recurse=False) is not x:
-        return "A torch.func transform"
-    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
-        return "torch.jit.trace"
-    return None if unpack_dual(x).tangent is None else "A forward-mode derivative"
+def _is_transformed(x: Tensor) -> bool:
+    return debug_unwrap(x, recurse=False) is not x or unpack_dual(x).tangent is not None
 
 
-def _dense(x: Tensor | None) -> Tensor | None:
-    return x if x is None or x.layout is torch.strided else x.to_dense()
-
-
-def _pull_back(
-    outputs: Sequence[Tensor], leaves: Sequence[Tensor], cotangents: Sequence[Tensor | None]
-) -> Sequence[Tensor | None] | None:
-    if not any(output.requires_grad for output in outputs):
-        return None
-    pairs = zip(outputs, cotangents, strict=True)
-    seeded = [(output, seed) for output, seed in pairs if seed is not None and output.requires_grad]
-    if not seeded:
-        return [None] * len(leaves)
-    ends, seeds = zip(*seeded, strict=True)
-    # Only the caller knows whether another pass follows. The graph goes with this pullback.
-    found = torch.autograd.grad(ends, leaves, seeds, retain_graph=True, allow_unused=True)
-    return [_dense(gradient) for gradient in found]
+def _anchor(x: Tensor) -> Tensor:
+    """Return a tensor whose gradient goes where that of `x` goes now, whatever is written to it."""
+    if x.is_leaf:
+        return x
+    if x.nbytes <= _CHEAP_COPY_BYTES:
+        return x.clone()
+    anchor: Tensor = Entry.apply(x)  # type: ignore[no-untyped-call]
+    anchor.data = x.new_empty(()).expand(x.shape)
+    return anchor
 
 
 ENGINE = TorchEngine()
