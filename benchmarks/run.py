@@ -14,6 +14,7 @@ from page import DOCS, draw_chart, machine, replace_block
 SECTIONS = (
     *("wide", "first_calls"),
     *("pairs", "mxnet_pairs", "copies", "calls", "sparse", "ragged", "tables", "containers"),
+    *("schemas", "hugging_face"),
     *("documents", "modules", "inputs"),
     *("torch_batches", "tf_batches", "parquet", "ray_batches", "streams", "bridges", "overheads"),
 )

@@ -14,6 +14,7 @@ from bridgecore_streams.data_reader import DataReader
 from bridgecore_streams.readers.items import has_columns
 from bridgecore_streams.steps import Convert, Keep, Pick
 from bridgecore_streams.stream import Stream
+from bridgecore_streams.whole import convert_whole, explain_whole, is_one_table
 from bridgecore_tables import column_dtype
 from bridgecore_tables.example import Example
 
@@ -22,6 +23,8 @@ _check_known = partial(arguments.check_known, noun="feature")
 
 def convert_stream(value: object, to: Any, options: dict[str, Any]) -> Any:
     """Return the framework's own dataset where it has one, and otherwise a `Stream`."""
+    if is_one_table(value, to, options):
+        return convert_whole(value, to, options)
     goal = _goal(value, to, options)
     if goal is None:
         return value
@@ -32,6 +35,8 @@ def convert_stream(value: object, to: Any, options: dict[str, Any]) -> Any:
 
 def explain_stream(value: object, to: Any, options: dict[str, Any]) -> Plan:
     """Return the plan for a stream. Only its batches could tell what they copy."""
+    if is_one_table(value, to, options):
+        return explain_whole(value, to, options)
     source, goal = type_name(type(value)), _goal(value, to, options)
     if goal is None:
         return Plan(source, ())

@@ -143,7 +143,9 @@ def _filled_category(column: Column, fill: Any) -> Column:
     def read() -> Iterator[Chunk]:
         codes, nulls = column.whole()
         assert nulls is not None
-        yield Chunk(np.where(nulls, np.int32(known.index(fill)), codes.astype(np.int32)))
+        codes = codes.astype(np.int64 if column.exact else np.int32)
+        codes[nulls] = known.index(fill)
+        yield Chunk(codes)
 
     return column.derive(read, FILLED, nullable=False, fresh=True, vocabulary=words)
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from bridgecore import ArgumentError, LossError, NoRouteError, Plan, Step, convert, explain
 from bridgecore.extend import HOST, current_graph, labeller, parse, structure_of, type_name
+from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_tables import builds
-from bridgecore_tables.column import Column
+from bridgecore_tables.column import TEXT, Column
 from bridgecore_tables.example import Example
 from bridgecore_tables.labels import indexes_of
 from bridgecore_tables.records import table_of
@@ -85,10 +86,7 @@ class _Call:
             return self._with_leaves(value)
         table = table_of(value, copy=self._copy)
         given = self._given(table)
-        columns = [
-            self.wanted.column(name, column, decodes=self.makes_table, is_alone=table.is_tensor)
-            for name, column in given.items()
-        ]
+        columns = self._held(given, table)
         is_vector = isinstance(table, Widened)
         by_column |= self._is_built or (self._has_rows and not is_vector)
         if schema is not None:
@@ -121,6 +119,21 @@ class _Call:
             found = _by_name(columns, schema)
         _check_names(self.wanted, found)
         return found
+
+    def _held(self, given: dict[str, Column], table: Table) -> list[Column]:
+        """Return the columns as they are wanted. Arrow hashes text without the GIL."""
+        found = dict(given)
+
+        def hold(names: Sequence[str]) -> None:
+            for name in names:
+                found[name] = self.wanted.column(
+                    name, given[name], decodes=self.makes_table, is_alone=table.is_tensor
+                )
+
+        text = [name for name, c in given.items() if c.arrow is not None and c.dtype in TEXT]
+        in_parallel(hold, text, sum(given[name].nbytes for name in text))
+        hold([name for name, c in given.items() if c.arrow is None or c.dtype not in TEXT])
+        return list(found.values())
 
     def _timed(self, column: Column, *, joined: int = 0) -> Column:
         """Return times as the target holds them, which may be as counts.

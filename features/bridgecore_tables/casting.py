@@ -35,7 +35,11 @@ def as_numbers(column: Column, cast: Cast) -> tuple[Column, object]:
             return as_numbers(decoded(column), cast)
         if isinstance(fill, (str, bytes)) and fill in (known := words.whole().values.tolist()):
             fill = known.index(fill)
-        return codes_of(column), fill
+        codes = codes_of(column)
+        # Where the dtype holds every code, no value has to be checked.
+        asked = NUMERIC.get(cast.requested or "")
+        codes.exact = not (asked and words.length <= min(2**asked.digits, asked.high))
+        return codes, fill
     if column.dtype == "number":
         to_floats = cast.requested is None or NUMERIC[cast.requested].is_float
         if to_floats and (floats := column.as_floats(exact=cast.requested is None)):
@@ -64,6 +68,8 @@ def _decimals(column: Column) -> Chunk | None:
 
 def codes_of(column: Column) -> Column:
     """Return a category's codes as a column of int64."""
+    if column.exact:  # A schema has made them so.
+        return column.replaced(dtype="int64", vocabulary=None)
 
     def read() -> Iterator[Chunk]:
         for codes, nulls in column.read():

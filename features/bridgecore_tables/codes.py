@@ -29,8 +29,11 @@ def encoded(column: Column, attribute: Attribute) -> Column:
             f"{column.title} has several values in a row, so it has no categories. "
             "Declare none for it."
         )
+    if (result := _all_found(column, attribute)) is not None:
+        return stored(column.name, "int64", result, None, obstacle=_ENCODED, exact=True)
     words, places, nulls = _words_of(column)
-    result = np.append(_looked_up(column, words, attribute.codes), _NULL).take(places)
+    known = np.append(_looked_up(column, words, attribute.codes), _NULL)
+    result = known.take(places)
     if nulls is not None:
         result[nulls] = _NULL
     if result.min(initial=0) >= 0:
@@ -43,6 +46,25 @@ def encoded(column: Column, attribute: Attribute) -> Column:
     result[nulls] = 0
     gaps = nulls if nulls.any() else None
     return stored(column.name, "int64", result, gaps, obstacle=_ENCODED, exact=True)
+
+
+def _all_found(column: Column, attribute: Attribute) -> Array | None:
+    """Return the codes of Arrow's text without making Python objects, if each row has one."""
+    words = _vocabulary_of(attribute)
+    is_text = column.arrow is not None and column.dtype == words.dtype == "string"
+    # Arrow hashes all the categories for each call.
+    if not is_text or column.arrow.null_count or words.length > 4 * column.length:
+        return None
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if (known := vars(attribute).get("_arrow")) is None:
+        try:
+            known = vars(attribute)["_arrow"] = pa.array(attribute.categories, pa.large_string())
+        except UnicodeError:
+            return None
+    found = pc.index_in(column.arrow.cast(known.type), known)
+    return None if found.null_count else found.to_numpy().astype(np.int64)  # type: ignore[no-any-return]
 
 
 def _check_unseen(column: Column, attribute: Attribute, word: object, row: int) -> None:
@@ -68,31 +90,39 @@ def labelled(codes: Column, attribute: Attribute) -> Column:
             f"{codes.title} has categories, so it must be a vector of integer codes, not "
             f"{codes.dtype}. Pass the codes, or declare no categories."
         )
-    words, start = _vocabulary_of(attribute), 0
+    count, start = _vocabulary_of(attribute).length, 0
     for values, nulls in codes.chunks():
-        odd = ((values < 0) | (values >= words.length)) & (True if nulls is None else ~nulls)
+        odd = ((values < 0) | (values >= count)) & (True if nulls is None else ~nulls)
         if odd.any():
             raise LossError(
                 f"{codes.title} has the code {values[odd.argmax()]} in row {start + odd.argmax()}"
                 f", and only {len(attribute.codes)} categories. Declare them all, or mask the row."
             )
         start += len(values)
+    return as_categories(codes, attribute)
+
+
+def as_categories(codes: Column, attribute: Attribute) -> Column:
+    """Return what `labelled` does, for codes that are known to be the attribute's."""
     facts = {"declared": True, "ordered": attribute.ordered, "arrow": None, "native": None}
-    return codes.replaced(dtype="category", vocabulary=words, **facts)
+    return codes.replaced(
+        dtype="category", vocabulary=_vocabulary_of(attribute).replaced(), **facts
+    )
 
 
 def _vocabulary_of(attribute: Attribute) -> Column:
     """Return the categories as a column. The code for unknown ones is a null at its end."""
-    words, extra = attribute.categories or (), attribute.unknown == "extra"
+    # The attribute keeps it, so that a server describes a large vocabulary once.
+    known: Column | None = vars(attribute).get("_vocabulary")
+    if known is None:
+        words, extra = attribute.categories or (), attribute.unknown == "extra"
 
-    def describe() -> tuple[Column, None]:
-        values = objects_of(words + (None,) * extra)
-        nulls = np.ones(1, bool) if extra else None
-        return from_objects(None, values) if words else stored(None, "string", values, nulls), None
+        def describe() -> tuple[Column, int]:
+            values, nulls = objects_of(words + (None,) * extra), np.ones(1, bool) if extra else None
+            return from_objects(None, values) if words else stored(None, "string", values, nulls), 0
 
-    # The attribute keeps it alive, so that a server describes a large vocabulary once.
-    vars(attribute)["_vocabulary"] = known = vocabulary((id(words), extra), words, describe)[0]
-    return known.replaced()
+        known = vars(attribute)["_vocabulary"] = vocabulary((id(words), extra), words, describe)[0]
+    return known
 
 
 def could_be_labels(attribute: Attribute) -> bool:

@@ -14,7 +14,7 @@ from bridgecore.plugin import NUMERIC, Cast
 from bridgecore_numpy.hub import dtype_of
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_tables.adjust import adjusted
-from bridgecore_tables.codes import encoded, labelled
+from bridgecore_tables.codes import as_categories, encoded, labelled
 from bridgecore_tables.column import TEXT, Column, decoded, stored
 from bridgecore_tables.objects import OBJECTS
 from bridgecore_tables.schema import Attribute, described
@@ -28,7 +28,7 @@ def held(column: Column, attribute: Attribute) -> Column:
     if attribute.dtype == "object" or None in attribute.shape:
         return column  # Lists and Python objects have no one dtype to hold them to.
     if attribute.categories is not None:
-        return labelled(encoded(column, attribute), attribute)
+        return as_categories(encoded(column, attribute), attribute)
     column = column if column.vocabulary is None else decoded(column)
     if is_time(attribute.dtype) and column.dtype == "object":
         column = _parsed_times(column)

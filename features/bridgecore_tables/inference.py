@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from bridgecore import LossError, NoRouteError
+from bridgecore import LossError, NoRouteError, convert
 from bridgecore.extend import current_graph
 from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.lists import joined
@@ -17,7 +17,7 @@ from bridgecore_tables.objects import from_list
 from bridgecore_tables.records import table_of
 from bridgecore_tables.schema import Attribute, Unknown, described
 from bridgecore_tables.sources import attribute_of
-from bridgecore_tables.table import common_dtype
+from bridgecore_tables.table import Table, common_dtype
 from bridgecore_tables.times import zone_name
 from bridgecore_tables.writer import text_names
 
@@ -28,7 +28,7 @@ def attributes_of(source: Any, unknown: Unknown) -> list[Attribute]:
     guessed: dict[str, Attribute] = {}  # A column of nulls shows no type.
     shown: dict[str, Attribute] = {}
     words: dict[str, set[Any]] = {}
-    for batch in source if _is_stream(source) else [source]:
+    for batch in _tables_in(source):
         table = table_of(batch)
         rows = len(table) - (batch.padding if isinstance(batch, Example) else 0)
         columns = [column for column in table.columns if not column.is_index]
@@ -49,11 +49,15 @@ def attributes_of(source: Any, unknown: Unknown) -> list[Attribute]:
     return list((guessed | shown).values())
 
 
-def _is_stream(source: object) -> bool:
-    graph = current_graph()
-    if isinstance(source, (str, Mapping, list, tuple)) or graph.container(type(source)):
-        return False
-    return isinstance(source, Iterable) and graph.leaf_kind(source) is None
+def _tables_in(source: Any) -> Iterable[Any]:
+    graph, cls = current_graph(), type(source)
+    if isinstance(source, (str, Mapping, list, tuple)) or graph.container(cls):
+        return [source]
+    if not isinstance(source, Iterable) or graph.leaf_kind(source):
+        return [source]
+    # A stream of single rows is one table to `convert`, which leaves any other stream unread.
+    whole = convert(source, "numpy.table", readonly=True) if graph.handler(cls, {}, None) else None
+    return [whole] if isinstance(whole, Table) else source
 
 
 def _of_text(undeclared: Attribute, column: Column) -> Attribute:

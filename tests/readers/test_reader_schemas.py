@@ -5,10 +5,23 @@ import pickle
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 
-from bridgecore import ArgumentError, Attribute, Example, LossError, Schema, convert
+from bridgecore import (
+    ArgumentError,
+    Attribute,
+    Example,
+    LossError,
+    NoRouteError,
+    Schema,
+    convert,
+    explain,
+)
 from bridgecore.streams import Stream, TableReader
+from support.checks import refused
 from support.readers import column
 
 TRAIN = {
@@ -127,3 +140,47 @@ def test_records_are_a_table_with_a_length():
     reader = TableReader([{"a": 1, "ids": [1, 2]}, {"ids": [3, 4]}], 2, shuffle=True)
     assert len(reader) == 1
     assert sorted(column(reader, "ids")) == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("write", [pq.write_table, feather.write_feather])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_files_whose_columns_drift(tmp_path, write, shuffle):
+    write(pa.table({"age": np.int8([4]), "dropped": ["x"]}), tmp_path / "0")
+    write(pa.table({"dropped": ["x"]}), tmp_path / "1")
+    write(pa.table(TEST), tmp_path / "2")
+    write(pa.table(TRAIN), tmp_path / "3")
+    with pytest.raises(LossError, match="column"):
+        TableReader(tmp_path, 7)
+    reader = TableReader(
+        tmp_path,
+        7,
+        schema=SCHEMA,
+        pad_values={"ids": 0},
+        shuffle=shuffle,
+        fill=-1,
+        columns=["age", "size", "ids"],
+    )
+    (batch,) = reader
+    rows = zip(batch["age"], batch["size"], batch["ids_mask"].sum(1), strict=True)
+    expected = [(4, -1, 0), (-1, -1, 0), (7, 3, 0), (8, 2, 0), (1, 2, 1), (2, 0, 2), (3, 1, 0)]
+    assert sorted(rows) == sorted(expected)
+    (batch,) = TableReader(tmp_path, 7, schema=FLAT)
+    assert (batch.schema, np.isnat(batch["t"]).sum()) == (FLAT, 2)
+
+
+def test_convert_reads_the_files_that_a_reader_does(tmp_path):
+    (tmp_path / "year=2024").mkdir()
+    path = tmp_path / "year=2024" / "a.parquet"
+    pq.write_table(pa.table(TRAIN), path, row_group_size=2)
+    for source in (path, ds.dataset(path), ds.dataset(path).scanner(), pq.ParquetFile(path)):
+        assert (
+            convert(source, "arrow").to_pydict()
+            == pq.read_table(path, partitioning=None).to_pydict()
+        )
+        assert convert(source, "numpy", schema=SCHEMA[["size"]]).tolist() == [[2], [0], [1]]
+        assert Schema.of(source)["size"].categories == ("L", "M", "S")
+    assert convert(tmp_path, "pandas")["year"].tolist() == [2024] * 3
+    assert convert(path, "numpy", schema=SCHEMA[["ids"]], pad=0)["ids"].shape == (3, 2)
+    assert explain(tmp_path / "absent", "pandas").copies is None
+    assert convert({"path": path}, "numpy")["path"] is path
+    refused(NoRouteError, "pathlib.Path", str(path), "pandas")

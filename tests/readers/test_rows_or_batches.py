@@ -108,7 +108,7 @@ def test_a_batched_streaming_dataset_gives_batches():
 
 @hugging_face
 def test_without_the_private_steps_only_rows_of_lists_are_refused(monkeypatch):
-    from bridgecore_arrow import _hugging_face
+    from bridgecore_arrow import hugging_face as _hugging_face
 
     monkeypatch.setattr(_hugging_face, "_function", lambda step: step.renamed)
     monkeypatch.setattr(

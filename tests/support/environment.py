@@ -16,7 +16,8 @@ import pytest
 from hypothesis import settings
 
 ROOT = Path(__file__).parents[2]
-CURRENT = "numpy scipy pandas arrow polars torch tensorflow jax xarray mlx awkward ray ecosystem"
+CURRENT = "numpy scipy pandas arrow polars torch tensorflow jax xarray mlx awkward datasets ray"
+CURRENT += " ecosystem"
 AVAILABLE = os.environ.get("BRIDGECORE_TEST_FRAMEWORKS", CURRENT).split()
 ASKED = [name for name in AVAILABLE if name != "ecosystem"]
 LONG = os.environ.get("BRIDGECORE_TEST_LONG") == "1"

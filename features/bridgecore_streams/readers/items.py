@@ -63,7 +63,7 @@ def _flaw(source: object, item: Any) -> str | None:
     is_table = not isinstance(item, Mapping) and has_columns(item)
     if is_table or isinstance(item, Example) or _is_empty(item):
         return None
-    if (known := _gives_batches(source, item)) is not None:
+    if (known := gives_batches(source, item)) is not None:
         return None if known else _ROWS
     if isinstance(item, Mapping):
         return _LISTS if all(map(_is_flat, dict(item).values())) else None
@@ -88,7 +88,7 @@ def _has_fields(array: Any) -> bool:
     return bool(getattr(getattr(array, "dtype", None), "names", None))
 
 
-def _gives_batches(source: Any, item: object) -> bool | None:
+def gives_batches(source: Any, item: object) -> bool | None:
     """Ask the plugins about the source, and then about the one that it reads."""
     if type(source) in (list, tuple, GeneratorType):
         return None

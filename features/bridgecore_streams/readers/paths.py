@@ -15,13 +15,15 @@ from bridgecore.extend import type_name
 class PathOn:
     """A path on the filesystem that the reader was given. A table source gets it for a path."""
 
-    __module__ = "bridgecore.streams"
-
     filesystem: object
     path: str
 
     def __fspath__(self) -> str:
         return self.path
+
+
+# `dataclass` would look this module up, and it may not be imported yet.
+PathOn.__module__ = "bridgecore.streams"
 
 
 def as_paths(source: Any, filesystem: object = None) -> object:

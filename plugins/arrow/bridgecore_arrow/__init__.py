@@ -22,8 +22,9 @@ ops = deferred("bridgecore_arrow._ops")
 formats = deferred("bridgecore_arrow._formats")
 parquet = deferred("bridgecore_arrow._parquet")
 datasets = deferred("bridgecore_arrow._datasets")
-hugging_face = deferred("bridgecore_arrow._hugging_face")
+hugging_face = deferred("bridgecore_arrow.hugging_face")
 streams = deferred("bridgecore_arrow._streams")
+whole = deferred("bridgecore_streams.whole")
 
 
 def speaks_arrow(value: object) -> bool:
@@ -55,11 +56,30 @@ def _is_file(value: object) -> bool:
     return is_open and hasattr(value, "read") and hasattr(value, "seek")
 
 
+def is_stored(_graph: object, cls: type) -> bool:
+    """Return whether `convert` reads the class's values as a reader would, and takes all rows."""
+    if cls is str or issubclass(cls, os.PathLike):
+        return True
+    stored = (
+        ("pyarrow.dataset", "Dataset"),
+        ("pyarrow.dataset", "Scanner"),
+        ("pyarrow.parquet", "ParquetFile"),
+    )
+    return any(
+        issubclass(cls, getattr(sys.modules.get(module), name, ())) for module, name in stored
+    )
+
+
+def lacks_plugin(graph: Any, cls: type) -> bool:
+    """Return whether it is a Hugging Face class that `convert` takes only with another plugin."""
+    return cls.__module__ == "datasets.arrow_dataset" and "datasets" not in graph.frameworks
+
+
 def gives_batches(value: Any, item: object) -> bool | None:
     """Return whether a Hugging Face dataset's items are batches."""
-    if _is_a(value, "datasets", "IterableDataset"):
+    if _is_a(value, "datasets.iterable_dataset", "IterableDataset"):
         return resolve(hugging_face.gives_batches)(value)  # type: ignore[no-any-return]
-    return False if _is_a(value, "datasets", "Dataset") else None
+    return False if _is_a(value, "datasets.arrow_dataset", "Dataset") else None
 
 
 def adapt(value: Any, columns: tuple[str, ...] | None) -> Any:
@@ -77,9 +97,9 @@ def adapt(value: Any, columns: tuple[str, ...] | None) -> Any:
         return resolve(datasets.of_dataset)(value, columns)
     if _is_a(value, "pyarrow.dataset", "Scanner"):
         return resolve(streams.Scan)(value, columns)
-    if _is_a(value, "datasets", "Dataset"):
-        return resolve(hugging_face.in_arrow_format)(value, columns)
-    if _is_a(value, "datasets", "IterableDataset"):
+    if _is_a(value, "datasets.arrow_dataset", "Dataset"):
+        return resolve(hugging_face.Rows)(value, columns)
+    if _is_a(value, "datasets.iterable_dataset", "IterableDataset"):
         return resolve(hugging_face.Streaming)(value, columns)
     if hasattr(type(value), "__arrow_c_stream__") and framework_of(value) == "arrow":
         return resolve(streams.of_producer)(value)
@@ -116,6 +136,8 @@ def bridgecore_register(registry: Registry) -> None:
     registry.load("arrow.stream", "arrow.table", ops.load, strict=ops.load)
     registry.table_source(adapt)
     registry.gives_batches(gives_batches)
+    registry.handler(whole.convert_whole, whole.explain_whole, source=is_stored)
+    registry.handler(hugging_face.refuse, hugging_face.refuse, source=lacks_plugin)
 
 
 def as_arrow(x: object) -> Any:

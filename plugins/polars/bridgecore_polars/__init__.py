@@ -11,7 +11,6 @@ from bridgecore.plugin import (
     IMMUTABLE,
     STANDARD,
     Registry,
-    Traits,
     deferred,
     hookimpl,
     resolve,
@@ -21,8 +20,7 @@ __all__ = ["as_polars", "to_polars"]
 
 read = deferred("bridgecore_polars._read")
 write = deferred("bridgecore_polars._write")
-
-_LAZY = Traits(opaque="A LazyFrame is a query, and holds no data yet. Call its collect() first.")
+whole = deferred("bridgecore_streams.whole")
 
 
 def adapt(value: object, columns: tuple[str, ...] | None) -> Any:
@@ -58,7 +56,8 @@ def bridgecore_register(registry: Registry) -> None:
     registry.kind("polars.frame", "polars:DataFrame", family="table", **facts)
     registry.kind("polars.series", "polars:Series", family="column", **facts)
     registry.shortcut("numpy", "polars.frame", read.labelled_copy)
-    registry.kind("polars.lazy", "polars:LazyFrame", role="source", traits=lambda _: _LAZY)
+    registry.kind("polars.lazy", "polars:LazyFrame", role="source", family="table", writable=False)
+    registry.load("polars.lazy", "numpy.table", whole.described, strict=whole.refuse_sharing)
 
     registry.as_("polars.frame", "numpy.table", read.Frame)
     registry.as_("polars.series", "numpy.column", read.Series)

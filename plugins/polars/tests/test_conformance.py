@@ -15,5 +15,7 @@ class TestPolars(Conformance):
     natives = {
         "polars.frame": Native(make=frame, read=pl.DataFrame.to_numpy, views=VIEWS),
         "polars.series": Native(make=pl.Series, read=pl.Series.to_numpy, views=VIEWS),
-        "polars.lazy": Native(make=lambda a: pl.LazyFrame({"a": [1]})),
+        "polars.lazy": Native(
+            make=lambda a: pl.DataFrame(a, orient="row").lazy(), dtypes=["int64"]
+        ),
     }

@@ -4,7 +4,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from bridgecore import LossError, NoRouteError, convert, explain
+from bridgecore import BridgeError, LossError, convert, explain
 from bridgecore_polars import as_polars, to_polars
 from support.checks import refused
 
@@ -55,8 +55,13 @@ def test_what_polars_cannot_hold_is_refused(column):
     refused(LossError, "Column 'c'.*row 0", {"c": column}, "polars")
 
 
-def test_a_lazy_frame_is_not_run():
-    refused(NoRouteError, "collect", pl.LazyFrame({"a": [1]}), "numpy")
+def test_a_lazy_frame_is_run_by_convert_and_not_by_explain():
+    query = pl.LazyFrame({"a": ["1", "x"]}).cast(pl.Int64)
+    assert explain(query, "numpy").copies is None
+    with pytest.raises(BridgeError, match="LazyFrame failed"):
+        convert(query, "numpy")
+    assert convert(pl.LazyFrame({"a": [1, 2]}).filter(a=2), "numpy").tolist() == [[2]]
+    assert convert(pl.LazyFrame({"a": [1, 2]}).filter(a=3), "arrow").shape == (0, 1)
 
 
 @pytest.mark.parametrize("rows", [slice(1, None), slice(3), slice(1, 3)], ids=str)
