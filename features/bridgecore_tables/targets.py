@@ -14,11 +14,12 @@ from bridgecore import LossError, convert, framework_of
 from bridgecore.extend import current_graph
 from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.hub import Array
+from bridgecore_numpy.objects import MAX_DEPTH
 from bridgecore_tables.adjust import filled
 from bridgecore_tables.casting import as_text, codes_of, null_text, zoned
 from bridgecore_tables.column import TEXT, Column, check_times, decoded, stored
 from bridgecore_tables.example import Attribute, Example, example_column
-from bridgecore_tables.nested import MAX_DEPTH, lists_of_text
+from bridgecore_tables.nested import lists_of_text
 from bridgecore_tables.objects import OBJECTS, objects_of
 from bridgecore_tables.sources import attribute_of, has_uneven_rows, is_lazy, numeric_dtype
 from bridgecore_tables.table import Table, Vector

@@ -226,3 +226,16 @@ def test_text_is_refused_with_the_line_that_opens_it(tmp_path, name, text):
             ids(source)
         line = re.search(r"Pass (.*?\)) (or,|for)", str(raised.value))[1]
         assert ids(eval(line, {"pyarrow": pyarrow})) == [1]
+
+
+def test_arrays_are_refused_with_the_line_that_opens_them(tmp_path):
+    import h5py
+
+    np.save(tmp_path / "a.npy", [1, 2])
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = [1, 2]
+    for path in tmp_path.iterdir():
+        with pytest.raises(BridgeError, match="does not open") as raised:
+            ids(path)
+        line = re.search(r"Pass (.*\)}?)", str(raised.value))[1]
+        assert column(TableReader(eval(line, {"numpy": np, "h5py": h5py}), 2), "x") == [1, 2]

@@ -17,7 +17,7 @@ from bridgecore_ragged import LAYOUT
 from bridgecore_ragged.reading import AsRows
 from bridgecore_streams.arguments import check_known
 from bridgecore_streams.readers.columns import ColumnReader, Given
-from bridgecore_streams.readers.fields import Frames, IfPresent, fields_in, owner
+from bridgecore_streams.readers.fields import Frames, IfPresent, fields_in, owner, owners
 from bridgecore_streams.readers.groups import Group, Groups
 from bridgecore_streams.readers.lists import ListForm, lists_of
 from bridgecore_streams.readers.rows import Rows, storage_of
@@ -272,8 +272,8 @@ class Conformer:
         if self.columns is None:
             return value
         keys = {str(key): key for key in value}
-        wanted = {owner(name, keys) for name in self.columns}
-        fields = fields_in({name: value[keys[name]] for name in wanted & keys.keys()}, self.columns)
+        wanted = owners(self.columns, keys)
+        fields = fields_in({name: value[keys[name]] for name in wanted}, self.columns)
         self._check_present(keys | fields)
         kept = {key: value[key] for key in value if str(key) in self.columns}
         kept |= {n: fields[n] for n in self.columns if n in fields and n not in keys}

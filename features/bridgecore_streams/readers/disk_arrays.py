@@ -157,11 +157,12 @@ def _reading() -> Iterator[None]:
         ) from error
 
 
-def disk_array(value: object) -> DiskArray | None:
+def disk_array(value: Any) -> DiskArray | None:
     """Return what reads the value by rows, if it is an array on disk."""
     if isinstance(value, np.ndarray):
         return MappedArray(value) if value.ndim and root_of(value) is not None else None
-    cls = _reader_of(type(value))
+    own: type = type(value)
+    cls = _reader_of(own)
     if cls is None or not getattr(value, "shape", None):
         return None
     return None if cls is _Graph and getattr(value, "chunks", None) is None else cls(value)

@@ -38,10 +38,15 @@ def to_read(columns: Iterable[str] | None, stored: Iterable[str]) -> list[str] |
     With a name that is wrong, all are read, so that the reader can say which there are.
     """
     known = {*stored}
-    owners: Any = dict.fromkeys(owner(name, known) for name in columns or ())
+    found: Any = dict.fromkeys(owner(name, known) for name in columns or ())
     if isinstance(columns, IfPresent):
-        owners.pop(None, None)
-    return [*owners] if owners and None not in owners else None
+        found.pop(None, None)
+    return [*found] if found and None not in found else None
+
+
+def owners(columns: Iterable[str], stored: Collection[str]) -> set[str]:
+    """Return the stored columns that hold any of the chosen ones."""
+    return {found for name in columns if (found := owner(name, stored)) is not None}
 
 
 def fields_in(columns: Mapping[str, Any], wanted: Collection[str]) -> dict[str, Any]:
@@ -73,7 +78,7 @@ def _fields(name: str, value: Any) -> Mapping[Any, Any]:
         # A field is null wherever its struct is. One whose name repeats cannot be chosen.
         pairs = zip(keys, column.arrow.flatten(), strict=False)
         return {key: field for key, field in pairs if keys.count(key) == 1}
-    rows = [{} if row is None else row for row in column.whole().with_nones().tolist()]
+    rows: list[Any] = [{} if row is None else row for row in column.whole().with_nones().tolist()]
     if not all(isinstance(row, dict) for row in rows):
         return {}
     return {key: [row.get(key) for row in rows] for key in {key: 0 for row in rows for key in row}}

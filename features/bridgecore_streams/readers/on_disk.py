@@ -13,7 +13,7 @@ from bridgecore_streams.arguments import check_known
 from bridgecore_streams.readers.batches import block_of
 from bridgecore_streams.readers.conform import Conformer, OwnArrays
 from bridgecore_streams.readers.disk_arrays import DiskArray, MappedArray, disk_array
-from bridgecore_streams.readers.fields import IfPresent, fields_in, owner
+from bridgecore_streams.readers.fields import IfPresent, fields_in, owners
 from bridgecore_streams.readers.items import has_columns
 from bridgecore_streams.readers.rows import Positions, Rows
 from bridgecore_streams.readers.sources import Indexed
@@ -52,7 +52,7 @@ def _table(source: Any, conformer: Conformer) -> DiskTable | None:
     found = {name: disk_array(column) for name, column in columns.items()}
     if not (arrays := {name: array for name, array in found.items() if array}):
         return None
-    table = DiskTable({**arrays}, count_rows(columns))
+    table = DiskTable(arrays, count_rows(columns))
     table.hold(columns, conformer, source if isinstance(source, Example) else None)
     return table
 
@@ -77,10 +77,10 @@ def _chosen(columns: dict[Any, Any], names: tuple[str, ...] | None) -> dict[str,
     if names is None:
         return named
     # Fields of a column in memory are found only if some other column is on disk.
-    owners = {name: named[name] for name in {owner(n, named) for n in names} & named.keys()}
-    if not any(isinstance(c, Mapping) or disk_array(c) for c in owners.values()):
+    held = {name: named[name] for name in owners(names, named)}
+    if not any(isinstance(c, Mapping) or disk_array(c) for c in held.values()):
         return {}
-    named |= fields_in(owners, names)
+    named |= fields_in(held, names)
     if not isinstance(names, IfPresent):
         check_known("columns", names, named)
     return {name: named[name] for name in names if name in named}
@@ -89,7 +89,7 @@ def _chosen(columns: dict[Any, Any], names: tuple[str, ...] | None) -> dict[str,
 class DiskTable:
     """Arrays on disk by name, with the columns in memory beside them. None names a bare array."""
 
-    def __init__(self, arrays: dict[str | None, DiskArray], length: int) -> None:
+    def __init__(self, arrays: Mapping[Any, DiskArray], length: int) -> None:
         self.arrays, self.length = arrays, int(length)
         self.width = sum(array.width for array in arrays.values())
         self._names: list[Any] = [*arrays]
@@ -168,7 +168,7 @@ class Chunks:
     def __init__(self, tables: Sequence[DiskTable], shuffles: bool) -> None:
         largest = _LARGEST_SHUFFLED if shuffles else _LARGEST
         self._pieces = [(table, rows) for table in tables for rows in _cut(table, largest)]
-        self.sizes = [len(rows) for _, rows in self._pieces]
+        self.sizes: Sequence[int] = [len(rows) for _, rows in self._pieces]
         self._tables = tables
 
     def read(self, piece: int) -> Iterator[object]:

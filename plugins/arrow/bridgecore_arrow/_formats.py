@@ -15,6 +15,12 @@ from bridgecore_arrow._listing import files_in
 from bridgecore_arrow._parquet import RowGroups
 from bridgecore_arrow._streams import reading
 
+_OPENED_BY_OTHERS = {
+    b"FEA1": ("Feather version 1", "pyarrow.feather.read_table({})"),
+    b"\x89HDF": ("HDF5", "h5py.File({}), or a mapping of its datasets"),
+    b"\x93NUMPY": ("a NumPy array", '{{"x": numpy.load({}, mmap_mode="r")}}'),
+}
+
 
 def of_files(sources: Sequence[Any], columns: tuple[str, ...] | None) -> object:
     """Return what a reader reads for paths, folders, patterns, open files and bytes."""
@@ -25,11 +31,12 @@ def of_files(sources: Sequence[Any], columns: tuple[str, ...] | None) -> object:
         for file in files:
             file.format = "Arrow IPC"
         return (_ipc.RecordBatches if start.startswith(b"A") else _ipc.Streams)(files, columns)
-    if start.startswith(b"FEA1"):
-        raise BridgeError(
-            f"{files[0].path} is Feather version 1, which is read only whole. "
-            f"Pass pyarrow.feather.read_table({files[0].path!r})."
-        )
+    for magic, (what, line) in _OPENED_BY_OTHERS.items():
+        if start.startswith(magic):
+            raise BridgeError(
+                f"{files[0].path} is {what}, which a reader does not open. "
+                f"Pass {line.format(repr(files[0].path))}."
+            )
     if not start.startswith(b"PAR"):
         files[0].refuse_text()
     return RowGroups(files, columns)

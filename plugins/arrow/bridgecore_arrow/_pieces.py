@@ -85,7 +85,7 @@ class FilePieces(ABC):
         file.keys = {name: file.keys[name] for name in keys if name in names}
         file.names = [name for name in names if name not in file.keys]
 
-    def _add(self, file: File, parts: Sequence[tuple[int, int, int]]) -> None:
+    def _add(self, file: File, parts: Sequence[tuple[int | None, int, int]]) -> None:
         """Add a file's pieces, each as its number, its rows and its bytes."""
         for number, rows, nbytes in parts or [(None, 0, 0)]:
             self._pieces.append((file, number))
