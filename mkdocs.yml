@@ -43,7 +43,7 @@ nav:
   - index.md
   - tutorial.md
   - installing.md
-  - Converting: [converting.md, sharing.md, dtypes.md, devices.md, sparse.md, ragged.md, tables.md, schemas.md, containers.md, mxnet.md]
+  - Converting: [converting.md, sharing.md, dtypes.md, devices.md, sparse.md, ragged.md, tables.md, schemas.md, xarray.md, containers.md, mxnet.md]
   - Batches: [documents.md, readers.md, streams.md, datasets.md, distributed.md, ray.md]
   - Tools: [bridge.md, modules.md, tracing.md, command.md]
   - Plugins: [plugins.md, plugin-api.md]

@@ -46,7 +46,7 @@ from bridgecore._planning.dry_run import closing_steps, dry_run, preview_build
 from bridgecore._planning.explaining import Explanation
 from bridgecore._planning.labels import labeller
 from bridgecore._planning.planner import Branch, Question, Route, plan
-from bridgecore._planning.request import OPTIONS, Request, dtype_name, parse
+from bridgecore._planning.request import OPTIONS, Request, dtype_name, parse, without_module
 from bridgecore._planning.router import (
     Interpreter,
     Router,
@@ -143,4 +143,5 @@ __all__ = [
     "type_name",
     "unboxed",
     "verdict",
+    "without_module",
 ]

@@ -84,6 +84,8 @@ class Graph:
             return tuple(found)
         if error := self._missing_plugin([name.partition(".")[0]]):
             raise error
+        if library := self._libraries.named(name):
+            return (library,)
         targets = [kind for kind in self._declared if kind.role != "source"]
         names = {k.framework if k.role == "target" else k.name for k in targets}
         absent = (name for name, plugin in EXTRAS.items() if plugin not in self._installed)
@@ -220,7 +222,7 @@ class Graph:
     def spell(self, value: object) -> str | None:
         """Return the name of a framework's dtype or device object."""
         answers: dict[str, str] = {}
-        self._libraries.meet(value)
+        self._libraries.named(package_of(type(value).__module__))  # It may spell its own objects.
         for registry in (*self.registries, *self._libraries.registries.values()):
             for reference, function in registry.spellings:
                 cls = loaded_type(reference)

@@ -53,12 +53,10 @@ class Libraries:
         kind = self._graph.kind_of(array)
         return self._kind(module, type(array)) if kind.role == "source" else kind
 
-    def meet(self, value: object) -> None:
-        """Add the library that a dtype or device object is from, if it is such a library."""
-        package = package_of(type(value).__module__)
+    def named(self, package: str) -> Kind | None:
+        """Return the kind of a package that is imported, if it is such a library."""
         home = None if package in self._graph.frameworks else sys.modules.get(package)
-        if home and hasattr(home, "__array_namespace_info__"):
-            self.kind_for(home)
+        return self.kind_for(home) if home and hasattr(home, "__array_namespace_info__") else None
 
     def _kind(self, namespace: Any, cls: type) -> Kind:
         graph = self._graph

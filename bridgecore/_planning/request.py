@@ -202,15 +202,18 @@ def _classes(keep: object) -> tuple[type, ...]:
     return classes
 
 
+def without_module(graph: Graph, to: Any) -> Any:
+    """Return `to=` in a form that pickles: a module becomes the name that it stands for."""
+    return graph.name_of(to) if isinstance(to, ModuleType) else to
+
+
 def _kinds_for(graph: Graph, to: object) -> tuple[Kind, ...] | None:
     if to is None:
         return None
-    if isinstance(to, str):
+    if isinstance(to := without_module(graph, to), str):
         return graph.named(to)
     if isinstance(to, type):
         return graph.typed(to)
-    if isinstance(to, ModuleType):
-        return graph.named(graph.name_of(to))
     raise NoRouteError(
         f"to= takes a name, a module or a type, not a {type_name(type(to))}. "
         "To match a value that you have, pass it as like=."

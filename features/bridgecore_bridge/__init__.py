@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any, Literal
 
 from bridgecore import NoRouteError
@@ -11,7 +12,7 @@ from bridgecore.extend import type_name
 
 
 def bridge(
-    framework: str | type,
+    framework: str | type | ModuleType,
     *,
     result_shapes: object = None,
     dtype: object = None,
@@ -45,7 +46,7 @@ def bridge(
     from bridgecore_bridge.target import Target
     from bridgecore_bridge.wrappers import wrap
 
-    if not isinstance(framework, (str, type)):
+    if not isinstance(framework, (str, type, ModuleType)):
         raise NoRouteError(
             f"bridge takes a framework's name or array type, not a {type_name(type(framework))}. "
             'Write @bridge("name") above the function.'

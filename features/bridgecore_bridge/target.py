@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Any, NamedTuple
 
 from bridgecore import ArgumentError
-from bridgecore.extend import current_graph, parse
+from bridgecore.extend import current_graph, parse, without_module
 from bridgecore.plugin import NUMERIC
 from bridgecore_bridge.arrays import Facts
 from bridgecore_bridge.trees import OFFSETS, Path
@@ -39,7 +39,7 @@ class Target(NamedTuple):
     @classmethod
     def of(
         cls,
-        to: str | type,
+        to: Any,
         result_shapes: object,
         dtype: object = None,
         vjp: Callable[..., Any] | None = None,
@@ -53,6 +53,7 @@ class Target(NamedTuple):
             raise ArgumentError(
                 f"vjp={vjp!r} is not a function. Pass one of (arguments, result, cotangent)."
             )
+        to = without_module(current_graph(), to)
         request = parse(current_graph(), to, {"dtype": dtype, "keep": keep})
         assert request.kinds
         writable = any(kind.writable for kind in request.kinds if kind.family.is_dense)

@@ -7,7 +7,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from bridgecore import ArgumentError, NoRouteError, Plan, Step, convert
-from bridgecore.extend import OPTIONS, current_graph, dtype_name, packages_of, type_name
+from bridgecore.extend import (
+    OPTIONS,
+    current_graph,
+    dtype_name,
+    packages_of,
+    type_name,
+    without_module,
+)
 from bridgecore.plugin import resolve
 from bridgecore_streams import arguments, epoch_of
 from bridgecore_streams.data_reader import DataReader
@@ -57,7 +64,7 @@ class _Goal(NamedTuple):
 def _goal(value: object, to: Any, options: dict[str, Any]) -> _Goal | None:
     """Check the call without reading a batch. None means that the value is as asked."""
     graph, given = current_graph(), _given(options)
-    framework = None
+    to, framework = without_module(graph, to), None
     if isinstance(to, type) and epoch_of(graph, to):
         if isinstance(value, to) and not given:
             return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from bridgecore import NoRouteError
-from bridgecore.extend import type_name
+from bridgecore.extend import current_graph, type_name, without_module
 from bridgecore_streams.arguments import choice, integer
 from bridgecore_streams.batching import Batch
 from bridgecore_streams.place import place_in
@@ -130,7 +130,7 @@ class Stream:
     ) -> Stream:
         """Convert each batch. The arguments are those of `bridgecore.convert`."""
         named = dict(options) if like is None else {**options, "like": like}
-        return self._then(Convert(self._last, to, named))
+        return self._then(Convert(self._last, without_module(current_graph(), to), named))
 
     def copy_to_device(self, device: object) -> Stream:
         """Move each batch to the device, in the framework that it has.

@@ -1,6 +1,8 @@
 """Modules as targets, and array API libraries that have no plugin."""
 
 import importlib
+import operator
+import pickle
 from types import ModuleType
 
 import array_api_strict as xp
@@ -13,6 +15,7 @@ from bridgecore import (
     DeviceError,
     LossError,
     NoRouteError,
+    bridge,
     collate,
     concat,
     convert,
@@ -20,6 +23,7 @@ from bridgecore import (
     framework_of,
     stack,
 )
+from bridgecore.streams import Stream, TableReader
 from support.checks import refused
 from support.frameworks import NAMES, read
 
@@ -30,7 +34,7 @@ OTHER = xp.Device("device1")
 
 def host(x):
     assert type(x) is STRICT
-    return np.asarray(x.to_device(xp.Device("CPU_DEVICE")))
+    return np.from_dlpack(x)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +64,19 @@ def test_a_module_is_a_target(module, name):
     assert framework_of(result) == name
     assert isinstance(result, np.ma.MaskedArray) == (module == "numpy.ma")
     assert convert(result, np).tolist() == VALUES.tolist()
+
+
+@pytest.mark.needs("torch")
+def test_a_module_serves_streams_and_bridge():
+    import torch
+
+    dataset = convert(TableReader({"x": VALUES}, 2), torch)
+    assert isinstance(dataset, torch.utils.data.IterableDataset)
+    stream = pickle.loads(pickle.dumps(Stream([VALUES]).convert(xp)))
+    assert [host(batch).tolist() for batch in stream] == [VALUES.tolist()]
+    negative = pickle.loads(pickle.dumps(bridge(np)(operator.neg)))
+    assert host(negative(xp.asarray(VALUES))).tolist() == (-VALUES).tolist()
+    assert bridge(xp)(xp.abs)(torch.tensor([-1])).tolist() == [1]
 
 
 def test_a_module_without_arrays_is_refused():
@@ -193,17 +210,17 @@ def test_a_library_on_an_accelerator():
 
 def test_a_wrapper_is_not_replaced_by_what_its_namespace_makes():
     class Wrapper:
-        dtype = VALUES.dtype
+        dtype = xp.int32
 
         def __array_namespace__(self):
-            return np
+            return xp
 
         def __array__(self, dtype=None, copy=None):
             return VALUES
 
     assert convert(Wrapper(), "numpy").tolist() == VALUES.tolist()
     for value, options in ((VALUES, {"like": Wrapper()}), (Wrapper(), {"copy": True})):
-        with pytest.raises(NoRouteError, match="ndarray instead"):
+        with pytest.raises(NoRouteError, match="Array instead"):
             convert(value, **options)
 
 

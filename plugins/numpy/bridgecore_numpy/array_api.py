@@ -126,9 +126,7 @@ class _Library:
         return self._xp.from_dlpack(array)
 
     def move(self, x: Any, place: str) -> Any:
-        if self.traits(x).device != place:
-            x = x.to_device(self.devices()[place])
-        return self._checked(self._xp.asarray(x, copy=True))
+        return self._checked(self._xp.asarray(x, copy=True, **_on(self.devices()[place])))
 
     def cast(self, x: Any, dtype: str) -> Any:
         if "complex" in (self._name_of(x.dtype) or "") and "complex" not in dtype:

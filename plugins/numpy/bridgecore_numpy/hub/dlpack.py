@@ -186,7 +186,7 @@ def request_capsule(producer: Any, **options: object) -> object:
     """Return the newest kind of capsule that the producer has."""
     try:
         return producer.__dlpack__(max_version=(1, 0), **options)
-    except TypeError:  # It is from before DLPack 1.0, when `stream` was the only option.
+    except (TypeError, NotImplementedError):  # Before DLPack 1.0, `stream` was the only option.
         return producer.__dlpack__(**{n: item for n, item in options.items() if n == "stream"})
 
 
