@@ -71,8 +71,9 @@ class _DryRun(Interpreter):
 def closing_steps(source: str, inner: Unwrapped, before: list[Step]) -> list[Step]:
     """Return the steps from a wrapped value's dense values to the result."""
     source = before[-1].target if before else source
+    target = inner.target or (source if before else inner.request.graph.kind_of(inner.values).name)
     copies = [Step(source, inner.target, True, reason, size) for reason, size in inner.copies]
-    return copies or [Step(source, inner.target)] * (inner.target not in ("", source))
+    return copies or [Step(source, target)] * (source != target)
 
 
 def _forecast(route: Route, start: int, value: Any) -> list[Step]:

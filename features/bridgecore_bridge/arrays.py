@@ -106,7 +106,7 @@ def _facts(graph: Graph, kind: Kind, value: object) -> Facts:
     ]
     return Facts(
         kind.framework,
-        dense[0].name if dense and kind.framework != HOST else HOST,
+        dense[0].name if dense and kind.framework != HOST and not kind.unwrap else HOST,
         traits.dtype,
         None
         if is_spread(traits.device) and not isinstance(traits.device, Placement)

@@ -15,6 +15,7 @@ from bridgecore import (
     DeviceError,
     LossError,
     NoRouteError,
+    Pad,
     bridge,
     collate,
     concat,
@@ -147,6 +148,9 @@ def test_a_device_with_fewer_dtypes():
 
 def test_padding_and_batches():
     assert host(convert([[1], [2, 3]], xp, pad=0)).tolist() == [[1, 0], [2, 3]]
+    assert host(convert([xp.ones(1), xp.ones(2)], pad=0)).tolist() == [[1, 0], [1, 1]]
+    assert host(convert(xp.ones((1, 1)), pad=Pad(length=2))).tolist() == [[1, 0]]
+    assert host(convert(xp.ones((1, 2)), layout="ragged").values).tolist() == [1, 1]
     assert host(collate([{"y": 1}, {"y": 2}], xp)["y"]).tolist() == [1, 2]
     assert host(convert([[1], [2, 3]], xp, layout="ragged").offsets).tolist() == [0, 1, 3]
 

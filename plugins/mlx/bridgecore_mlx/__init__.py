@@ -58,6 +58,8 @@ def bridgecore_register(registry: Registry) -> None:
     registry.native("mlx", move=ops.copy, cast=ops.cast)
     registry.batch("mlx", stack=ops.stack, concat=ops.concat)
     registry.spelling("mlx.core:Dtype", ops.dtype_name)
+    for cls in ("mlx.core:Device", "mlx.core:DeviceType"):
+        registry.spelling(cls, lambda _device: "cpu")
     registry.as_("mlx", "numpy", ops.to_host, ensures=[valid_bools])
     registry.to_(
         "numpy",

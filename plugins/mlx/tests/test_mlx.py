@@ -25,7 +25,7 @@ def test_there_and_back(name, dtype):
 
 
 def test_float64_is_not_rounded():
-    assert convert(np.array([0.1]), "mlx").tolist() == [0.1]
+    assert convert(np.array([0.1]), "mlx", device=mx.cpu).tolist() == [0.1]
     assert convert(np.array([0.5 + 1j]), "mlx").dtype == mx.complex64
     refused(LossError, "no complex128", np.array([0.1j]), "mlx")
 

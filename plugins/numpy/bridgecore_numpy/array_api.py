@@ -105,7 +105,9 @@ class _Library:
 
     def spell(self, value: object) -> str | None:
         is_own = package_of(type(value).__module__) == package_of(self._cls.__module__)
-        return (self._name_of(value) or _key_of(value, self.devices())) if is_own else None
+        if not is_own or hasattr(value, "shape"):
+            return None
+        return self._name_of(value) or _key_of(value, self.devices())
 
     def make(self, array: Array, place: str = "cpu", **options: bool) -> Any:
         name = hub.name_of(array.dtype)

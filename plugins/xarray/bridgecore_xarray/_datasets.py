@@ -62,8 +62,12 @@ def build(value: Any, _to: Any, options: dict[str, Any]) -> Any:
     result = convert(source, target, **rest)
     if isinstance(result, pd.DataFrame):
         arrays = _columns(result, like, copy=options.get("copy") is not False)
-    else:
+    elif isinstance(result, Mapping):
         arrays = dict(result)
+    else:
+        raise LossError(
+            f"A {type(value).__name__} of tables is not one Dataset. Convert each, or concat them."
+        )
     for name, array in arrays.items():
         if not isinstance(array, xr.DataArray):
             raise LossError(f"{name!r} is no array, so it is no variable of a Dataset. Remove it.")

@@ -11,6 +11,7 @@ from xarray.testing import assert_identical
 from bridgecore import (
     CopyRequiredError,
     LossError,
+    bridge,
     collate,
     concat,
     convert,
@@ -81,6 +82,7 @@ def test_sharing():
     assert np.shares_memory(convert(x.values, like=x, copy=False).values, x.values)
     assert explain(x, "numpy").zero_copy is explain(x.values, "xarray").zero_copy is True
     assert not convert(xr.DataArray([1], {"x": [5]})["x"], "numpy").flags.writeable
+    assert explain(x, "numpy").target == "numpy"
     with trace() as seen:
         convert(x, dtype="float32")
     assert seen.bytes_copied == 24
@@ -169,6 +171,17 @@ def test_a_mapping_as_a_dataset():
     for value in ({"a": [1], "b": [1, 2]}, {"a": field(), "b": field()[::-1]}):
         with pytest.raises(LossError, match="do not fit in one Dataset"):
             convert(value, xr.Dataset)
+
+
+def test_a_dataset_inside_a_template():
+    state = {"weather": dataset()}
+    restored = convert(convert(state, "numpy"), like=state)["weather"]
+    assert restored.equals(dataset())
+
+
+def test_a_bridged_function_gives_bare_arrays():
+    """Unnamed dimensions would broadcast against the caller's named ones."""
+    assert type(bridge("numpy")(np.negative)(field())) is np.ndarray
 
 
 def test_nan_is_the_null():
