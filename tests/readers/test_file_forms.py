@@ -12,7 +12,7 @@ import pytest
 
 from bridgecore import ArgumentError, BridgeError, LossError
 from bridgecore.streams import TableReader
-from support.readers import column, write
+from support.readers import check_resumes, column, write
 
 pytestmark = pytest.mark.needs("arrow")
 
@@ -239,3 +239,17 @@ def test_arrays_are_refused_with_the_line_that_opens_them(tmp_path):
             ids(path)
         line = re.search(r"Pass (.*\)}?)", str(raised.value))[1]
         assert column(TableReader(eval(line, {"numpy": np, "h5py": h5py}), 2), "x") == [1, 2]
+
+
+@pytest.mark.parametrize("form", ["ipc", "ParquetFile", "stream"])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_resuming(tmp_path, form, shuffle):
+    import pyarrow.parquet as pq
+
+    parts = enumerate(np.array_split(np.arange(100), 12))
+    if form == "ParquetFile":
+        files = [pq.ParquetFile(write(tmp_path / f"{n:02}", id=part)) for n, part in parts]
+    else:
+        files = [write_ipc(tmp_path / f"{n:02}", id=p, stream=form == "stream") for n, p in parts]
+    ranks = 1 if form == "stream" else 3
+    check_resumes(lambda shard: TableReader(files, 6, shard=shard, shuffle=shuffle), ranks)

@@ -10,7 +10,7 @@ import pytest
 
 from bridgecore import ArgumentError, BridgeError, LossError, NoRouteError, convert
 from bridgecore.streams import TableReader
-from support.readers import column
+from support.readers import check_resumes, column
 
 ECOSYSTEM = pytest.mark.needs("ecosystem")
 FORMS = ["memmap", "view", "hdf5", "contiguous"]
@@ -84,18 +84,19 @@ def test_rows_stay_with_the_columns_in_memory(form, tmp_path):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_an_array_is_never_loaded_or_pickled_whole(form, tmp_path):
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_an_array_is_never_loaded_or_pickled_whole(form, is_streamed, tmp_path):
     table = {"x": stored(form, tmp_path, numbered(6000, 1024), 250)}
     tracemalloc.start()
     try:
-        reader = TableReader(table, 100, dtype="float32")
+        reader = TableReader(iter([table]) if is_streamed else table, 100, dtype="float32")
         total = sum(batch["x"][:, 0].sum(dtype=float) for batch in reader)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert total == sum(range(6000))
     assert peak < 20 << 20
-    assert len(pickle.dumps(reader)) < 1 << 16
+    assert is_streamed or len(pickle.dumps(reader)) < 1 << 16
 
 
 @pytest.mark.parametrize("form", ["memmap", "hdf5"])
@@ -262,3 +263,12 @@ def test_workers_read_their_own_parts(tmp_path, start):
     found = [n for batch in batches for n in batch["sparse"].to_dense()[:, 0].tolist()]
     assert all(column(batches, form) == found for form in forms)
     assert sorted(found) == ids.tolist()
+
+
+@pytest.mark.parametrize("form", FORMS[:-1])
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.usefixtures("small_pieces")
+def test_resuming(form, shuffle, tmp_path):
+    table = {"id": stored(form, tmp_path, np.arange(100), 7), "half": np.arange(100) / 2}
+    options = {"columns": {"id": "id", "x": ["id", "half"]}, "shuffle": shuffle}
+    check_resumes(lambda shard: TableReader(table, 6, shard=shard, **options))

@@ -74,3 +74,19 @@ def test_tf_data_leaves_the_padded_axis_open():
     dataset = convert(Stream(Samples(10)).batch(2, pad={"ids": 0}), "tensorflow")
     assert len(dataset) == 5
     assert [batch["ids"].shape[1] for batch in dataset] == [1, 1, 1, 1, 2]
+
+
+@pytest.mark.parametrize("last_batch", ["short", "drop"])
+@pytest.mark.parametrize("taken", [1, 3, 4])
+def test_it_resumes_behind_workers(last_batch, taken):
+    def make():
+        rows = Stream(range(14)).map(Samples(14).__getitem__).map(dict, workers=2)
+        return rows.batch(3, last_batch=last_batch, pad={"ids": 0}).map(dict, workers=2)
+
+    batches, resumed = iter(stream := make()), make()
+    for _ in range(taken):
+        next(batches)
+    resumed.load_state_dict(stream.state_dict())
+    rest = [*range(3 * taken, 14 if last_batch == "short" else 12)]
+    assert column(resumed, "id") == column(batches, "id") == rest
+    assert column(resumed, "id")[:3] == [0, 1, 2]

@@ -1,5 +1,8 @@
 """Sources of numbered rows for the readers' tests. Spawned workers import them from here."""
 
+import json
+from itertools import islice
+
 import numpy as np
 
 from bridgecore import DataReader, Example
@@ -16,6 +19,19 @@ def ids(batch):
 def column(reader, name):
     """Return one column of an epoch as a list."""
     return [row for batch in reader for row in batch[name].tolist()]
+
+
+def check_resumes(make, ranks=3):
+    """Check that `make(shard)` resumes its 100 rows exactly, and on that many ranks."""
+    batches = iter(reader := make(None))
+    taken = column(islice(batches, 5), "id")
+    state, resumed = json.loads(json.dumps(reader.state_dict())), make(None)
+    resumed.load_state_dict(state)
+    assert column(resumed, "id") == column(batches, "id")
+    for rank in range(ranks):
+        (shard := make((rank, ranks))).load_state_dict(state)
+        taken += column(shard, "id")
+    assert sorted(taken) == [*range(100)]
 
 
 def write(path, options=None, /, **columns):

@@ -99,6 +99,8 @@ class ColumnReader:
 
     def is_shown_by(self, column: Given) -> bool:
         """Return whether the column shows its type. Nulls alone pass for float64 or objects."""
+        if isinstance(column, np.ndarray) and self.form is None:
+            return True
         column = from_array(self._name, column) if isinstance(column, np.ndarray) else column
         if self.form is not None or isinstance(column, AsRows):
             column = lists_of(self._name, column).items

@@ -141,8 +141,9 @@ class MappedArray(DiskArray):
 
     def take(self, where: Positions) -> Array:
         """Return any rows, in new memory."""
-        with _reading():
-            array = self.array
+        if isinstance(array := self._arrays[0], Reference):
+            with _reading():
+                array = self.array
         return taken(array, where, array.dtype)
 
 
@@ -155,6 +156,13 @@ def _reading() -> Iterator[None]:
             f"An array on disk could not be read ({error}). Keep its file open and unchanged "
             "while the reader is in use."
         ) from error
+
+
+def is_in_memory(value: Any, least: int) -> bool:
+    """Return True for lists, NumPy's arrays in memory, and maps of under `least` bytes."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes < least or root_of(value) is None
+    return type(value) is list
 
 
 def disk_array(value: Any) -> DiskArray | None:

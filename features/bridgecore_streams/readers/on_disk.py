@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from bridgecore.extend import packages_of
 from bridgecore_streams.arguments import check_known
 from bridgecore_streams.readers.batches import block_of
 from bridgecore_streams.readers.conform import Conformer, OwnArrays
-from bridgecore_streams.readers.disk_arrays import DiskArray, MappedArray, disk_array
+from bridgecore_streams.readers.disk_arrays import DiskArray, MappedArray, disk_array, is_in_memory
 from bridgecore_streams.readers.fields import IfPresent, fields_in, owners
 from bridgecore_streams.readers.items import has_columns
 from bridgecore_streams.readers.rows import Positions, Rows
@@ -22,6 +23,8 @@ from bridgecore_tables.example import Example, Schema, count_rows
 # Chunks are joined up to the first two limits. One that is too large to hold is read in parts.
 _PIECE_BYTES, _PIECE_ROWS = 1 << 20, 8192
 _LARGEST_SHUFFLED, _LARGEST = 32 << 20, 256 << 20
+
+_packages: Callable[[type], list[str]] = lru_cache(maxsize=256)(packages_of)
 
 
 def on_disk(source: Any, conformer: Conformer, *, shuffles: bool) -> Mapped | Chunks | None:
@@ -38,13 +41,30 @@ def on_disk(source: Any, conformer: Conformer, *, shuffles: bool) -> Mapped | Ch
     return Mapped(conformer, table) if is_mapped else Chunks([table], shuffles)
 
 
-def _table(source: Any, conformer: Conformer) -> DiskTable | None:
+def by_parts(tables: Iterable[object], conformer: Conformer) -> Iterator[object]:
+    """Yield a stream's tables, each in parts if it has arrays on disk."""
+    tables = iter(tables)
+    try:
+        for each in tables:
+            if (table := _table(each, conformer, _PIECE_BYTES)) is None:
+                yield each
+            else:
+                yield from map(table.take, _cut(table, _LARGEST_SHUFFLED))
+    finally:
+        if isinstance(tables, Generator):
+            tables.close()
+
+
+def _table(source: Any, conformer: Conformer, least: int = 0) -> DiskTable | None:
+    """Return the table if it has an array on disk. A map of under `least` bytes may not count."""
+    if isinstance(source, dict) and all(is_in_memory(each, least) for each in source.values()):
+        return None
     if type(source) is not dict:
         if array := disk_array(source):
             return DiskTable({None: array}, source.shape[0])
         if isinstance(source, (tuple, list)) and source and all(map(_is_array, source)):
             source = dict(enumerate(source))
-        elif "zarr" in packages_of(type(source)) and hasattr(source, "arrays"):
+        elif "zarr" in _packages(type(source)) and hasattr(source, "arrays"):
             source = {name: source[name] for name in sorted(source)}
         elif not _is_mapping(source):
             return None
@@ -65,7 +85,7 @@ def _is_mapping(value: object) -> bool:
     """Other mappings, such as that of an .npz file, may load each value that is looked at."""
     if isinstance(value, Example):
         return not value.padding
-    is_known = isinstance(value, dict) or bool({"h5py", "xarray"} & {*packages_of(type(value))})
+    is_known = isinstance(value, dict) or bool({"h5py", "xarray"} & {*_packages(type(value))})
     return is_known and isinstance(value, Mapping)
 
 
@@ -136,7 +156,7 @@ def _rows_at(column: Any, where: Positions) -> Any:
     positions = np.asarray(where)
     if isinstance(column, (list, tuple)):
         return [column[position] for position in positions.tolist()]
-    return column.take(positions) if "pyarrow" in packages_of(type(column)) else column[positions]
+    return column.take(positions) if "pyarrow" in _packages(type(column)) else column[positions]
 
 
 class Mapped(Indexed):

@@ -13,6 +13,7 @@ from bridgecore.extend import type_name
 from bridgecore_streams.readers.checksums import SAMPLE_ROWS, checksum_of
 from bridgecore_streams.readers.conform import Conformer, Opened
 from bridgecore_streams.readers.flow import dealt, in_batches, resumed
+from bridgecore_streams.readers.on_disk import by_parts
 from bridgecore_streams.readers.plan import ALONE, EpochPlan, Quota
 from bridgecore_streams.readers.recognise import has_one_pass, recognised, tables_of
 from bridgecore_streams.readers.rows import Rows, joined
@@ -97,7 +98,9 @@ class Streamed(RowSource):
             set_epoch(epoch)
         kind, adapted = recognised(source, self.conformer.columns)
         self._used = _reference(source) if has_one_pass(source, adapted) else None
-        rows = self._rows(iter(tables_of(source, kind, adapted)), f"this {name}")
+        rows = self._rows(
+            by_parts(tables_of(source, kind, adapted), self.conformer), f"this {name}"
+        )
         if (first := next(rows, None)) is None and self._had_rows:
             raise BridgeError(f"This {name} had rows before, and now has none. {_REOPEN}")
         self._had_rows = first is not None
