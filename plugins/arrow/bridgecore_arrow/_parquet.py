@@ -18,7 +18,7 @@ from bridgecore_arrow._files import File
 from bridgecore_arrow._pieces import FilePieces
 from bridgecore_arrow._streams import as_arrays, empty, reading, slices
 
-_FOOTERS_KEPT = 16
+_FOOTERS_KEPT, _SMALL_FOOTERS_BYTES = 16, 512 << 10
 _PREVIEW_ROWS = 1 << 22
 
 
@@ -31,6 +31,8 @@ class RowGroups(FilePieces):
         super().__init__(columns)
         self._empty: Any = None
         self._footers: dict[tuple[object, ...], Any] = {}
+        self._small: dict[tuple[object, ...], Any] = {}
+        self._room = _SMALL_FOOTERS_BYTES
         # The unit for each column of INT96 times. It is None while no writer has declared one.
         self._units: dict[str, str | None] = {}
         last = None
@@ -87,7 +89,7 @@ class RowGroups(FilePieces):
         return "us"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_footers": {}}
+        return vars(self) | {"_footers": {}, "_small": {}, "_room": _SMALL_FOOTERS_BYTES}
 
     def empty(self) -> Any:
         """Return a table without rows, if that tells all that the first rows would."""
@@ -99,10 +101,13 @@ class RowGroups(FilePieces):
         return map(as_arrays, tables)
 
     def _footer(self, file: File, handle: Any, version: object = None) -> Any:
-        """A footer grows with the row groups, so it is not parsed again for each of them."""
+        """Keep the first footers that fit and the latest, as each costs as much as a small read."""
         key = file, version or file.version(handle)
-        if (footer := self._footers.get(key)) is None:
+        if (footer := self._small.get(key) or self._footers.get(key)) is None:
             footer = pq.read_metadata(handle)
+            if footer.serialized_size <= self._room:
+                self._small[key], self._room = footer, self._room - footer.serialized_size
+                return footer
             self._footers = dict([*self._footers.items(), (key, footer)][-_FOOTERS_KEPT:])
         return footer
 
