@@ -101,6 +101,12 @@ class Divided:
         """Whether the first reader reads another reader's shard, which differs between ranks."""
         return self.shard is not None and self.sources[0].shard is None
 
+    @property
+    def begun(self) -> Place:
+        """Where this process's latest `part` began."""
+        assert self.bookmark.tally is not None
+        return self.bookmark.tally.start
+
     def divides(self, rank: tuple[int, int]) -> bool:
         """Return whether the rank gets only a part of what its source gives."""
         return self._rank(rank) != ALONE

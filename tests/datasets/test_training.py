@@ -24,3 +24,14 @@ def test_token_ids_reach_three_frameworks(python):
     output = python(f"import runpy; runpy.run_path({str(path)!r})")
     assert 1 < int(re.search(r"JAX compiled (\d+) times for 64 batches", output)[1]) <= 4
     assert output.endswith("The three frameworks agree on all 1,024 means.")
+
+
+@pytest.mark.needs("arrow", "jax", "torch")
+def test_a_killed_run_ends_with_the_same_weights(python):
+    path = ROOT / "examples" / "resume_training.py"
+    output = python(f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')")
+    assert output.splitlines() == [
+        "The first run ended by SIGKILL at step 67.",
+        "Resumed at step 60, in epoch 2.",
+        "Its weights are identical to those of an unbroken run.",
+    ]

@@ -9,7 +9,15 @@ import ray
 import torch
 from ray.data.extensions import ArrowTensorArray
 
-from bridgecore import CopyRequiredError, CsrTensor, DenseTensor, Example, convert, explain
+from bridgecore import (
+    ArgumentError,
+    CopyRequiredError,
+    CsrTensor,
+    DenseTensor,
+    Example,
+    convert,
+    explain,
+)
 from bridgecore.streams import Stream, TableReader
 from bridgecore_torch import make_torch_dataset
 from support import local_ray
@@ -205,3 +213,25 @@ def test_without_ray_s_private_calls(dataset, monkeypatch):
     for tables in (_ops.dataset_tables(dataset), _ops.iterator_tables(Renamed())):
         assert [n for table in tables for n in table["id"].to_pylist()] == [*range(ROWS)]
         assert not dataset.context.execution_options.preserve_order
+
+
+def test_a_dataset_resumes_within_an_epoch(dataset):
+    def make():
+        return TableReader(dataset, 8, shuffle=True, shard=(1, 2))
+
+    first, other = make(), make()
+    batches = iter(first)
+    next(batches), next(batches)
+    other.load_state_dict(first.state_dict())
+    assert ids(other) == ids(batches) != []
+
+
+@pytest.mark.parametrize("wrap", [Stream, lambda shard: TableReader(shard, 8, shuffle=True)])
+def test_a_shard_resumes_only_between_epochs(dataset, wrap):
+    first, other = (wrap(dataset.streaming_split(1)[0]) for _ in range(2))
+    within = [first.state_dict() for _ in first][0]  # noqa: RUF015  The epoch has to end.
+    with pytest.raises(ArgumentError, match=r"cannot resume within an epoch.*shard=\(rank"):
+        other.load_state_dict(within)
+    other.load_state_dict(first.state_dict())
+    assert other.state_dict()["epoch"] == 1
+    assert sorted(row for batch in other for row in np.asarray(batch["id"])) == [*range(ROWS)]

@@ -36,9 +36,14 @@ class Dispatcher:
     stacks: bool
     drops_last: bool
 
+    @property
+    def run(self) -> int:
+        """How many of the dataset's batches make one of the loop's."""
+        return self.collated * self.joined
+
     def check(self, sizes: Iterable[int]) -> None:
         """Raise if batches of these sizes, in this order, cannot be cut into equal parts."""
-        for _ in self._even(((None, size) for size in sizes), self.collated * self.joined):
+        for _ in self._even(((None, size) for size in sizes), self.run):
             pass
 
     def checked(self, batches: Iterator[Any], *, in_order: bool) -> Iterator[Any]:
@@ -109,18 +114,31 @@ def find(dataset: object) -> Dispatcher | Picker | None:
         caller: Any = frame.f_locals.get("self")
         names = {cls.__name__ for cls in type(caller).__mro__}
         if "DataLoaderDispatcher" in names:
-            return _dispatcher(caller) if caller.state.num_processes > 1 else None
+            # A stateful one asks for batches while it is being made, and has no `state` yet.
+            ranks = frame.f_globals["PartialState"]().num_processes
+            return _dispatcher(caller) if ranks > 1 else None
         if "IterableDatasetShard" in names:
             return _picker(caller, dataset)
     return None
 
 
-def is_counting() -> bool:
-    """Return whether a loader passes on its own count of epochs, which no checkpoint restores."""
+def is_iterating() -> bool:
+    """Return whether the caller is a prepared loader that is being iterated."""
     return any(frame.f_code.co_name == "__iter__" for frame in _frames())
 
 
+def is_calling() -> bool:
+    """Return whether the caller is a prepared loader."""
+    return any(_frames())
+
+
 def _dispatcher(loader: Any) -> Dispatcher:
+    if getattr(loader, "use_stateful_dataloader", False):
+        raise LossError(
+            "Accelerate reads this dataset on rank 0 alone and ahead of the loop, and all ranks "
+            "write the loader's state to one file, so a resume would lose or repeat rows. Do not "
+            "prepare the StatefulDataLoader; pass it to accelerator.register_for_checkpointing."
+        )
     # Tensor parallelism gives every rank the whole batch.
     parts = 1 if getattr(loader, "submesh_tp", None) else loader.state.num_processes
     joined, stacks = 1 if loader.split_batches else parts, loader.collate_fn is default_collate

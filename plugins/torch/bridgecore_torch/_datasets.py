@@ -38,6 +38,8 @@ class Batches(IterableDataset[Any]):
         # A state that this worker has loaded, and the progress of the trainer that gave it.
         self._loaded: Place | None = None
         self._progress: _lightning.Progress | None = None
+        # If Accelerate has prepared its loader, how many batches make one of the loop's.
+        self._prepared = 0
         _ranks.enlist(self)
         self._check_ranks()
 
@@ -60,8 +62,12 @@ class Batches(IterableDataset[Any]):
 
         If a state of that epoch has just been loaded, its place stays.
         """
-        if not (self._epochs.was_loaded and _accelerate.is_counting()):
-            self._divided.set_epoch(epoch)
+        if _accelerate.is_iterating():
+            loader = self._loader()
+            self._prepared = loader.run if loader else 1
+            if self._epochs.was_loaded:  # Accelerate counts from 0 again after a resume.
+                return
+        self._divided.set_epoch(epoch)
 
     def state_dict(self, *, batches_taken: int | None = None) -> dict[str, Any]:
         """Return the place after the batches that the loop has taken. See docs/resuming.md.
@@ -69,6 +75,13 @@ class Batches(IterableDataset[Any]):
         Args:
             batches_taken: How many it has taken in this iteration, if workers read for it.
         """
+        if self._prepared and batches_taken is not None:
+            batches_taken *= self._prepared
+        elif self._prepared and not (_workers.current() or _accelerate.is_calling()):
+            raise BridgeError(
+                "A loader that Accelerate has prepared reads ahead of the loop. Pass "
+                "state_dict(batches_taken=n), or use a StatefulDataLoader."
+            )
         return self._divided.state(batches_taken, in_worker=_workers.current() is not None)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -119,6 +132,8 @@ class Batches(IterableDataset[Any]):
     def _epoch(self, rank: tuple[int, int]) -> Iterator[Any]:
         divided, info = self._divided, _workers.current()
         member = self._member if self._member and self._member.group.size == rank[1] else None
+        if info is None and (epoch := self._trainer_s_epoch(self._epochs.upcoming)):
+            divided.set_epoch(epoch)
         if info is None and member is None and not divided.divides(rank):
             return self._converted(divided.whole())
         if info is None:  # An iterator that is never used takes no epoch, and no loaded place.
@@ -128,13 +143,12 @@ class Batches(IterableDataset[Any]):
         self._check_workers()
         place, index = self._joined(info.id, info.num_workers)
         batches = self._part(rank, (index, info.num_workers), place, member)
-        if not index:
-            assert divided.bookmark.tally is not None
-            start = divided.bookmark.tally.start._replace(workers=1)
-            self._epochs.publish(start.numbers())
-            batches = self._published(batches, start)
-        is_ours = isinstance(divided.sources[-1], (TableReader, list, tuple))
-        return batches if is_ours else _workers.alone(batches)
+        if not isinstance(divided.sources[-1], (TableReader, list, tuple)):
+            batches = _workers.alone(batches)
+        if index:
+            return batches
+        self._epochs.publish(divided.begun._replace(workers=1).numbers())
+        return self._published(batches)
 
     def _joined(self, index: int, workers: int) -> tuple[Place, int]:
         """Return where this worker's pass begins, and how many workers give a batch before it.
@@ -143,7 +157,9 @@ class Batches(IterableDataset[Any]):
         """
         place, loaded, self._loaded = self._divided.start(), self._loaded, None
         if loaded is None:
-            return place, index
+            if not (epoch := self._trainer_s_epoch(place.epoch)):
+                return place, index
+            loaded = Place(epoch)
         if loaded.workers == workers > 1:
             steps, turn = self._epochs.exchange(loaded.steps, index, workers), self._divided.turn
             first = min(steps)
@@ -153,6 +169,12 @@ class Batches(IterableDataset[Any]):
         place = self._as_trained(loaded)
         self._epochs.renumber(place.epoch)
         return place, index
+
+    def _trainer_s_epoch(self, own: int) -> int:
+        """Return the epoch that Lightning has restored, if nothing else has chosen one; or 0."""
+        progress = _lightning.find() or self._parent_progress
+        is_ahead = progress is not None and progress.epoch >= own and not self._epochs.was_set
+        return progress.epoch if progress and is_ahead else 0
 
     def _as_trained(self, place: Place) -> Place:
         """Return the place at which Lightning is, if that has loaded this one."""
@@ -166,15 +188,15 @@ class Batches(IterableDataset[Any]):
             return place.after(-ahead) if ahead == self._divided.turn else place
         return Place(place.epoch + 1) if progress.is_over else place
 
-    def _published(self, batches: Iterator[Any], start: Place) -> Iterator[Any]:
+    def _published(self, batches: Iterator[Any]) -> Iterator[Any]:
         """Yield the first worker's batches, and keep the parent's record of the pass up to date."""
-        for batch in islice(batches, 1):
-            assert self._divided.bookmark.tally is not None
-            start = start._replace(checksum=self._divided.bookmark.tally.start.checksum)
-            self._epochs.publish(start.numbers())
-            yield batch
+        first = [*islice(batches, 1)]  # A stream's checksum is known only after it.
+        numbers = self._divided.begun._replace(workers=1).numbers()
+        self._epochs.publish(numbers)
+        while first:
+            yield first.pop()
         yield from batches
-        self._epochs.publish(start.numbers(), is_done=True)
+        self._epochs.publish(numbers, is_done=True)
 
     def _part(
         self,
@@ -199,8 +221,7 @@ class Batches(IterableDataset[Any]):
         part = divided.part(rank, worker, place, None if index else check.report)
         if index:
             return self._converted(part)
-        assert divided.bookmark.tally is not None
-        start, length = divided.bookmark.tally.start, None
+        start, length = divided.begun, None
         with suppress(TypeError):  # The source has no len.
             length = divided.length(rank, start)
         if progress and length and len(start.legs) > 1:

@@ -29,7 +29,9 @@ _PASSES, _WORKERS = 7, 512
 _NUMBER_BITS, _KEYS = 28, 2**35 - 1
 _PLACE_WORDS, _PATIENCE_SECONDS = 512, 300
 # A word for each of these, two places that start with their lengths, and two tables by worker.
-_TAKEN, _OFFSET, _SET, _NAME, _MOVED, _WAS_LOADED, _BEGUN_IN, _IS_DONE, _RESUMED = range(9)
+_TAKEN, _OFFSET, _SET, _NAME, _MOVED, _WAS_SET, _WAS_LOADED, _BEGUN_IN, _IS_DONE, _RESUMED = range(
+    10
+)
 _BEGUN = _RESUMED + _PLACE_WORDS
 _STEPS = _BEGUN + _PLACE_WORDS
 _LOG = _STEPS + 2 * _WORKERS
@@ -112,7 +114,7 @@ class SharedEpochs:
     def upcoming(self, epoch: int) -> None:
         words = self.words()
         words[_OFFSET], words[_SET] = epoch - words[_TAKEN], words[_TAKEN]
-        words[_BEGUN_IN] = 0
+        words[_WAS_SET], words[_BEGUN_IN] = 1, 0
 
     @property
     def resumed(self) -> tuple[int, ...]:
@@ -129,6 +131,11 @@ class SharedEpochs:
     def was_loaded(self) -> bool:
         """Whether a state has set the count, here or in a worker."""
         return bool(self.words()[_WAS_LOADED])
+
+    @property
+    def was_set(self) -> bool:
+        """Whether the main process has chosen an epoch."""
+        return bool(self.words()[_WAS_SET])
 
     def renumber(self, epoch: int) -> None:
         """Make the pass that this worker has joined that epoch. All of its workers do the same."""

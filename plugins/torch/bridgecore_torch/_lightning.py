@@ -1,11 +1,13 @@
-"""Fits a loaded state to Lightning's own count of batches, which it restores beside the loader.
+"""Fits a dataset to the progress that Lightning restores from a checkpoint.
 
-Its training loop is on the call stack when it loads the state, or starts the worker that does.
+It tells the dataset nothing, and loads no loader's state at the end of an epoch. But its training
+loop is on the call stack when it first iterates over the loader, or starts the workers.
 """
 
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
 
@@ -16,13 +18,15 @@ _MODULES = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loo
 
 @dataclass(frozen=True)
 class Progress:
-    """How far Lightning is in an epoch.
+    """How far Lightning has trained.
 
     Attributes:
-        batches: How many it has trained on.
+        epoch: The one that it goes on with.
+        batches: How many it has trained on in its latest epoch.
         is_over: The last of them ended its epoch. It never asks a loader with a `len` for more.
     """
 
+    epoch: int
     batches: int
     is_over: bool
 
@@ -37,12 +41,15 @@ class Progress:
 
 
 def find() -> Progress | None:
-    """Return the progress of the training loop that calls, if one does."""
+    """Return the progress of the training loop that is setting up its data, if one calls."""
     frame: FrameType | None = sys._getframe(1) if any(map(sys.modules.get, _MODULES)) else None
     while frame is not None:
-        if frame.f_globals.get("__name__") in _MODULES:
-            loop = getattr(frame.f_locals.get("self"), "epoch_loop", None)
-            if (progress := getattr(loop, "batch_progress", None)) is not None:
-                return Progress(progress.current.ready, progress.is_last_batch)
+        if frame.f_globals.get("__name__") in _MODULES and frame.f_code.co_name == "setup_data":
+            with suppress(AttributeError, KeyError):
+                loop = frame.f_locals["self"]
+                epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
+                is_over = batches.is_last_batch
+                epoch = max(epochs.processed, epochs.started * is_over)
+                return Progress(epoch, batches.current.ready, is_over)
         frame = frame.f_back
     return None

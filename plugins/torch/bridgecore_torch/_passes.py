@@ -67,7 +67,7 @@ class Pass:
 
     def resume(self, place: Place) -> None:
         """Note what the rank's rows are left over from, which must be the same on all."""
-        self._opening += f"{place.legs[:-1]}{place.steps > 0 and len(place.legs) == 1}."
+        self._opening += f"{hash((place.legs[:-1], place.steps > 0 and len(place.legs) == 1))}."
 
     def report(self, count: int | None, contents: Contents) -> None:
         """Compare the first `count` rows or batches, or all, with another rank's in this pass."""
