@@ -60,4 +60,36 @@ def small_leaves():
     return Table("Dicts of small leaves", rows, target=1)
 
 
-BENCHMARKS = [small_leaves]
+def trees():
+    leaves = _flat(1000)
+    layers = {
+        f"block{i}": {
+            f"layer{j}": {"w": np.ones((4, 4), "f4"), "b": np.ones(4, "f4")} for j in range(5)
+        }
+        for i in range(sized(100, 2))
+    }
+    shapes = {
+        "a flat dict": leaves,
+        "a list": list(leaves.values()),
+        "500 dicts of two": {n: {"w": w, "b": w[:4].copy()} for n, w in _flat(500).items()},
+        "three levels of dicts": layers,
+    }
+    jobs = [
+        ("numpy", "torch", "from_numpy"),
+        ("torch", "numpy", "to_numpy"),
+        ("jax", "numpy", "np.asarray"),
+    ]
+    rows = [
+        _row(
+            f"{shape}, {source} to {target}",
+            convert(tree, source, copy=True) if source != "numpy" else tree,
+            target,
+            {"`jax.tree.map`": f"jax.tree.map({native}, x)"},
+        )
+        for source, target, native in jobs
+        for shape, tree in shapes.items()
+    ]
+    return Table("1,000 leaves, beside an unchecked map", rows, target=0.8)
+
+
+BENCHMARKS = [small_leaves, trees]

@@ -91,6 +91,8 @@ class Inspection:
             edge with a requirement on strides, unless the traits meet `tidy_strides`.
         identity: Returns a key that is equal for the same view of the same memory, so that a
             container converts it once. Default: `id`.
+        survey: A faster look at many leaves of one class. It returns a key for each, and equal
+            keys mean equal signatures. It returns None unless all differ in identity.
         nulls: Returns whether the value has nulls, where only a scan shows that. It is asked
             only when `fill=` is given.
     """
@@ -100,6 +102,7 @@ class Inspection:
     address: Function | None = None
     tidy: Function | None = None
     identity: Function | None = None
+    survey: Function | None = None
     nulls: Function | None = None
 
 

@@ -117,7 +117,7 @@ class Conversion:
 
     def structure(self, choices: Choices, cls: type) -> Structure | None:
         """Return how the class's values are taken apart, if they are."""
-        if (parts := _parts_of(self.graph, cls)) is None:
+        if (parts := parts_of(self.graph, cls)) is None:
             return structure_of(self.graph, cls)
         request = self._router(choices).request
         fill, fills = request.fill and request.fill.value, self._named.get("fill", {})
@@ -145,8 +145,8 @@ class Conversion:
     def _note_changes(self, value: object, visited: Visited) -> None:
         _, children, results = visited
         # For a value with parts, only the result shows whether anything changed.
-        is_known = self._changed or all(map(is_, children, results))
-        if not (is_known or _parts_of(self.graph, type(value))):
+        is_known = self._changed or results is children or all(map(is_, children, results))
+        if not (is_known or parts_of(self.graph, type(value))):
             self._changed = any(
                 new is not old and not structure_of(self.graph, type(old))
                 for old, new in zip(children, results, strict=True)
@@ -188,7 +188,7 @@ class Conversion:
     def _choose(self, choices: Choices, cls: type) -> Visit:
         if is_kept(cls, self.keep):
             return same
-        router, parts = self._router(choices), _parts_of(self.graph, cls)
+        router, parts = self._router(choices), parts_of(self.graph, cls)
         request, structure = router.request, self.structure(choices, cls)
         if structure is None:
             return self.leaf_visit(cls, router)
@@ -213,7 +213,7 @@ class Conversion:
     def _descend(self, structure: Structure, choices: Choices, value: object) -> Visited:
         if not self._named:
             if type(value) is list and NO_ARRAYS.issuperset(map(type, value)):
-                return range(len(value)), value, value.copy()
+                return range(len(value)), value, value
             return self.walk.descend(value, structure, self._visits[choices])
 
         def by_name(child: object) -> Any:
@@ -288,7 +288,7 @@ def can_write(graph: Graph, value: object) -> bool:
 def is_walked(graph: Graph, value: object) -> bool:
     """Return whether a whole argument has children. A list of numbers is one array instead."""
     cls: type = type(value)
-    if _parts_of(graph, cls):
+    if parts_of(graph, cls):
         return True
     if structure_of(graph, cls):
         return not (isinstance(value, (list, tuple)) and is_numbers(value))
@@ -298,7 +298,8 @@ def is_walked(graph: Graph, value: object) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _parts_of(graph: Graph, cls: type) -> Parts | None:
+def parts_of(graph: Graph, cls: type) -> Parts | None:
+    """Return the `parts` of the class's kind, if it has that."""
     return next((resolve(kind.parts) for kind in graph.candidates(cls) if kind.parts), None)
 
 

@@ -47,8 +47,8 @@ class _Plan:
     """Marks keys and entries of the route cache that no value's own class or signature gives."""
 
 
-def _classes(value: dict[Any, Any]) -> tuple[type, ...]:
-    return tuple(map(type, value.values()))
+def _classes(value: dict[Any, Any]) -> tuple[type, ...] | None:
+    return tuple(map(type, value.values())) if len(value) <= _MOST_CHILDREN else None
 
 
 def _tuple_plans(router: Router) -> dict[Hashable, Converter]:

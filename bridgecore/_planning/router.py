@@ -139,6 +139,12 @@ class Router(Interpreter):
         route = routes.get(key) or remember(routes, key, self.route(value))
         return route(value)
 
+    def cached_route(self, value: object) -> Converter:
+        """Return the value's `route`, which is compiled only once."""
+        signature, routes = self.entry(type(value))
+        key = signature(value)
+        return routes.get(key) or remember(routes, key, self.route(value))
+
     def route(self, value: object) -> Converter:
         """Return the function that converts the values with this one's class and signature."""
         question = self.question(value)

@@ -87,7 +87,7 @@ def _declare_dense(registry: Registry) -> None:
         dtypes=_DTYPES,
         devices=_DEVICES,
         host=ops.has_host,
-        inspection=Inspection(traits=ops.traits, signature=ops.signature),
+        inspection=Inspection(traits=ops.traits, signature=ops.signature, survey=ops.survey),
     )
     registry.native("jax", move=ops.move, cast=ops.cast, fits=ops.fits)
     registry.batch(

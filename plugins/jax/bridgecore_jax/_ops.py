@@ -43,6 +43,15 @@ def signature(x: Any) -> Hashable:
     return (x.dtype, *places) if len(places) == 1 else (x.dtype, x.sharding)
 
 
+def survey(arrays: list[Any]) -> list[Hashable] | None:
+    """Return each array's dtype and sharding, if all are distinct and have values."""
+    if isinstance(arrays[0], Tracer) or len(set(map(id, arrays))) < len(arrays):
+        return None
+    if any(map(type(arrays[0]).is_deleted, arrays)):
+        return None
+    return [(x.aval.dtype, x.sharding) for x in arrays]
+
+
 def traits(x: Any) -> Traits:
     dtype = _dtype_name(x.dtype)
     if isinstance(x, Tracer):

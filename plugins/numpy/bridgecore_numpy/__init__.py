@@ -130,6 +130,7 @@ def _declare_arrays(registry: Registry) -> None:
             address=array_ops.address,
             tidy=array_ops.tidy,
             identity=array_ops.identity,
+            survey=array_ops.survey,
         ),
     )
     registry.cast("numpy", "numpy", kernels.copy, preview=kernels.preview)

@@ -27,6 +27,7 @@ __all__ = ["signature", "traits"]
 
 # Bits of `flags.num`. Reading `flags.writeable` warns for the results of `broadcast_arrays`.
 _C_CONTIGUOUS = 0x1
+_OWNS_DATA = 0x4
 _ALIGNED = 0x100
 _WRITEABLE = 0x400
 # Row-major, aligned and writable, with or without owning its data or being column-major too.
@@ -118,6 +119,21 @@ def identity(array: Array) -> Hashable:
         if type(owner) is np.ndarray and owner.base is None and view == _view_key(owner)
         else view
     )
+
+
+def survey(arrays: list[Array]) -> list[NumpyDType] | None:
+    """Return the dtypes, if the arrays are ordinary and distinct."""
+    flags = {array.flags.num for array in arrays}
+    if type(arrays[0]) is not np.ndarray or not flags <= _USUAL:
+        return None
+    if odd := {shape for shape in {array.shape for array in arrays} if 1 in shape or 0 in shape}:
+        layouts = {(a.shape, a.strides, a.itemsize) for a in arrays if a.shape in odd}
+        if not all(_is_tidy(*layout) for layout in layouts):
+            return None
+    own_their_data = all(bits & _OWNS_DATA for bits in flags)
+    if len(set(map(id if own_their_data else address_of, arrays))) < len(arrays):
+        return None
+    return [array.dtype for array in arrays]
 
 
 def _view_key(array: Array) -> Hashable:

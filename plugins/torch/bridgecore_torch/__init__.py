@@ -107,7 +107,9 @@ def _declare_dense(registry: Registry) -> None:
         memory=Memory(alignment=16, exports_require=[stored, unconjugated], hints=_KERNELS),
         dtypes=DTYPES,
         devices=_DEVICES,
-        inspection=Inspection(traits=ops.traits, signature=ops.signature, identity=ops.identity),
+        inspection=Inspection(
+            traits=ops.traits, signature=ops.signature, identity=ops.identity, survey=ops.survey
+        ),
     )
     registry.native("torch", move=ops.move, cast=ops.cast, fits=ops.fits)
     registry.batch(
@@ -129,7 +131,8 @@ def _declare_dense(registry: Registry) -> None:
 
     # Vector instructions on complex128 fault at any other address.
     needs = [forward_strides, aligned(16, dtypes=["complex128"])]
-    registry.as_("numpy", "torch", ops.from_plain, dtypes=STANDARD, requires=[*needs, writable])
+    plain = STANDARD - {"uint64"}  # torch refuses one of NumPy's two classes for that dtype.
+    registry.as_("numpy", "torch", "torch:from_numpy", dtypes=plain, requires=[*needs, writable])
     registry.as_("numpy", "torch", ops.from_host, dtypes=STANDARD | EXTENDED, requires=needs)
 
     device.declare(

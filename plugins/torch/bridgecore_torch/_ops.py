@@ -140,6 +140,20 @@ def identity(x: Tensor) -> Hashable:
     return id(x)
 
 
+def survey(tensors: list[Tensor]) -> list[torch.dtype] | None:
+    """Return the dtypes, if the tensors are ordinary, distinct and on the host."""
+    try:
+        addresses = {
+            x.data_ptr()
+            for x in tensors
+            if x.is_cpu and x.is_contiguous() and not (x.requires_grad or x.is_neg() or x.is_nested)
+        }
+    except RuntimeError:  # One has no strides or no storage.
+        return None
+    are_ordinary = len(addresses) == len(tensors) and min(addresses) > _ANY_OFFSET
+    return [x.dtype for x in tensors] if are_ordinary else None
+
+
 def is_unconjugated(x: Tensor) -> bool:
     return not x.is_conj()
 
@@ -251,13 +265,6 @@ def peek(x: Tensor) -> Array:
 @cache
 def _host_dtype(dtype: torch.dtype) -> hub.NumpyDType:
     return hub.dtype_of(dtype_name(dtype))
-
-
-def from_plain(array: Array) -> Tensor:
-    try:
-        return from_numpy(array)
-    except (TypeError, ValueError):  # ulonglong, or an odd stride on an axis of length one.
-        return from_host(array)
 
 
 def from_host(array: Array) -> Tensor:
