@@ -200,14 +200,9 @@ def framework_of(x: object) -> str | None:
 
 
 def _framework_of(x: object) -> str | None:
-    from bridgecore._graph.discovery import current_graph
+    from bridgecore._containers.structures import framework_behind
 
-    graph = current_graph()
-    if framework := graph.framework_of(x):
-        return framework
-    from bridgecore._containers.structures import unboxed
-
-    return graph.framework_of(unboxed(graph, x))
+    return framework_behind(x)
 
 
 def as_dlpack(x: object, version: int | tuple[int, int] = 0x10) -> Any:

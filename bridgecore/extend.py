@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from bridgecore._containers.attributes import attributes_of, store_attribute
 from bridgecore._containers.hidden import (
+    MOST_OBJECTS,
     arrays_in,
     holds_arrays,
     is_kept,
@@ -70,6 +71,7 @@ __all__ = [
     "HOST",
     "MAX_DEPTH",
     "MAX_ROWS",
+    "MOST_OBJECTS",
     "ON_STRIDES",
     "OPTIONS",
     "PROJECT",

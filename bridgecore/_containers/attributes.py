@@ -151,6 +151,8 @@ def _contents(value: Any) -> Any:
 
 
 def _own_dict(value: object) -> Any:
+    if not type(value).__dictoffset__:
+        return None
     try:
         return object.__getattribute__(value, "__dict__")
     except AttributeError:

@@ -6,7 +6,7 @@ import array
 import gc
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import MappingProxyType, ModuleType
 from typing import Any
 
@@ -17,12 +17,12 @@ from bridgecore._graph.graph import NO_ARRAYS, Graph
 
 Classes = tuple[type, ...]
 
-_MOST_OBJECTS = 250_000
+MOST_OBJECTS = 250_000
 _PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__")
 _BUFFERS = (array.array, bytearray, memoryview)
 _VIEWS = (MappingProxyType, type({}.values()), type({}.items()))
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque, *_VIEWS)
-_ARRAY, _COLLECTION, _OBJECT = "array", "collection", "object"
+_ARRAY, _HOLDER = "array", "holder"
 
 
 class Finished:
@@ -32,9 +32,12 @@ class Finished:
         self.value = value
 
 
+_NO_DATA = (type, ModuleType, partial, Finished)
+
+
 def is_kept(cls: type, keep: Classes) -> bool:
     """Return whether `keep=` names the class or a base. `object` is only for unknown classes."""
-    return any(issubclass(cls, kept) for kept in keep if kept is not object)
+    return bool(keep) and any(issubclass(cls, kept) for kept in keep if kept is not object)
 
 
 def arrays_in(
@@ -42,32 +45,25 @@ def arrays_in(
     root: object,
     keep: Classes = (),
     skip: Iterable[int] = (),
-    limit: float = _MOST_OBJECTS,
+    limit: float = MOST_OBJECTS,
 ) -> Iterator[Any]:
     """Yield the arrays that a value is or holds, but for those behind the ids in `skip`."""
     seen, level = set(skip), [root]
     while level:
-        sorts = {
-            cls: sort
-            for cls in set(map(type, level))
-            if (sort := _sort_of(graph, cls))
-            and not (is_kept(cls, keep) or (sort is _OBJECT and object in keep))
-        }
-        inner: list[Any] = []
+        holders = []
+        sorts = {cls: sort for cls in set(map(type, level)) if (sort := _sort_of(graph, cls, keep))}
         for value in level if sorts else ():
-            if type(value) not in sorts or id(value) in seen:
-                continue
-            seen.add(id(value))
-            if len(seen) > limit:
-                cause = f"holds over {limit:,} objects, too many to search for arrays"
-                raise refusal(type(root), cause)
-            if (sort := sorts[type(value)]) is _ARRAY:
-                yield value
-            else:
-                inner += (
-                    attributes_of(value).values() if sort is _OBJECT else gc.get_referents(value)
-                )
-        level = inner
+            if type(value) in sorts and id(value) not in seen:
+                seen.add(id(value))
+                if sorts[type(value)] is _ARRAY:
+                    yield value
+                else:
+                    holders.append(value)
+        if len(seen) > limit:
+            raise refusal(
+                type(root), f"holds over {limit:,} objects, too many to search for arrays"
+            )
+        level = gc.get_referents(*holders)
 
 
 def holds_arrays(graph: Graph, value: object, keep: Classes = (), skip: Iterable[int] = ()) -> bool:
@@ -97,10 +93,13 @@ def loose_attributes(
 
     `skip` has the ids of its children, and of the containers around it.
     """
-    old = {n: item for n, item in attributes_of(value).items() if type(item) not in NO_ARRAYS}
-    skip = {id(value), *skip} if old else set()
-    names = [name for name, item in old.items() if id(item) not in skip]
-    new = attributes_of(rebuilt()) if names else {}
+    if not (old := attributes_of(value)):
+        return old
+    skip = {id(value), *skip}
+    names = [n for n, item in old.items() if id(item) not in skip and type(item) not in NO_ARRAYS]
+    if not names:
+        return {}
+    new = attributes_of(rebuilt())
     return {
         name: old[name]
         for name in names
@@ -109,22 +108,25 @@ def loose_attributes(
 
 
 @lru_cache(maxsize=1024)
-def _sort_of(graph: Graph, cls: type) -> str | None:
+def _sort_of(graph: Graph, cls: type, keep: Classes) -> str | None:
     """Return how to treat the class's values, or None if they hold no data."""
-    names = {name: item for base in reversed(cls.__mro__) for name, item in vars(base).items()}
+    names = {name for base in cls.__mro__ for name in vars(base)}
     kinds = [kind for kind in graph.candidates(cls) if object not in kind.types]
+    # Functions, compiled ones too, are told by `__get__`.
+    if is_kept(cls, keep) or issubclass(cls, _NO_DATA) or "__get__" in names:
+        return None
     if any(kind.leaf for kind in kinds) or issubclass(cls, _BUFFERS):
         return _ARRAY
-    # Functions, compiled ones too, are told by `__get__`.
-    if cls is Finished or issubclass(cls, (type, ModuleType)) or "__get__" in names:
-        return None
-    if issubclass(cls, _COLLECTIONS) or isinstance(names.get("__dict__"), property):
-        return _COLLECTION
+    if issubclass(cls, _COLLECTIONS):
+        return _HOLDER
     if kinds:
         return None
-    if any(name in names for name in _PROTOCOLS) and not structure_of(graph, cls):
+    if structure_of(graph, cls):
+        return _HOLDER
+    if not names.isdisjoint(_PROTOCOLS):
         return _ARRAY
-    return _OBJECT if "__dict__" in names or "__slots__" in names else None
+    has_attributes = "__dict__" in names or "__slots__" in names
+    return _HOLDER if has_attributes and object not in keep else None
 
 
 def refusal(cls: type, cause: str) -> NoRouteError:

@@ -21,6 +21,7 @@ from bridgecore._containers.attributes import (
 )
 from bridgecore._convert import convert
 from bridgecore._errors import BridgeError
+from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.graph import NO_ARRAYS, Graph
 from bridgecore._graph.references import resolve
 
@@ -67,6 +68,12 @@ def unboxed(graph: Graph, value: object) -> Any:
     """Return what a box holds, and any other value as it is."""
     structure = structure_of(graph, type(value))
     return structure.split(value)[1][0] if structure and structure.box else value
+
+
+def framework_behind(value: object) -> str | None:
+    """Return the framework of a value, or of the array in a box."""
+    graph = current_graph()
+    return graph.framework_of(unboxed(graph, value))
 
 
 _UNKNOWN: Any = object()

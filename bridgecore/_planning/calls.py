@@ -19,7 +19,7 @@ from bridgecore._graph.references import resolve
 from bridgecore._planning.containers import Conversion, is_walked
 from bridgecore._planning.flat import planned
 from bridgecore._planning.labels import labeller, offer_like
-from bridgecore._planning.levels import by_levels
+from bridgecore._planning.levels import by_levels, is_large
 from bridgecore._planning.request import Request, parse
 from bridgecore._planning.router import Router, follower, remember, router_for
 
@@ -37,14 +37,8 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     is_cached = options.get("like") is None and type(options.get("fill")) in _PLAIN_FILLS
     if whole is BY_LEAF:
         by_leaf: Visit = partial(_by_leaf, graph, to, options)
-        is_plain = not (OBSERVERS or isinstance(options.get("device"), Mapping))
-        if (
-            is_plain
-            and isinstance(value, (dict, list, tuple))
-            and (router := _tree_router(graph, to, options))
-        ):
-            by_leaf = partial(_by_levels, router, by_leaf)
-        if is_cached and is_plain and type(value) in (dict, tuple):
+        is_planned = is_cached and type(value) in (dict, tuple) and not OBSERVERS
+        if is_planned and not isinstance(options.get("device"), Mapping):
             router = call_router(graph, to, options)
             by_leaf = planned(router, partial(_child_router, graph, to, options), value, by_leaf)
             if not router.request.by_name:
@@ -61,22 +55,15 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
 
 
 def _by_leaf(graph: Graph, to: object, options: dict[str, Any], value: object) -> Any:
+    if is_large(value) and not (
+        OBSERVERS or any(isinstance(item, Mapping) for item in options.values())
+    ):
+        router = leaf_router(graph, to, options, True)
+        request = router.request
+        is_alike = not (request.gatherers or request.keep or labeller(request, options.get("like")))
+        if is_alike and (result := by_levels(router, value)) is not None:
+            return result
     return Conversion(graph, partial(leaf_router, graph, to), options).run(value)
-
-
-def _tree_router(graph: Graph, to: object, options: dict[str, Any]) -> Router | None:
-    """Return the leaves' router, if the options treat all leaves and containers alike."""
-    if any(isinstance(options.get(name), Mapping) for name in ("dtype", "fill")):
-        return None
-    router = leaf_router(graph, to, options, True)
-    request = router.request
-    is_alike = not (request.gatherers or request.keep or labeller(request, options.get("like")))
-    return router if is_alike else None
-
-
-def _by_levels(router: Router, walk: Visit, value: object) -> Any:
-    result = by_levels(router, value)
-    return walk(value) if result is None else result
 
 
 def _child_router(graph: Graph, to: object, options: dict[str, Any], key: Hashable) -> Router:

@@ -101,7 +101,7 @@ class Conversion:
         if identity is None:
             return same
         convert = self._converter(cls, router, identity, self._leaves.setdefault(router, {}))
-        if label := self._labeller(router, self._options.get("like")):
+        if "like" in self._options and (label := self._labeller(router, self._options["like"])):
             convert = partial(_labelled, label, convert)
         if is_certain:
             return convert
@@ -172,13 +172,15 @@ class Conversion:
 
     def _router(self, choices: Choices) -> Router:
         if choices not in self._routers:
-            self._routers[choices] = self._router_with(choices, {})
+            self._routers[choices] = self._router_with(choices)
         return self._routers[choices]
 
-    def _router_with(self, choices: Choices, own: dict[str, Any]) -> Router:
+    def _router_with(self, choices: Choices, own: dict[str, Any] | None = None) -> Router:
         named = {option: self._named[option][key] for option, key in choices}
-        given = {name: item for name, item in (self._options | named).items() if item is not None}
-        return self._router_for(own | given, "dtype" not in named)
+        options = self._options | named
+        if own:
+            options = own | {name: item for name, item in options.items() if item is not None}
+        return self._router_for(options, "dtype" not in named)
 
     def _visits_for(self, choices: Choices) -> Visits:
         if choices not in self._visits:
@@ -186,10 +188,11 @@ class Conversion:
         return self._visits[choices]
 
     def _choose(self, choices: Choices, cls: type) -> Visit:
-        if is_kept(cls, self.keep):
+        if self.keep and is_kept(cls, self.keep):
             return same
         router, parts = self._router(choices), parts_of(self.graph, cls)
-        request, structure = router.request, self.structure(choices, cls)
+        structure = self.structure(choices, cls) if parts else structure_of(self.graph, cls)
+        request = router.request
         if structure is None:
             return self.leaf_visit(cls, router)
         by_leaf = partial(self.visit_container, structure, choices)

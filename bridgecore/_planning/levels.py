@@ -28,7 +28,18 @@ Level = tuple[list[Any], Groups]
 
 _PASSES, _LEAF = "passes", "leaf"
 _BARE = (dict, list, tuple)
-_FEW_ITEMS = 8
+_FEW_ITEMS, _SMALL_TREE = 8, 24
+
+
+def is_large(root: Any) -> bool:
+    """Return whether the tree has enough items to repay the fixed cost of `by_levels`."""
+    values = [root]
+    for value in values:
+        if issubclass(type(value), _BARE):
+            if len(values) + len(value) > _SMALL_TREE:
+                return True
+            values += value.values() if isinstance(value, dict) else value
+    return False
 
 
 def by_levels(router: Router, root: object) -> Any:

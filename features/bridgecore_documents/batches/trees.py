@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 from bridgecore import BridgeError, LossError, NoRouteError, convert
 from bridgecore.extend import (
+    MOST_OBJECTS,
     Graph,
     Structure,
     Walk,
+    arrays_in,
     first_scalar,
     holds_arrays,
     is_kept,
@@ -224,7 +226,9 @@ class TreeJoin(Walk):
         samples = () if types <= _PLAIN else {type(value): value for value in values}.values()
         if any(map(self.graph.leaf_kind, samples)):
             return join(self._how, values, self._joiner.request)
-        if samples and not is_nest(type(values[0])):  # `_are_rows` has searched lists.
+        # `_are_rows` has searched lists. One search of all items is faster than one for each.
+        found = arrays_in(self.graph, values, self._keep, limit=MOST_OBJECTS + 100 * len(values))
+        if samples and not is_nest(type(values[0])) and any(True for _ in found):
             for value in {id(value): value for value in values}.values():
                 if structure_of(self.graph, type(value)) and holds_arrays(self.graph, value):
                     raise LossError("It holds arrays in only some items. Give all one structure.")

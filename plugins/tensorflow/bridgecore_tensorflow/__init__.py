@@ -172,6 +172,17 @@ def _declare_sparse(registry: Registry) -> None:
         devices=_DEVICES,
         traits=sparse_ops.traits,
     )
+    sparse.declare(
+        registry,
+        "tensorflow.slices",
+        "tensorflow:IndexedSlices",
+        role="source",
+        family="coo",
+        read=sparse_ops.read_slices,
+        dtypes=_BY_DLPACK,
+        devices=_DEVICES,
+        traits=sparse_ops.slices_traits,
+    )
     registry.native(
         "tensorflow.coo",
         move=sparse_ops.move,

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bridgecore import CooTensor
+from bridgecore import CooTensor, LossError
 from bridgecore.plugin import Traits
 from bridgecore_numpy import hub
-from bridgecore_numpy.hub.sparse import coords_block
+from bridgecore_numpy.hub.sparse import Sparse, coords_block, expand_blocks
 from bridgecore_tensorflow import _ops
 
 
@@ -26,6 +26,27 @@ def _parts(x: Any) -> tuple[Any, Any, Any]:
 def read(x: Any) -> CooTensor:
     shape = np.asarray(x.dense_shape).tolist()
     return CooTensor(shape, _ops.extension_to_host(x.values), list(np.asarray(x.indices).T), False)
+
+
+def slices_traits(x: Any) -> Traits:
+    if x.dense_shape is None:
+        return Traits(opaque="These IndexedSlices have no shape. Make them with dense_shape=.")
+    parts = [_ops.traits(tf.convert_to_tensor(part)) for part in (x.values, x.indices)]
+    # `read_slices` fetches them from any device.
+    return Traits(parts[0].dtype, opaque=parts[0].opaque or parts[1].opaque)
+
+
+def read_slices(x: Any) -> Sparse:
+    """Return the rows as entries. Those of a repeated index add up, as in a gradient."""
+    values = _ops.extension_to_host(tf.convert_to_tensor(x.values))
+    shape = tuple(np.asarray(x.dense_shape).tolist())
+    indices = np.asarray(x.indices)
+    if indices.ndim != 1 or values.shape != (len(indices), *shape[1:]):
+        raise LossError(
+            f"IndexedSlices of shape {shape} have values of shape {values.shape} for indices of "
+            f"shape {indices.shape}. Give them one whole row for each index."
+        )
+    return expand_blocks(shape, [indices], values)
 
 
 def wrap(tensor: CooTensor) -> Any:

@@ -147,3 +147,22 @@ def test_a_tensor_is_where_its_memory_is():
     assert y.backing_device != y.device
     assert convert(y, device="cpu").backing_device.endswith("CPU:0")
     assert convert(np.ones(2), like=y).backing_device.endswith("CPU:1")
+
+
+def test_indexed_slices_are_a_sparse_source():
+    table = tf.Variable(tf.ones((4, 2)))
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(tf.gather(table, [3, 1, 3]) * [1.0, 2.0])
+    slices, expected = tape.gradient(loss, table), [[0, 0], [1, 2], [0, 0], [2, 4]]
+    assert isinstance(slices, tf.IndexedSlices)
+    assert convert({"table": slices}, "numpy")["table"].tolist() == expected
+    assert tf.sparse.to_dense(convert(slices, dtype="float16")).numpy().tolist() == expected
+    assert convert(slices, "tensor", layout="csr").indptr.tolist() == [0, 0, 2, 2, 4]
+    for indices, shape, message in [
+        ([0], None, "dense_shape="),
+        ([4], [4, 2], "out of|outside"),
+        ([-1], [4, 2], "out of|outside"),
+        ([0], [4, 3], "one whole row"),
+    ]:
+        with pytest.raises((NoRouteError, LossError), match=message):
+            convert(tf.IndexedSlices(tf.ones((1, 2)), tf.constant(indices), shape), "numpy")
