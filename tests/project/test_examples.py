@@ -54,3 +54,10 @@ def test_documents(example):
     assert last < first / 10
     names = [name for name in ("jax", "tensorflow") if name in NAMES]
     assert handed == [f"{name}: (10, 3, 224, 224), 'picture 9'" for name in names]
+
+
+@pytest.mark.needs("ecosystem", "jax", "torch")
+def test_kv_cache(example):
+    cache, text = example("kv_cache.py").splitlines()
+    assert cache == "DynamicCache of 6 layers, in jax"
+    assert text.endswith("the tokens and logits are identical.")

@@ -160,8 +160,8 @@ def test_indexed_slices_are_a_sparse_source():
     assert convert(slices, "tensor", layout="csr").indptr.tolist() == [0, 0, 2, 2, 4]
     for indices, shape, message in [
         ([0], None, "dense_shape="),
-        ([4], [4, 2], "out of|outside"),
-        ([-1], [4, 2], "out of|outside"),
+        ([4], [4, 2], "Correct the indices"),
+        ([-1], [4, 2], "Correct the indices"),
         ([0], [4, 3], "one whole row"),
     ]:
         with pytest.raises((NoRouteError, LossError), match=message):
