@@ -11,6 +11,7 @@ from types import MappingProxyType, ModuleType
 from typing import Any
 
 from bridgecore._containers.attributes import attributes_of
+from bridgecore._containers.numbers import is_nest, is_scalar
 from bridgecore._containers.structures import structure_of
 from bridgecore._errors import NoRouteError, type_name
 from bridgecore._graph.graph import NO_ARRAYS, Graph
@@ -68,7 +69,7 @@ def arrays_in(
 
 def holds_arrays(graph: Graph, value: object, keep: Classes = (), skip: Iterable[int] = ()) -> bool:
     """Return whether `arrays_in` finds any."""
-    return any(type(found) is not bytearray for found in arrays_in(graph, value, keep, skip))
+    return any(_is_data(graph, found) for found in arrays_in(graph, value, keep, skip))
 
 
 def refuse_hidden(
@@ -80,7 +81,7 @@ def refuse_hidden(
 ) -> None:
     """Raise if the value, or that part of it, holds an array for which `changes` is true."""
     for found in arrays_in(graph, value if part is None else part, keep):
-        if type(found) is not bytearray and changes(found):
+        if _is_data(graph, found) and changes(found):
             raise refusal(
                 type(value), f"holds a {type_name(type(found))} that would be left behind"
             )
@@ -105,6 +106,14 @@ def loose_attributes(
         for name in names
         if new.get(name) is old[name] and holds_arrays(graph, old[name], keep, skip)
     }
+
+
+def _is_data(graph: Graph, found: Any) -> bool:
+    """Bytes pass through containers, and an array of objects may be a grid of devices."""
+    if hasattr(type(found), "flat") and found.dtype.kind == "O" and found.size:
+        cls: type = type(found.flat[0])
+        return is_scalar(cls) or is_nest(cls) or _sort_of(graph, cls, ()) is _ARRAY
+    return type(found) is not bytearray
 
 
 @lru_cache(maxsize=1024)

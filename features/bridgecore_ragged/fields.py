@@ -16,6 +16,7 @@ from bridgecore_ragged.padding import Pad
 from bridgecore_ragged.reading import AsRows, has_rows
 from bridgecore_tables import builds
 from bridgecore_tables.example import Example
+from bridgecore_trees import has_template
 
 Serve = Callable[[Request, Any, Callable[[], str]], Any]
 """Converts or explains one field. The last argument gives its path."""
@@ -43,7 +44,7 @@ class Fields:
             elif given is not None:
                 self._bare[option] = given
         like = options.get("like")
-        is_built = builds(graph, to, like)
+        is_built = builds(graph, to, like) or has_template(options)
         self._to: Any = HOST if is_built else to
         self._like: Any = None if is_built else like
         kinds = parse(graph, self._to, {"like": self._like}).kinds
@@ -115,7 +116,7 @@ class Fields:
             to = "arrow.array" if own == {"layout": LAYOUT} else HOST
         else:
             to, options["like"] = self._to, self._like
-            options |= {name: rest.get(name) for name in ("readonly", "device")}
+            options |= {"readonly": rest.get("readonly"), "device": self._named("device")}
         request = request_for(self._graph, to, options)
         if request.dtype and not isinstance(rest.get("dtype"), Mapping):
             request = changed(request, floats_only=NUMERIC[request.dtype].is_float)
@@ -123,7 +124,7 @@ class Fields:
         return Masked(*result) if isinstance(pad, Pad) and pad.mask else result
 
     def _named(self, option: str) -> object:
-        """Return `dtype=` or `fill=` for the field being visited: the closest name wins."""
+        """Return an option for the field being visited: the closest name wins."""
         given = self.rest.get(option)
         if not isinstance(given, Mapping):
             return given

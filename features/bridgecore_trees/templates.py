@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -32,6 +33,8 @@ Options = dict[str, Any]
 def is_template(like: object) -> bool:
     """Return whether this module serves that `like=`."""
     graph = current_graph()
+    if (declared := graph.container(type(like))) and declared.join:  # A document is a target.
+        return False
     return bool(_structure(graph, like) or _placement(graph, like))
 
 
@@ -80,12 +83,8 @@ def _router(graph: Graph, options: Options, floats_only: bool) -> Router:
 
 
 def _structure(graph: Graph, model: object) -> Structure | None:
-    """Return a template's structure. Lists of numbers and documents are no templates."""
-    structure = structure_of(graph, cls := type(model))
-    declared = structure and graph.container(cls)
-    return (
-        None if (declared and declared.join) or (is_nest(cls) and is_numbers(model)) else structure
-    )
+    """Return a template's structure. A list of numbers is one array instead."""
+    return None if is_nest(type(model)) and is_numbers(model) else structure_of(graph, type(model))
 
 
 def _placement(graph: Graph, model: object) -> Placement | None:
@@ -135,7 +134,7 @@ class _Matcher:
             return self._children(choices, model, keys, convert(value, "example"))
         if structure is None:
             raise _mismatch(model, value)
-        items = dict(zip(*structure.split(value), strict=True))
+        items = _static_fields(model) | dict(zip(*structure.split(value), strict=True))
         known = set(keys)
         missing = [key for key in keys if key not in items]
         extra = [key for key in items if key not in known]
@@ -151,7 +150,7 @@ class _Matcher:
         graph, keep = self._graph, self._conversion.keep
         wants_array = bool(graph.leaf_kind(model) or _placement(graph, model))
         is_array = graph.leaf_kind(value)
-        if not (wants_array or is_array):  # A number, a function, a document and the like.
+        if not (wants_array or is_array):  # A number, a function and the like.
             if structure_of(graph, type(value)) and holds_arrays(graph, value, keep):
                 raise _mismatch(model, value)
             refuse_hidden(graph, value, keep)
@@ -164,6 +163,16 @@ class _Matcher:
                 f"The value has shape {shape}, and the template {wanted}. Reshape or transpose it."
             )
         return self._conversion.convert_leaf(choices, value, **_target(graph, model))
+
+
+def _static_fields(model: Any) -> dict[Any, Any]:
+    """Return the fields that a pytree declares to be no state, which a checkpoint leaves out."""
+    fields = dataclasses.fields(model) if dataclasses.is_dataclass(type(model)) else ()
+    return {
+        field.name: getattr(model, field.name)
+        for field in fields
+        if field.metadata.get("static") or field.metadata.get("pytree_node") is False
+    }
 
 
 def _has_numbers(value: object) -> bool:

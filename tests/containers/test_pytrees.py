@@ -105,6 +105,13 @@ def test_random_keys_move_and_copy_and_are_spared():
     assert stack([x, x], dtype="float16")["key"].shape == (2,)
 
 
+@pytest.mark.needs("jax")
+def test_a_mesh_holds_no_data():
+    mesh = jax.sharding.Mesh(jax.devices(), ("data",))
+    x = {"w": np.ones(2), "mesh": mesh, "sharding": jax.NamedSharding(mesh, jax.P())}
+    assert (convert(x, "jax")["mesh"], stack([x])["mesh"]) == (mesh, [mesh])
+
+
 def flax_model(seed):
     from flax import nnx
 

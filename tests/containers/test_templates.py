@@ -17,7 +17,9 @@ from bridgecore import (
     stack,
     trace,
 )
+from bridgecore.documents import Document
 from bridgecore.streams import Stream, TableReader
+from bridgecore_numpy import NdArray
 from support.frameworks import NAMES
 
 Moments = collections.namedtuple("Moments", "mean count")
@@ -127,3 +129,22 @@ def test_sharing_at_every_level_is_refused():
         x = [x, x]
     with pytest.raises(MemoryError, match="shared at so many levels"):
         convert(x, like=x)
+
+
+def test_static_fields_come_from_the_template():
+    @dataclasses.dataclass
+    class Trainer:
+        weights: object
+        apply: object = dataclasses.field(metadata={"pytree_node": False})
+
+    y = convert({"weights": np.ones(1)}, like=Trainer(np.zeros(1), len))
+    assert (y.weights.tolist(), y.apply) == ([1], len)
+
+
+def test_padding_and_documents_in_a_template():
+    class Note(Document):
+        x: NdArray
+
+    like = Moments(np.zeros((2, 2)), Note(x=np.zeros(1)))
+    y = convert({"mean": [[1], [1, 2]], "count": {"x": np.ones(1)}}, like=like, pad={"mean": 0})
+    assert (y.mean.tolist(), type(y.count), y.count.x.tolist()) == ([[1, 0], [1, 2]], Note, [1])
