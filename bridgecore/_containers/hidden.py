@@ -110,7 +110,7 @@ def loose_attributes(
 
 def _is_data(graph: Graph, found: Any) -> bool:
     """Bytes pass through containers, and an array of objects may be a grid of devices."""
-    if hasattr(type(found), "flat") and found.dtype.kind == "O" and found.size:
+    if hasattr(type(found), "flat") and getattr(found.dtype, "kind", None) == "O" and found.size:
         cls: type = type(found.flat[0])
         return is_scalar(cls) or is_nest(cls) or _sort_of(graph, cls, ()) is _ARRAY
     return type(found) is not bytearray

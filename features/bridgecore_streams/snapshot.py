@@ -43,7 +43,8 @@ def converted_copy(batch: object, to: Any, **options: Any) -> Any:
     if not (type(batch) in _CONSTANTS or _is_plain(batch)):
         batch = _Snapshot(False, objects).run(batch)  # It copies only what `convert` would miss.
     if objects:  # They are copied, but must still be refused if they need more than that.
-        explain(batch, to, **options | {"copy": None})
+        options["copy"] = None
+        explain(batch, to, **options)
         options["keep"] = object
     options["copy"] = True
     return convert(batch, to, **options)

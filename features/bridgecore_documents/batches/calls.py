@@ -39,7 +39,8 @@ def join_all(
     ):
         alone = arguments | {"to": None, "like": None, "device": None}
         whole = join_all(how, items, alone, keep, pad, layout, collates)
-        return convert(whole, **arguments | {"dtype": None, "keep": keep})
+        rest: dict[str, Any] = arguments | {"dtype": None, "keep": keep}
+        return convert(whole, **rest)
     joiner = joiner_for(current_graph(), how, arguments, keep)
     values = items if type(items) is list and items else _listed(how, items, collates)
     if pad is None and layout is None:
