@@ -21,7 +21,7 @@ Classes = tuple[type, ...]
 MOST_OBJECTS = 250_000
 _PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__")
 _BUFFERS = (array.array, bytearray, memoryview)
-_VIEWS = (MappingProxyType, type({}.values()), type({}.items()))
+_VIEWS: Classes = (MappingProxyType, type({}.values()), type({}.items()))
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque, *_VIEWS)
 _ARRAY, _HOLDER = "array", "holder"
 

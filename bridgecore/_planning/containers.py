@@ -88,7 +88,7 @@ class Conversion:
         if (place := (choices, id(value))) in self._containers:
             return self._again(structure, choices, value)
         visited = self._descend(structure, choices, value)
-        self._note_changes(value, visited)
+        self._note_changes(type(value), visited)
         result = self._rebuilt(structure, choices, value, visited)
         # Keys are ids and addresses, so nothing that was seen may be freed during the walk.
         self._containers[place] = result, visited
@@ -135,18 +135,19 @@ class Conversion:
     def convert_leaf(self, choices: Choices, value: object, **own: Any) -> Any:
         """Convert one array or list of numbers. `own` are options that the call does not give."""
         router = self._router_with(choices, own) if own else self._router(choices)
-        identity = leaf_facts(self.graph, type(value))[0]
+        cls: type = type(value)
+        identity = leaf_facts(self.graph, cls)[0]
         results = self._leaves.setdefault(router, {}) if identity else {}
-        result = self._converter(type(value), router, identity or id, results)(value)
+        result = self._converter(cls, router, identity or id, results)(value)
         self._changed |= result is not value
         label = self._labeller(router, own.get("like", self._options.get("like")))
         return label(value, value, result) if label else result
 
-    def _note_changes(self, value: object, visited: Visited) -> None:
+    def _note_changes(self, cls: type, visited: Visited) -> None:
         _, children, results = visited
         # For a value with parts, only the result shows whether anything changed.
         is_known = self._changed or results is children or all(map(is_, children, results))
-        if not (is_known or parts_of(self.graph, type(value))):
+        if not (is_known or parts_of(self.graph, cls)):
             self._changed = any(
                 new is not old and not structure_of(self.graph, type(old))
                 for old, new in zip(children, results, strict=True)
@@ -165,7 +166,7 @@ class Conversion:
         if loose := loose_attributes(self.graph, value, rebuilt, self.keep, skip):
             others = Structure(lambda _: (list(loose), list(loose.values())), structure.join, ".{}")
             names, _, results = visited = self._descend(others, choices, value)
-            self._note_changes(value, visited)
+            self._note_changes(type(value), visited)
             for name, item in zip(names, results, strict=True) if self.builds else ():
                 store_attribute(result, name, item)
         return result
@@ -306,7 +307,7 @@ def parts_of(graph: Graph, cls: type) -> Parts | None:
     return next((resolve(kind.parts) for kind in graph.candidates(cls) if kind.parts), None)
 
 
-def _changes(router: Router, known: dict[Hashable, bool], array: object) -> bool:
+def _changes(router: Router, known: dict[Any, bool], array: object) -> bool:
     """Return whether converting the array would do anything, or fail."""
     try:
         key = type(array), router.entry(type(array))[0](array)

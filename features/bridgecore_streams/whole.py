@@ -16,6 +16,7 @@ from bridgecore_tables.joins import join
 from bridgecore_tables.records import table_of
 from bridgecore_tables.sources import UNREAD
 from bridgecore_tables.table import Held, Table
+from bridgecore_trees import has_template
 
 __all__ = ["convert_whole", "described", "explain_whole", "refuse_sharing"]
 
@@ -23,7 +24,7 @@ __all__ = ["convert_whole", "described", "explain_whole", "refuse_sharing"]
 def is_one_table(stream: object, to: object, options: dict[str, Any]) -> bool:
     """Return whether a table is asked of a stream of single rows that a plugin can batch."""
     graph, like = current_graph(), options.get("like")
-    if isinstance(to, type) and epoch_of(graph, to):
+    if (isinstance(to, type) and epoch_of(graph, to)) or has_template(options):
         return False
     if options.get("schema") is None and not builds(graph, to, like):
         kinds = parse(graph, to, {"like": like}).kinds

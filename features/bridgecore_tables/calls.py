@@ -20,6 +20,7 @@ from bridgecore_tables.table import Held, Table, Vector
 from bridgecore_tables.times import check_unit, counts_of
 from bridgecore_tables.wanted import Wanted
 from bridgecore_tables.writer import text_names
+from bridgecore_trees import has_template
 
 
 def convert_held(value: Any, to: Any, options: dict[str, Any]) -> Any:
@@ -70,7 +71,8 @@ class _Call:
                 self.to = HOST
         like = self.rest.get("like")
         self._is_built = builds(graph, self.to, like)
-        kinds = None if self._is_built else parse(graph, self.to, {"like": like}).kinds
+        is_split = self._is_built or has_template(options)
+        kinds = None if is_split else parse(graph, self.to, {"like": like}).kinds
         self.makes_table = self._is_built or bool(kinds and kinds[0].family.by_column)
         self._has_times = kinds is None or kinds[0].name == HOST
         self._copy = False if options.get("copy") is False else None  # The last step copies.
@@ -88,7 +90,7 @@ class _Call:
         given = self._given(table)
         columns = self._held(given, table)
         is_vector = isinstance(table, Widened)
-        by_column |= self._is_built or (self._has_rows and not is_vector)
+        by_column |= self._is_built or has_template(self.rest) or (self._has_rows and not is_vector)
         if schema is not None:
             columns = [c.replaced(name=name) for name, c in zip(given, columns, strict=True)]
             self._name_as_text()

@@ -11,6 +11,7 @@ from bridgecore import (
     ArgumentError,
     Example,
     NoRouteError,
+    Schema,
     convert,
     explain,
     framework_of,
@@ -148,3 +149,10 @@ def test_padding_and_documents_in_a_template():
     like = Moments(np.zeros((2, 2)), Note(x=np.zeros(1)))
     y = convert({"mean": [[1], [1, 2]], "count": {"x": np.ones(1)}}, like=like, pad={"mean": 0})
     assert (y.mean.tolist(), type(y.count), y.count.x.tolist()) == ([[1, 0], [1, 2]], Note, [1])
+
+
+def test_a_schema_applies_before_the_template():
+    table = Example({"mean": np.ones(2), "count": np.arange(2), "other": np.ones(2)})
+    schema = Schema.of({"count": np.arange(2), "mean": np.ones(2)})
+    y = convert(table, like=Moments(np.zeros(2), np.zeros(2)), schema=schema)
+    assert (y.mean.tolist(), y.count.tolist()) == ([1, 1], [0, 1])

@@ -182,7 +182,8 @@ class TreeJoin(Walk):
         built = structure.merge(how, values, keys, joined)
         if structure.has_attributes:  # An array that all items have in an attribute stays one.
             loose = loose_attributes(self.graph, first, lambda: built, self._keep, self.open_ids())
-            options = self._arguments | {"dtype": self._joiner.request.dtype, "keep": self._keep}
+            options: dict[str, Any] = self._arguments | {"keep": self._keep}
+            options["dtype"] = self._joiner.request.dtype
             for name, item in (convert(loose, **options) if loose else loose).items():
                 store_attribute(built, name, item)
         return built

@@ -18,6 +18,10 @@ from bridgecore_numpy import hub
 def spread(x: Any, place: Placement) -> Any:
     """Return a complete copy of a host or JAX array, with the placement's sharding."""
     sharding: Any = place.sharding
+    is_typed = getattr(getattr(sharding, "mesh", None), "explicit_axes", ())
+    if place.adapts and is_typed and not x.ndim and jax.sharding.get_abstract_mesh().empty:
+        # Outside `jax.set_mesh`, `jax.grad` refuses a loss that has the mesh in its type.
+        return x if isinstance(x, Tracer) else jax.device_put(np.array(x)).block_until_ready()
     try:
         sharding.check_compatible_aval(x.shape)
         sharding.shard_shape(x.shape)
@@ -29,7 +33,7 @@ def spread(x: Any, place: Placement) -> Any:
             ) from error
         sharding = _adapted(sharding, x.shape)
     result = jax.device_put(_unshared(x, sharding, place), sharding)
-    if isinstance(x, Tracer) and not getattr(getattr(sharding, "mesh", None), "explicit_axes", ()):
+    if isinstance(x, Tracer) and not is_typed:
         return jax.lax.with_sharding_constraint(result, sharding)  # `jit` ignores the other.
     return jax.block_until_ready(result)
 
