@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from bridgecore import ArgumentError, BridgeError, NoRouteError, ShapeError, convert
-from bridgecore.extend import current_graph, install_hint, located, type_name
-from bridgecore.plugin import resolve
+from bridgecore.extend import current_graph, dtype_name, install_hint, located, type_name
+from bridgecore.plugin import NUMERIC, resolve
 from bridgecore.stored import reduced
 from bridgecore_bridge import bridge
 from bridgecore_bridge.engine import Spec
 
 Weights = dict[str, Any]
 """Arrays by the names that they have in their module, with dots between the levels."""
+
+_SEED = ("seed", "")
 
 
 class Parts(NamedTuple):
@@ -86,10 +87,12 @@ class ModuleCall:
     ) -> tuple[Any, Weights]:
         """Do what `Parts.run` does, with the caller's arrays."""
         _check_weights(self.name, self.specs, [parameters, state])
-        weights = dict(parameters), dict(state), seed
+        # These keys cannot be mistaken for a name in `dtype=`.
+        weights = {("parameter", name): x for name, x in parameters.items()}
+        weights |= {("state", name): x for name, x in state.items()} | {_SEED: seed}
         are_arrays = all(hasattr(x, "shape") for x in (*args, *kwargs.values()))
         bridged = (self._compiled if are_arrays else self._plain)[bool(training)]
-        return bridged(*args, module_weights=weights, **kwargs)  # type: ignore[no-any-return]
+        return bridged(weights, *args, **kwargs)  # type: ignore[no-any-return]
 
     def __deepcopy__(self, _memo: object) -> ModuleCall:
         return self
@@ -98,23 +101,21 @@ class ModuleCall:
         return reduced("module call", self._blank, dict(self._options))
 
     def _bridge(self, training: bool, compile: Any) -> Callable[..., Any]:
-        options = dict(self._options)
         buffers = {n: spec for n, spec in self.specs.items() if n not in self.parameters}
-        if (shapes := options.get("result_shapes")) is not None:
-            options["result_shapes"] = partial(_with_buffers, shapes, buffers)
+        options = _adapted(self._options, self._signature, buffers)
 
-        def function(*args: Any, module_weights: Any, **kwargs: Any) -> tuple[Any, Weights]:
-            parameters, state, seed = module_weights
+        def function(weights: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, Weights]:
+            parameters, state = _group(weights, "parameter"), _group(weights, "state")
             if _lacks(self._signature, "training", args, kwargs):
                 kwargs["training"] = training
-            result, changed = self._run(parameters, state, seed, training, args, kwargs)
+            result, changed = self._run(parameters, state, weights[_SEED], training, args, kwargs)
             for name, array in changed.items():
                 if name not in buffers or tuple(array.shape) != buffers[name].shape:
                     raise ShapeError(
                         f"{self.name} gave its buffer {name!r} the new shape {tuple(array.shape)}. "
                         "Call the module once before you bridge it, so that its buffers are final."
                     )
-            if shapes is not None:  # A declaration cannot know which buffers change.
+            if options.get("result_shapes") is not None:  # It declares all of the buffers.
                 changed = {name: state[name] for name in buffers} | changed
             return result, changed
 
@@ -220,11 +221,39 @@ def _check_weights(module: str, specs: Mapping[str, Spec], groups: list[Any]) ->
         )
 
 
-def _with_buffers(
-    shapes: Any, buffers: Mapping[str, Spec], /, *args: Any, module_weights: Any, **kwargs: Any
-) -> tuple[Any, Weights]:
-    declared = shapes(*args, **kwargs) if callable(shapes) else shapes
-    return declared, {name: module_weights[1][name] for name in buffers}
+def _group(weights: Mapping[tuple[str, str], Any], group: str) -> Weights:
+    return {name: x for (own, name), x in weights.items() if own == group}
+
+
+def _adapted(
+    options: Mapping[str, Any], signature: inspect.Signature, buffers: Collection[str]
+) -> dict[str, Any]:
+    """Return the options for a function that also takes the weights, and returns the buffers."""
+    shapes, dtype, vjp = map(options.get, ("result_shapes", "dtype", "vjp"))
+
+    def with_buffers(weights: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, Weights]:
+        declared = shapes(*args, **kwargs) if callable(shapes) else shapes
+        return declared, {name: weights["state", name] for name in buffers}
+
+    def rule(arguments: Any, result: Any, cotangent: Any, /, **kwargs: Any) -> tuple[Any, ...]:
+        weights, *args = arguments
+        parameters = _group(weights, "parameter")
+        found, *rest = vjp((parameters, *args), result[0], cotangent[0], **kwargs)  # type: ignore[misc]
+        found = dict.fromkeys(parameters) if found is None else found
+        constants = dict.fromkeys(key for key in weights if key[0] != "parameter")
+        return constants | {("parameter", name): x for name, x in found.items()}, *rest
+
+    adapted = dict(options)
+    if shapes is not None:
+        adapted["result_shapes"] = with_buffers
+    if callable(vjp):
+        adapted["vjp"] = rule
+    if isinstance(dtype, Mapping):
+        if any(isinstance(name, int) for name in dtype):
+            raise ArgumentError("bridge_module's dtype= takes no positions. Name the arguments.")
+    elif dtype is not None and not NUMERIC[dtype_name(current_graph(), dtype)].is_float:
+        adapted["dtype"] = dict.fromkeys(signature.parameters, dtype)  # It is not for the weights.
+    return adapted
 
 
 def _lacks(
@@ -237,7 +266,6 @@ def _lacks(
 
 
 def _with_weights(signature: inspect.Signature) -> inspect.Signature:
-    """Return the module's signature with one more keyword, so that `dtype=` finds its names."""
-    weights = inspect.Parameter("module_weights", inspect.Parameter.KEYWORD_ONLY)
-    parameters = sorted([*signature.parameters.values(), weights], key=lambda each: each.kind)
-    return signature.replace(parameters=parameters)
+    """Return the module's signature with the weights first, so that options find its names."""
+    weights = inspect.Parameter("module_weights", inspect.Parameter.POSITIONAL_ONLY)
+    return signature.replace(parameters=[weights, *signature.parameters.values()])

@@ -309,6 +309,54 @@ def test_result_shapes_are_those_of_the_module_s_result():
         close(grads, torch_gradients(net, net(torch.tensor(X)).sum()))
 
 
+def test_one_dtype_for_all_arguments():
+    net = nets.Forward(lambda self, ids: self.table[ids] * (ids.dtype == torch.int64))
+    net.table = nn.Parameter(torch.tensor([0.5, 1.5]))
+    close(jax_gradients(net, [1, 1], dtype="int64"), {"table": [0, 2]})
+    params, state, apply = bridge_module(nets.TorchNet(), "jax", dtype="bfloat16")
+    result, after = apply(params, state, jnp.asarray(X), training=True)
+    assert (result.dtype, after["norm.running_mean"].dtype) == (jnp.bfloat16, jnp.float32)
+    with pytest.raises(ArgumentError, match="no positions"):
+        bridge_module(net, "jax", dtype={0: "int64"})
+
+
+@pytest.mark.parametrize("vmap", ["rows", "batched"])
+def test_jax_s_transforms_of_a_torch_module(vmap):
+    net, x = nets.TorchNet().eval(), torch.tensor(X[:3, None])
+    params, state, apply = bridge_module(net, "jax", vmap=vmap)
+
+    def ours(params, x):
+        return apply(params, state, x)[0].sum()
+
+    def theirs(params, x):
+        return torch.func.functional_call(net, params, x).sum()
+
+    parameters, rows = dict(net.named_parameters()), jnp.asarray(x)
+    found = jax.jit(jax.vmap(jax.grad(ours), (None, 0)))(params, rows)
+    close(found, torch.vmap(torch.func.grad(theirs), (None, 0))(parameters, x))
+    close(jax.hessian(ours, 1)(params, rows[0]), torch.func.hessian(theirs, 1)(parameters, x[0]))
+
+
+@pytest.mark.parametrize("vmap", ["rows", "batched"])
+def test_torch_s_transforms_of_a_flax_module(vmap):
+    model, x = nets.FlaxNet(0.5), torch.tensor(X[:3, None])
+    model.eval()
+    module = bridge_module(model, "torch", vmap=vmap)
+    gradient = torch.func.grad(lambda x: module(x).sum())
+    expected = jax.grad(lambda x: model(x).sum())
+    close(torch.vmap(gradient)(x), jax.vmap(expected)(jnp.asarray(x)))
+    close(torch.func.jacfwd(gradient)(x[0]), jax.jacfwd(expected)(jnp.asarray(x[0])))
+
+
+@pytest.mark.parametrize("vmap", ["rows", "batched"])
+def test_keys_repeat_under_vmap(vmap):
+    params, state, apply = bridge_module(nn.Dropout(), "jax", vmap=vmap)
+    masks = jax.vmap(lambda key: apply(params, state, jnp.ones(64), key=key, training=True)[0])
+    first, again = (masks(jax.random.split(jax.random.key(0))) for _ in range(2))
+    close(first, again, 0)
+    assert (first[0] != first[1]).any()
+
+
 def test_flax_takes_other_arguments_than_arrays():
     def call(self, batch, *, how, times):
         return {"y": getattr(jnp, how)(batch["x"]) * self.gain[...] * times, "rest": None}
@@ -487,6 +535,20 @@ def test_flax_s_state_in_a_plain_attribute_is_refused():
         bridge_module(nets.Call(counting, steps=0), "torch")(torch.ones(1))
 
 
+def test_flax_s_writes_to_a_parameter_are_refused_but_for_its_own_norms():
+    def averaging(self, x):
+        self.mean[...] += x.mean()
+        return x
+
+    with pytest.raises(LossError, match=r"writes to an nnx\.Param"):
+        bridge_module(nets.Call(averaging, mean=nnx.Param(jnp.zeros(()))), "torch")(torch.ones(1))
+    rngs = nnx.Rngs(0)
+    normed = nnx.SpectralNorm(nnx.Linear(4, 2, rngs=rngs), rngs=rngs)
+    inner = nnx.Sequential(nnx.Linear(4, 4, rngs=rngs), normed)
+    model = nets.Call(lambda self, x: nnx.remat(lambda inner: inner(x))(self.inner), inner=inner)
+    close(bridge_module(model, "torch")(torch.tensor(X)), model(X))
+
+
 def test_bad_targets_and_weights():
     net = nets.TorchNet()
     with pytest.raises(ArgumentError, match=r"for 'numpy'.*jax, keras, torch"):
@@ -515,7 +577,7 @@ def test_bad_targets_and_weights():
 
 @pytest.mark.usefixtures("sandbox")
 def test_a_third_party_s_modules():
-    """A toy library over JAX's arrays joins as a source and as a target, with two functions."""
+    """A toy library over NumPy's arrays joins as a source and as a target, with two functions."""
     import inspect
 
     from bridgecore.plugin import Parts, hookimpl
@@ -530,12 +592,16 @@ def test_a_third_party_s_modules():
 
         weights, signature = {"gain": module.gain}, inspect.signature(lambda x: x)
         return Parts(
-            "jax", weights, {"gain": True}, run, signature, Scale(None), vars(module).update
+            "numpy", weights, {"gain": True}, run, signature, Scale(None), vars(module).update
         )
 
     def wrap(call, weights):
         weights = convert(weights, "jax", copy=True)
         return lambda x: call(weights, {}, None, False, (x,), {})[0]
+
+    def vjp(arguments, _result, cotangent):
+        parameters, x = arguments
+        return {"gain": cotangent * x}, cotangent * parameters["gain"]
 
     class Plugin:
         @hookimpl
@@ -543,9 +609,10 @@ def test_a_third_party_s_modules():
             registry.modules("toy", wrap, {Scale: take_apart})
 
     register(Plugin())
-    module = bridge_module(scale := Scale(jnp.float32(2)), "torch")
+    module = bridge_module(scale := Scale(np.float32([2])), "torch", vjp=vjp)
     nets.sgd_steps(module, np.float32([1]), np.float32([7]), 1)
     write_back(scale, module)
-    assert scale.gain == 3
+    module(x := torch.ones(1, requires_grad=True)).backward()
+    assert scale.gain == x.grad.item() == 3
     linear = nn.Linear(4, 2)
     close(bridge_module(linear, "toy")(jnp.asarray(X)), linear(torch.tensor(X)))

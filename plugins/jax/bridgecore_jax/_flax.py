@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import pkgutil
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from bridgecore import ArgumentError, NoRouteError
+from bridgecore import ArgumentError, LossError, NoRouteError
 from bridgecore.plugin import Parts, Weights
 
 _EVAL_FLAGS = ("deterministic", "use_running_average")
@@ -29,13 +28,13 @@ def take_apart(module: Any) -> Parts:
     names, parameters = _names(state)
     weights = {name: _array(x) for name, x in zip(names, leaves, strict=True)}
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in weights.values()]
-    blank = nnx.merge(graph, streams, structure.unflatten(specs), copy=True)
+    blank = nnx.merge(graph, streams, jax.tree.unflatten(structure, specs), copy=True)
     flags = _flags(blank)
     is_training = not (flags and all(flags.values()))
     signature = inspect.signature(module.__call__)
 
     def assign(values: Weights) -> None:
-        nnx.update(module, structure.unflatten([values[name] for name in names]))
+        nnx.update(module, jax.tree.unflatten(structure, [values[name] for name in names]))
 
     run = _Runner(blank, signature, is_training)
     modes = [mode for mode in (False, True) if _draws(blank, signature, mode)]
@@ -52,21 +51,16 @@ def _array(x: Any) -> Any:
 def _names(state: Any) -> tuple[list[str], dict[str, bool]]:
     """Return the name of each of the state's leaves, and which of them are parameters."""
     names, parameters = [], {}
-    is_variable = partial(_is, nnx.Variable)
-    for path, node in jax.tree.leaves_with_path(state, is_variable):
-        for inner, _ in jax.tree.leaves_with_path(node):
+    for path, node in jax.tree.leaves_with_path(state, lambda x: isinstance(x, nnx.Variable)):
+        for inner, x in jax.tree.leaves_with_path(node):
             # A variable's first key only leads to its value.
             names.append(jax.tree_util.keystr((*path, *inner[1:]), simple=True, separator="."))
             if isinstance(node, nnx.Param):
-                parameters[names[-1]] = True
+                parameters[names[-1]] = bool(jnp.issubdtype(jnp.result_type(x), jnp.inexact))
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise NoRouteError(f"Two variables would both be named {twice!r}. Rename one.")
     return names, parameters
-
-
-def _is(cls: type, value: object) -> bool:
-    return isinstance(value, cls)
 
 
 def _flags(module: Any) -> dict[tuple[Any, str], bool | None]:
@@ -84,6 +78,22 @@ def _draws(module: Any, signature: inspect.Signature, training: bool) -> bool:
     off = [] if training else dropouts
     paths = (path for path, node in nnx.iter_graph(module) if isinstance(node, nnx.RngStream))
     return any(path[:-1] not in off and path[:-2] not in off for path in paths)
+
+
+def _protect_parameters(module: Any) -> None:
+    """Refuse writes to parameters, except by Flax's layers that only normalize them for a call."""
+    nodes = list(nnx.iter_graph(module))
+    exempt = [path for path, node in nodes if isinstance(node, (nnx.SpectralNorm, nnx.WeightNorm))]
+    for path, node in nodes:
+        if isinstance(node, nnx.Param) and not any(path[: len(each)] == each for each in exempt):
+            node.set_metadata(on_set_value=_refuse_write)
+
+
+def _refuse_write(_parameter: Any, _value: Any) -> None:
+    raise LossError(
+        "The module writes to an nnx.Param when it is called, and the caller's copy would not "
+        "change. Keep that value in another kind of nnx.Variable."
+    )
 
 
 def _name_functions(blank: Any) -> None:
@@ -154,7 +164,7 @@ class _Runner:
             name: jax.lax.stop_gradient(x).astype(jnp.result_type(x, self._specs[name]))
             for name, x in state.items()
         }
-        variables = self._structure.unflatten([weights[name] for name in self._specs])
+        variables = jax.tree.unflatten(self._structure, [weights[name] for name in self._specs])
         module = nnx.merge(self._graph, self._streams, variables, copy=True)
         module.train() if training else module.eval()
         layers = dict(nnx.iter_modules(module))
@@ -164,6 +174,7 @@ class _Runner:
             self._seed(module, jax.random.key(seed), args, kwargs)
         elif training and _draws(module, self._signature, training):
             raise ArgumentError("Without a key, every step would have the same dropout. Pass key=.")
+        _protect_parameters(module)
         before = nnx.graphdef(module)
         result = module(*args, **kwargs)
         if nnx.graphdef(module) != before:

@@ -28,6 +28,7 @@ def copy_of(
     `copies` gives the replacements by id. `tensor` copies the tensors that are not among them.
     """
     cls = type(value)
+    copy: Any
     if id(value) in copies:
         return copies[id(value)]
     if cls in (dict, OrderedDict):
