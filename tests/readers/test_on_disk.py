@@ -113,6 +113,23 @@ def test_bare_arrays_tuples_lists_and_no_rows(form, tmp_path):
     assert (list(empty), empty.read_schema()["x"].shape) == ([], (2,))
 
 
+@pytest.mark.parametrize("form", ["memmap", "hdf5"])
+@pytest.mark.parametrize("options", [{}, {"pad_values": {"x": 0}}])
+def test_wide_columns_in_memory_count_for_the_size_of_a_read(form, options, tmp_path):
+    table = {"x": numbered(6000, 1024), "y": stored(form, tmp_path, np.arange(6000))}
+    tracemalloc.start()
+    try:
+        assert column(TableReader(table, 100, **options), "y") == [*range(6000)]
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_records_may_hold_the_rows_of_a_memory_map(tmp_path):
+    rows = [{"x": row, "y": 1} for row in stored("memmap", tmp_path, numbered(3, 2))]
+    assert column(TableReader(rows, 2), "x") == numbered(3, 2).tolist()
+
+
 def test_a_memory_map_is_shuffled_in_full(tmp_path):
     tables = {"x": np.arange(100_000)}, {"x": stored("memmap", tmp_path, np.arange(100_000))}
     assert len({tuple(column(TableReader(t, 999, shuffle=True), "x")) for t in tables}) == 1

@@ -18,10 +18,10 @@ from bridgecore.extend import packages_of
 from bridgecore_numpy.hub import Array
 from bridgecore_streams.readers.references import Reference, mapped_status, portable, root_of
 from bridgecore_streams.readers.rows import Positions, taken
-from bridgecore_streams.readers.sizes import sizes_of
+from bridgecore_streams.readers.sizes import estimate, sizes_of
 
 _KEPT_BYTES = 16 << 20
-_MEASURED_ROWS = 16
+MEASURED_ROWS = 16
 
 
 class DiskArray:
@@ -86,8 +86,8 @@ class DiskArray:
         dtype, (count, *shape) = np.dtype(self.array.dtype), self.array.shape
         if dtype.kind not in "OT" or not count:
             return int(dtype.itemsize * math.prod(shape))
-        first = np.asarray(self._slice(0, min(count, _MEASURED_ROWS)), object)
-        return int(sizes_of(first, "object").mean())
+        first = np.asarray(self._slice(0, min(count, MEASURED_ROWS)), object)
+        return estimate(sizes_of(first, "object").sum(), len(first))
 
 
 class _Backed(DiskArray):

@@ -13,12 +13,20 @@ from bridgecore.extend import packages_of
 from bridgecore_streams.arguments import check_known
 from bridgecore_streams.readers.batches import block_of
 from bridgecore_streams.readers.conform import Conformer, OwnArrays
-from bridgecore_streams.readers.disk_arrays import DiskArray, MappedArray, disk_array, is_in_memory
+from bridgecore_streams.readers.disk_arrays import (
+    MEASURED_ROWS,
+    DiskArray,
+    MappedArray,
+    disk_array,
+    is_in_memory,
+)
 from bridgecore_streams.readers.fields import IfPresent, fields_in, owners
 from bridgecore_streams.readers.items import has_columns
 from bridgecore_streams.readers.rows import Positions, Rows
+from bridgecore_streams.readers.sizes import deep_size, estimate
 from bridgecore_streams.readers.sources import Indexed
 from bridgecore_tables.example import Example, Schema, count_rows
+from bridgecore_tables.records import is_records
 
 # Chunks are joined up to the first two limits. One that is too large to hold is read in parts.
 _PIECE_BYTES, _PIECE_ROWS = 1 << 20, 8192
@@ -30,7 +38,7 @@ _packages: Callable[[type], list[str]] = lru_cache(maxsize=256)(packages_of)
 def on_disk(source: Any, conformer: Conformer, *, shuffles: bool) -> Mapped | Chunks | None:
     """Return what reads a table with arrays on disk, or a list of such mappings."""
     if type(source) is list and source and isinstance(source[0], Mapping):
-        if (first := _table(source[0], conformer)) is None:
+        if is_records(source) or (first := _table(source[0], conformer)) is None:
             return None
         tables = [first, *(_table(each, conformer) for each in source[1:])]
         return Chunks([t for t in tables if t], shuffles) if all(tables) else None
@@ -132,6 +140,11 @@ class DiskTable:
             known = [each for name, each in declared.items() if name in rest]
             self._held = plain, plain.read(plain.open(Example(rest, known)))
             declared |= plain.schema or {}
+            sizes = self._held[1].sizes(text=False)
+            self.width += sizes if isinstance(sizes, int) else estimate(sizes.sum(), self.length)
+        first = range(min(self.length, MEASURED_ROWS))
+        for column in self._given.values():
+            self.width += estimate(deep_size(_rows_at(column, first)), len(first))
         self._declared = [a for a in declared.values() if a.categories or a.zone or a.arrow_type]
 
     def take(self, where: Positions) -> object:

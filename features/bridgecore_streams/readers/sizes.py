@@ -43,11 +43,17 @@ def sizes_of(values: Array, dtype: str) -> Array:
     if dtype in ("string", "bytes"):
         sizes = np.fromiter(map(length_hint, items), np.int64, len(items)) + _TEXT_BYTES
     else:
-        sizes = np.fromiter(map(_deep_size, items), np.int64, len(items))
+        sizes = np.fromiter(map(deep_size, items), np.int64, len(items))
     return sizes.reshape(len(values), width).sum(axis=1)  # type: ignore[no-any-return]
 
 
-def _deep_size(value: Any) -> int:
+def estimate(nbytes: int, rows: int) -> int:
+    """Return the bytes in a row as a power of two, which seldom depends on Python's version."""
+    return 1 << int(nbytes // max(1, rows)).bit_length()
+
+
+def deep_size(value: Any) -> int:
+    """Return the bytes in a value, with all that its containers hold."""
     total, seen, pending = 8, set(), [value]
     while pending:
         value = pending.pop()
