@@ -133,7 +133,7 @@ def _attributes(value: object) -> dict[str, Any]:
 
 def _has_cells(value: Any) -> bool:
     """Return whether it is a host array of objects, of which some could be written."""
-    if not hasattr(type(value), "flat") or value.dtype.kind != "O":
+    if not isinstance(value, np.ndarray) or value.dtype.kind != "O":
         return False
     return not set(map(type, value.flat)).issubset(_CONSTANTS)
 

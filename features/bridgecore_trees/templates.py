@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -107,10 +107,7 @@ class _Matcher:
             return value
         value = value.value if type(value) is Finished else unboxed(graph, value)
         is_repeat, self._seen[id(value)] = id(value) in self._seen, value
-        # A mapping with a join of its own, such as xarray's Dataset, is a template inside one.
-        is_mapping = isinstance(model, Mapping)
-        structure = structure_of(graph, type(model)) if is_mapping else _structure(graph, model)
-        if structure is None:
+        if (structure := _structure(graph, model)) is None:
             return self._leaf(choices, model, value)
         if structure.box:
             inner = self.visit(choices, unboxed(graph, model), value)

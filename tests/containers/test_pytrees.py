@@ -102,6 +102,8 @@ def test_random_keys_move_and_copy_and_are_spared():
     with pytest.raises(NoRouteError, match=r"At \['key'\]: .*key_data.*keep="):
         convert(x, "numpy")
     assert convert(x, "numpy", keep=type(key))["key"] is key
+    (copied,) = Stream(iter([x])).prefetch()
+    assert jax.random.key_data(copied["key"]).tolist() == [0, 3]
     assert stack([x, x], dtype="float16")["key"].shape == (2,)
 
 
@@ -219,6 +221,8 @@ def test_a_batch_of_graphs(monkeypatch):
         assert (part(back).x.dtype, back.edge_stores[0].edge_index.tolist()) == (
             torch.float16, edges.tolist()
         )  # fmt: skip
+        (copied,) = Stream(iter([batch])).prefetch_to_device("cpu")
+        assert part(copied).x.data_ptr() != part(batch).x.data_ptr()
         with pytest.raises(NoRouteError, match="from_data_list"):
             concat([item, item])
 
