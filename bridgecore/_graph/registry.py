@@ -299,11 +299,7 @@ class Registry(Declarations):
         self.finders.append(find)
 
     def pytrees(self, module: str, find: Function) -> None:
-        """Declare a framework's own registry of containers.
-
-        `find(cls)` returns a `Structure` or None. It is asked only once `module` is imported, and
-        only about classes that nothing else knows, each time that one is met.
-        """
+        """As `structures`, but asked last, anew each time, and only once `module` is imported."""
         self._check_functions("its pytrees", find)
         self.pytree_finders.append((module, find))
 
