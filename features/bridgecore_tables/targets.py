@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from copy import deepcopy
 from numbers import Number
@@ -24,11 +23,6 @@ from bridgecore_tables.objects import OBJECTS, objects_of
 from bridgecore_tables.sources import attribute_of, has_uneven_rows, is_lazy, numeric_dtype
 from bridgecore_tables.table import Table, Vector
 from bridgecore_tables.writer import Writer, text_names
-
-# Arrow's types that no tensor holds, inside any number of lists.
-_NO_TENSOR = re.compile(
-    r"(\w*list\w*<[^<>]*?: )*(struct|map|time|date|duration|\w*interval|\w+_union|extension)"
-)
 
 
 def _check_held(column: Column) -> None:
@@ -196,7 +190,9 @@ def _is_no_tensor(column: Column) -> bool:
     if column.dtype != "object":
         return column.is_time
     if (datatype := column.arrow_type if column.arrow is None else column.arrow.type) is not None:
-        return bool(_NO_TENSOR.match(str(datatype)))
+        from bridgecore_tables.arrow import holds_objects
+
+        return holds_objects(datatype)
     graph, items, found = current_graph(), column.whole().with_nones().ravel().tolist(), False
     for _ in range(MAX_DEPTH):
         for item in {type(item): item for item in items}.values():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from bridgecore_tables.casting import Kernel
 
 Piece = tuple[int, Any, Array, Array | None, Kernel]
 """The first row, the column or columns, the values, their nulls, and the kernel to write them."""
+Allocator = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 # A result of up to this many bytes stays in the cache while it is written.
 _ONE_TILE = 1 << 20
@@ -23,13 +24,13 @@ FEW_COLUMNS = 12
 """Up to this many columns, writing each in place is faster than transposing a tile."""
 
 
-def write_pieces(out: Array, pieces: Sequence[Piece]) -> bool:
-    """Fill the matrix, and return whether every value survived."""
+def write_pieces(out: Array, pieces: Sequence[Piece], new: Allocator = np.empty) -> bool:
+    """Fill the matrix, and return whether every value survived. `new` makes scratch arrays."""
     try:
         if out.nbytes <= _ONE_TILE:
             _write(out, pieces)
         else:
-            _write_tiles(out, pieces)
+            _write_tiles(out, pieces, new)
     except FloatingPointError:
         return False
     return True
@@ -50,7 +51,7 @@ def _write(out: Array, pieces: Sequence[Piece]) -> None:
                 out[rows, where] = target
 
 
-def _write_tiles(out: Array, pieces: Sequence[Piece]) -> None:
+def _write_tiles(out: Array, pieces: Sequence[Piece], new: Allocator) -> None:
     rows, width = out.shape
     first = [values for start, _, values, _, _ in pieces if not start]
     step = max(_TILE_BYTES // out.strides[0], _ELEMENTS_PER_CALL * len(first) // width)
@@ -68,7 +69,7 @@ def _write_tiles(out: Array, pieces: Sequence[Piece]) -> None:
     def work(lows: Sequence[int]) -> None:
         # A cache line of padding keeps the scratch's rows out of each other's cache sets.
         padded = (width, (step + 15) // 32 * 32 + 16)
-        scratch = np.empty(padded, out.dtype).T if transposes else None
+        scratch = new(padded, out.dtype).T if transposes else None
         for low in lows:
             target = out[low : low + step]
             _write(target if scratch is None else scratch, tiles[low])

@@ -73,8 +73,10 @@ def _fields(name: str, value: Any) -> Mapping[Any, Any]:
     if column.dtype != "object" or column.shape:
         return {}
     if column.arrow is not None:
+        import pyarrow as pa
+
         datatype = column.arrow.type
-        keys = [field.name for field in datatype] if str(datatype).startswith("struct<") else []
+        keys = [field.name for field in datatype] if pa.types.is_struct(datatype) else []
         # A field is null wherever its struct is. One whose name repeats cannot be chosen.
         pairs = zip(keys, column.arrow.flatten(), strict=False)
         return {key: field for key, field in pairs if keys.count(key) == 1}

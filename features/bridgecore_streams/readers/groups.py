@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -23,9 +22,7 @@ from bridgecore_tables.column import TEXT, Column
 from bridgecore_tables.example import Attribute
 from bridgecore_tables.sources import array_column
 from bridgecore_tables.table import Table, common_dtype
-from bridgecore_tables.tiles import FEW_COLUMNS
-
-_TILE_ROWS = 4096
+from bridgecore_tables.tiles import write_pieces
 
 DTypes = str | dict[str, str] | None
 
@@ -134,10 +131,8 @@ class Group:
         # Without a dtype, nothing may be rounded.
         self._dtype = final if asked == final else None
         choice = Choice(final, self._dtype is not None and NUMERIC[final].is_float)
-        self._assigns = len(members) > FEW_COLUMNS and all(
-            not m.shape and m.dtype in NUMERIC and kernel_for(m.dtype, choice).plain
-            for m in members
-        )
+        is_flat = all(not m.shape and m.dtype in NUMERIC for m in members)
+        self._kernels = [kernel_for(m.dtype, choice) for m in members] if is_flat else []
         width = sum(math.prod(length or 0 for length in member.shape) for member in members)
         self.attribute = Attribute(name, final, (width,))
 
@@ -156,38 +151,18 @@ class Group:
             for name in self._exact:
                 fix = f"Column {name!r} holds codes or counts. Give the group a wider dtype."
                 check_exact(np.ma.filled(columns[name], 0), dtype, fix)
-            if (
-                is_plain
-                and self._assigns
-                and (out := _transposed([*columns.values()], dtype)) is not None
-            ):
-                return out, None
+            if is_plain and self._kernels:
+                # The new memory of `convert` would cost page faults for every block.
+                out = allocate((len(rows), len(columns)), storage_of(dtype))
+                parts = enumerate(zip(columns.values(), self._kernels, strict=True))
+                if write_pieces(out, [(0, at, c, None, k) for at, (c, k) in parts], allocate):
+                    return out, None
             to = np.ndarray if is_plain else np.ma.MaskedArray
             matrix = convert(_Members(columns, is_plain=is_plain), to, dtype=self._dtype)
         except BridgeError as error:
             raise located(error, f"In the group {self.attribute.name!r}") from None
         values = np.asarray(matrix).astype(storage_of(dtype), copy=False)
         return values, matrix.mask if np.ma.is_masked(matrix) else None
-
-
-def _transposed(vectors: list[Array], dtype: str) -> Array | None:
-    """Return the vectors side by side, or None if a cast overflows.
-
-    This takes half the time of `convert`, whose new memory costs page faults for every block.
-    """
-    count, storage = len(vectors[0]), storage_of(dtype)
-    step = max(1, min(count, _TILE_ROWS))
-    out = allocate((count, len(vectors)), storage)
-    # A cache line of padding keeps the rows out of each other's cache sets.
-    scratch = allocate((len(vectors), step + 16), storage)
-    with suppress(FloatingPointError), np.errstate(all="ignore", over="raise"):
-        for start in range(0, count, step):
-            rows, tile = slice(start, start + step), scratch[:, : min(step, count - start)]
-            for row, vector in zip(tile, vectors, strict=True):
-                row[...] = vector[rows]
-            out[rows] = tile.T
-        return out
-    return None
 
 
 class _Members(Table):

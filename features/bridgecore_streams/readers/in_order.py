@@ -16,9 +16,14 @@ class JoinedByBlock(InMemory):
     def __init__(self, conformer: Conformer, groups: Groups, table: object) -> None:
         RowSource.__init__(self, conformer)
         self._groups, self._apart = groups, conformer.read(conformer.open(table), joins=False)
-        self.total, self._sizes = len(self._apart), self._apart.sizes(text=False)
+        self.total, width = len(self._apart), self.take(range(0)).sizes(text=False)
+        self._sizes = width if isinstance(width, int) else self._apart.sizes(text=False)
         if conformer.marks_padding:
             self.sample = self.take(range(min(self.total, 1)))
+
+    def fitting(self, positions: Positions, nbytes: int) -> int:
+        """Return how many rows fit beside a scratch of their size, so that both are recycled."""
+        return super().fitting(positions, nbytes // 2)
 
     def take(self, positions: Positions) -> Rows:
         """Return the rows in new memory."""

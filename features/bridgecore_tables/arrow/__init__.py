@@ -18,7 +18,13 @@ from bridgecore_tables.arrow.nested import (
     spelled_out,
     without_views,
 )
-from bridgecore_tables.arrow.read import fixed_dtype, from_arrow, list_items, repeated_field
+from bridgecore_tables.arrow.read import (
+    fixed_dtype,
+    from_arrow,
+    holds_objects,
+    list_items,
+    repeated_field,
+)
 from bridgecore_tables.arrow.tables import by_schema, plain_view, without_columns
 from bridgecore_tables.arrow.write import ArrowWriter, to_arrow
 
@@ -32,6 +38,7 @@ __all__ = [
     "first_failing",
     "fixed_dtype",
     "from_arrow",
+    "holds_objects",
     "imported",
     "list_items",
     "nbytes",

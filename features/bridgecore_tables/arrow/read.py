@@ -160,6 +160,14 @@ def fixed_dtype(datatype: Any) -> str | None:
     return "datetime64[D]" if types.is_date(datatype) else None
 
 
+def holds_objects(datatype: Any) -> bool:
+    """Return whether no tensor holds values of the type, or the items of its lists."""
+    while hasattr(datatype, "value_type") and not pa.types.is_map(datatype):
+        datatype = datatype.value_type
+    is_foreign = pa.types.is_nested(datatype) or pa.types.is_temporal(datatype)
+    return bool(is_foreign or isinstance(datatype, pa.BaseExtensionType))
+
+
 def _describe(name: object, data: Any) -> Column:
     datatype, nullable = data.type, data.null_count > 0
     if dtype := fixed_dtype(datatype):
