@@ -16,6 +16,7 @@ from bridgecore_ragged.padding import Pad
 from bridgecore_ragged.reading import AsRows, has_rows
 from bridgecore_tables import builds
 from bridgecore_tables.example import Example
+from bridgecore_tables.records import columns_of, is_records
 from bridgecore_trees import has_template
 
 Serve = Callable[[Request, Any, Callable[[], str]], Any]
@@ -58,6 +59,8 @@ class Fields:
     def served(self, value: Any) -> Any:
         """Return the container, or a table as an Example, with those fields replaced."""
         name = type_name(type(value))
+        if self._for_table and is_records(value):
+            value = columns_of(value)
         if not isinstance(value, Example) and self._graph.leaf_kind(value):
             if self._to is None and self._like is None:
                 self.rest["like"], self._for_table = value, True

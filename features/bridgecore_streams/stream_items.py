@@ -166,8 +166,9 @@ def _facts_of(graph: Graph, cls: type) -> _Facts:
     is_declared, is_iterable = bool(epoch_of(graph, cls)), issubclass(cls, Iterable)
     is_callable = any("__call__" in vars(base) for base in cls.__mro__)
     is_function = is_callable and not (is_declared or is_iterable)
-    # Iterating over a table would give its columns or their names.
-    is_table = any(kind.layout == "table" and kind.when is None for kind in graph.candidates(cls))
+    # Iterating over a table would give its columns or their names. A dataset gives its rows.
+    tables = [k for k in graph.candidates(cls) if k.layout == "table" and k.when is None]
+    is_table = any(kind.role != "source" or not is_iterable for kind in tables)
     is_one_batch = is_table or issubclass(cls, (str, bytes, Mapping))
     can_open = is_iterable or is_callable or hasattr(cls, "__getitem__")
     is_map = hasattr(cls, "__len__") and not (is_iterable or is_function)

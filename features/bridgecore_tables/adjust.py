@@ -31,7 +31,11 @@ def adjusted(column: Column, cast: Cast, *, check: bool) -> Column:
     elif column.dtype not in NUMERIC:
         changed = filled(column, fill)
         return adjusted(changed, cast, check=check) if changed.dtype in NUMERIC else changed
-    choice = cast.choose(column.dtype)
+    return in_dtype(column, cast.choose(column.dtype), fill, check=check)
+
+
+def in_dtype(column: Column, choice: Choice, fill: object = None, *, check: bool = False) -> Column:
+    """Return what `adjusted` does, for a column of numbers whose dtype has been chosen."""
     fills = fill is not None and column.has_nulls()
     if choice.dtype == column.dtype and not fills:
         return column

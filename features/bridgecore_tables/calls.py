@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from bridgecore import ArgumentError, LossError, NoRouteError, Plan, Step, convert, explain
-from bridgecore.extend import HOST, current_graph, labeller, parse, structure_of, type_name
+from bridgecore.extend import (
+    HOST,
+    Structure,
+    current_graph,
+    labeller,
+    parse,
+    structure_of,
+    type_name,
+)
 from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_tables import builds
+from bridgecore_tables.adjust import filled
 from bridgecore_tables.column import TEXT, Column
 from bridgecore_tables.example import Example
+from bridgecore_tables.holding import blank
 from bridgecore_tables.labels import indexes_of
 from bridgecore_tables.records import table_of
 from bridgecore_tables.schema import Schema
@@ -22,9 +33,14 @@ from bridgecore_tables.wanted import Wanted
 from bridgecore_tables.writer import text_names
 from bridgecore_trees import has_template
 
+_UNNAMED = "__index_level_"
+
 
 def convert_held(value: Any, to: Any, options: dict[str, Any]) -> Any:
     """Return the table in the target, with its columns as the schema and `dtype=` describe them."""
+    if structure := _splits(value):
+        keys, tables = structure.split(value)
+        return structure.join(value, keys, [convert(each, to, **options) for each in tables])
     call = _Call(value, to, options)
     source = call.source()
     result = convert(source, call.to, **call.rest)
@@ -40,13 +56,31 @@ def convert_held(value: Any, to: Any, options: dict[str, Any]) -> Any:
 
 def explain_held(value: Any, to: Any, options: dict[str, Any]) -> Plan:
     """Return the plan for `convert_held`."""
+    if structure := _splits(value):
+        steps = [
+            replace(step, path=structure.step.format(key) + step.path)
+            for key, each in zip(*structure.split(value), strict=True)
+            for step in explain(each, to, **options).steps
+        ]
+        return Plan(type_name(type(value)), tuple(steps))
     call = _Call(value, to, options)
     name = call.kind.name if call.kind else type_name(type(value))
     if any(map(is_lazy, dict(value).values() if isinstance(value, Mapping) else [value])):
         return Plan(name, (Step(name, "numpy.table", None, UNREAD, None),))
     before: list[Step] = []
     source = call.source(before)
-    return Plan(name, (*before, *explain(source, call.to, **call.rest).steps))
+    steps = [*before, *explain(source, call.to, **call.rest).steps]
+    return Plan(name, tuple(replace(s, source=name) if s.source == "mapping" else s for s in steps))
+
+
+def _splits(value: object) -> Structure | None:
+    """Return how to take a mapping, list or tuple of tables apart. Any other value is one table."""
+    if not (isinstance(value, (dict, list, tuple)) and value):
+        return None
+    graph = current_graph()
+    kinds = map(graph.leaf_kind, value.values() if isinstance(value, dict) else value)
+    are_tables = all(kind and kind.layout == "table" for kind in kinds)
+    return structure_of(graph, type(value)) if are_tables else None
 
 
 class _Call:
@@ -65,7 +99,7 @@ class _Call:
         self.graph = graph = current_graph()
         self.kind = graph.leaf_kind(value)
         if to is None and options.get("like") is None:
-            if self.kind is not None and self.kind.role != "source":
+            if builds(graph, type(value)) or (self.kind and self.kind.role != "source"):
                 self.rest["like"] = value
             elif not isinstance(value, Mapping):
                 self.to = HOST
@@ -86,7 +120,10 @@ class _Call:
         by_column = isinstance(value, Mapping) and not (self.makes_table or hasattr(value, "nnz"))
         if by_column and schema is None and not isinstance(value, Example):
             return self._with_leaves(value)
-        table = table_of(value, copy=self._copy)
+        if schema is not None and type(value) is list and not value:  # There are no records.
+            table = Table(value, [blank(attribute, 0) for attribute in schema.values()])
+        else:
+            table = table_of(value, copy=self._copy)
         given = self._given(table)
         columns = self._held(given, table)
         is_vector = isinstance(table, Widened)
@@ -100,8 +137,7 @@ class _Call:
             return self._example(given, columns, steps)
         if is_vector:
             return self._guarded(Vector(None, columns))
-        levels = [c for c in table.columns if c.is_index and schema and c.name not in schema]
-        return self._guarded(_Picked(table, columns + levels))
+        return self._guarded(_Picked(table, columns, picks=schema is not None))
 
     def _given(self, table: Table) -> dict[str, Column]:
         """Return the columns to hold, by name: all, or the schema's in its order."""
@@ -142,17 +178,16 @@ class _Call:
 
         `joined` is how many dtypes meet in the one tensor that the column goes into, if any.
         """
-        wanted, numbers = self.wanted, self.wanted.dtype
-        if not column.is_time or column.is_index:
+        if not (column.is_time and column.exact):
             return column
-        if not (wanted.schema or wanted.asks(str(column.name), column)):
-            return column
+        numbers, fill = self.wanted.dtype, self.rest.get("fill")
         if isinstance(numbers, Mapping):
             is_cast = numbers.get(column.name) is not None
         else:
             is_cast = joined > 0 and numbers is not None
         if not self.makes_table and (joined > 1 or is_cast or not self._has_times):
-            return counts_of(column)
+            fill = fill.get(column.name) if isinstance(fill, Mapping) else fill
+            return counts_of(filled(column, fill) if isinstance(fill, str) else column)
         if self.makes_table or not joined:
             check_unit(column)
         is_kept = self.makes_table or column.zone is None
@@ -210,14 +245,19 @@ class _Call:
 
 
 class _Picked(Table):
-    """Other columns, with a table's row labels."""
+    """Other columns, with a table's row labels. With `picks`, a stored index is no column."""
 
-    def __init__(self, table: Table, columns: Sequence[Column]) -> None:
-        super().__init__(range(len(table)), columns)
+    def __init__(self, table: Table, columns: list[Column], *, picks: bool) -> None:
+        names = {column.name for column in columns if not column.is_index}
+        levels = [c for c in table.columns if c.is_index and c.name not in names]
         self._table = table
+        self._hidden = [level for level in levels if picks or level.name.startswith(_UNNAMED)]
+        # Under such a name, only pandas takes it, for its index.
+        hidden = [c.replaced(name=f"{_UNNAMED}{at}__") for at, c in enumerate(levels) if picks]
+        super().__init__(range(len(table)), columns + hidden)
 
     def index(self) -> list[Column]:
-        return self._table.index()
+        return self._table.index() or [c.replaced(name=c.index_name) for c in self._hidden]
 
     def span(self) -> tuple[range, Any] | None:
         return self._table.span()

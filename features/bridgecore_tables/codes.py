@@ -73,6 +73,7 @@ def _check_unseen(column: Column, attribute: Attribute, word: object, row: int) 
     is_other = own != known.dtype and (own in TEXT or known.dtype in TEXT)
     if is_other and known.length > known.nullable and known.dtype != "object":
         fix = f"They are {known.dtype}, and the column is {own}. Give it their type."
+        fix += " To turn codes into labels, convert to a table." * (own in NUMERIC)
     elif attribute.unknown == "error":
         fix = "List it among them, or make a schema with unknown='extra'."
     else:

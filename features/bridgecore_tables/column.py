@@ -60,7 +60,7 @@ class Column:
         vocabulary: A category's values, by code.
         declared: The vocabulary is part of the type, so that codes mean the same everywhere.
         ordered: The vocabulary's order is the values' order.
-        exact: It holds codes or counts of time, which no dtype may round.
+        exact: It holds codes or counts of time, which no dtype may round, or times to be counted.
         zone: The time zone of times, which are stored in UTC.
         flaw: Why "object" values cannot be a tensor, as a sentence that follows `title`.
         is_index: It holds the labels of the rows, not values.

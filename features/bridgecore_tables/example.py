@@ -153,6 +153,8 @@ def _read_from_arrow(column: Column, value: Any, datatype: Any) -> Column:
 def _declared(column: Column, attribute: Attribute | None) -> Column:
     if attribute is None:
         return column
+    if attribute.counted and column.is_time:
+        column = column.replaced(exact=True)
     if attribute.zone is not None and column.dtype.startswith("datetime64"):
         return column.replaced(zone=attribute.zone, arrow=None, native=None)
     if attribute.categories is None or column.vocabulary is not None:

@@ -10,10 +10,11 @@ import numpy as np
 
 from bridgecore import LossError
 from bridgecore.extend import Graph, Request, current_graph
-from bridgecore.plugin import NUMERIC, Cast
+from bridgecore.plugin import NUMERIC, Cast, Choice
 from bridgecore_numpy.hub import dtype_of
 from bridgecore_numpy.hub.limits import check_size
-from bridgecore_tables.adjust import adjusted
+from bridgecore_tables.adjust import in_dtype
+from bridgecore_tables.casting import as_numbers
 from bridgecore_tables.codes import as_categories, encoded, labelled
 from bridgecore_tables.column import TEXT, Column, decoded, stored
 from bridgecore_tables.objects import OBJECTS
@@ -21,6 +22,8 @@ from bridgecore_tables.schema import Attribute, described
 from bridgecore_tables.times import in_unit, is_time
 
 _ZONE = "its time zone changes"
+_WHOLE = "Pass whole numbers for codes and counts of time. Of scores, take the argmax."
+_OTHER_DTYPE = "That is the schema's dtype. Pass another for this column, as in dtype={name: ...}."
 
 
 def held(column: Column, attribute: Attribute) -> Column:
@@ -60,11 +63,7 @@ def restored(column: Column, attribute: Attribute) -> Column:
         column = column.replaced(marked=True)
     if not (is_coded or is_time(attribute.dtype)) or column.shape != attribute.shape:
         return held(column, attribute)
-    try:
-        values, nulls = _cast(column, "int64").whole(copy=True)
-    except LossError as error:
-        what = "codes" if is_coded else "counts of time"
-        raise LossError(f"{str(error).partition(', which')[0]}, and {what} are whole.") from None
+    values, nulls = in_dtype(column, Choice("int64", fix=_WHOLE)).whole(copy=True)
     if is_coded:
         codes = stored(column.name, "int64", values, nulls, obstacle="its codes become labels")
         return labelled(codes.replaced(exact=True), attribute)
@@ -85,11 +84,18 @@ def blank(attribute: Attribute, length: int) -> Column:
 
 
 def _cast(column: Column, dtype: str) -> Column:
-    return adjusted(column, _rules(current_graph(), dtype), check=False)
+    """Return numbers in the schema's dtype. Only fractions may be rounded, and only to floats."""
+    if column.dtype == "number":
+        has_integers = column.arrow is None and int in set(map(type, column.whole().values.flat))
+        asked = None if has_integers and NUMERIC[dtype].is_float else dtype
+        column = as_numbers(column, _rules(current_graph(), asked))[0]
+    rounds = NUMERIC[column.dtype].is_float and NUMERIC[dtype].is_float
+    choice = Choice(dtype, rounds, "the schema changes its dtype", _OTHER_DTYPE)
+    return in_dtype(column, choice, check=True)
 
 
 @lru_cache(maxsize=64)
-def _rules(graph: Graph, dtype: str) -> Cast:
+def _rules(graph: Graph, dtype: str | None) -> Cast:
     return Cast(Request(graph, None, dtype=dtype), graph.host(), graph.host())
 
 

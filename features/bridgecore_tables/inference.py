@@ -80,7 +80,7 @@ def _attribute(name: str, column: Column, unknown: Unknown) -> Attribute:
         items, levels = _items_of(items), levels + 1
     if levels and items.dtype in NUMERIC:
         return Attribute(name, items.dtype, (None,) * levels + items.shape)
-    return replace(found, zone=zone_name(found.zone))
+    return replace(found, zone=zone_name(found.zone), counted=False)
 
 
 def _items_of(lists: Column) -> Column:

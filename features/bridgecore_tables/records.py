@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import date, timedelta
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -11,8 +12,9 @@ from typing import Any
 from bridgecore import NoRouteError, convert
 from bridgecore.extend import current_graph, type_name
 from bridgecore_tables.example import ColumnMap
-from bridgecore_tables.objects import is_row
-from bridgecore_tables.table import Table
+from bridgecore_tables.objects import from_list, is_row
+from bridgecore_tables.sources import widen
+from bridgecore_tables.table import Table, Vector
 
 
 def is_records(value: object) -> bool:
@@ -23,6 +25,8 @@ def is_records(value: object) -> bool:
 
 
 def _is_single(value: object) -> bool:
+    if getattr(value, "shape", None) == ():
+        return True
     if is_row(type(value)) or isinstance(value, Mapping) or current_graph().container(type(value)):
         return False
     has_rows = hasattr(value, "__len__") and not isinstance(value, bytes)
@@ -49,6 +53,8 @@ def table_of(value: object, *, copy: bool | None = None) -> Table:
     """Return the description of one table of any library. Here any list of dicts is records."""
     if type(value) is list and value and isinstance(value[0], dict):
         value = ColumnMap(columns_of(value))
+    elif type(value) is list and value and isinstance(value[0], (date, timedelta)):
+        return widen(Vector(value, [from_list(None, value)]))
     table = convert(value, "numpy.table", readonly=True, copy=copy)
     if not isinstance(table, Table):
         raise NoRouteError(

@@ -42,6 +42,8 @@ class Attribute:
             to Arrow in it, so that a map is not taken for a list of pairs.
         unknown: What a value outside the categories is: an "error", or the "extra" code
             `len(categories)`, which decodes to null.
+        counted: `schema=` or `dtype=` has named the unit of these times, so a framework that has
+            no times gets their counts.
     """
 
     __module__ = "bridgecore"
@@ -55,6 +57,7 @@ class Attribute:
     zone: Any = None
     arrow_type: Any = field(default=None, repr=False, compare=False)
     unknown: Unknown = "error"
+    counted: bool = field(default=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(self.shape))

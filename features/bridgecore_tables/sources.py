@@ -216,6 +216,7 @@ def attribute_of(name: str, column: Column) -> Attribute:
     dtype = "object" if column.dtype == "number" else column.dtype
     datatype = column.arrow_type if column.arrow is None else column.arrow.type
     facts = {"zone": column.zone, "arrow_type": datatype if dtype == "object" else None}
+    facts["counted"] = column.exact and column.is_time
     return Attribute(name, dtype, column.shape, column.sparse is not None, **facts)
 
 

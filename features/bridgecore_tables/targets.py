@@ -22,6 +22,7 @@ from bridgecore_tables.nested import lists_of_text
 from bridgecore_tables.objects import OBJECTS, objects_of
 from bridgecore_tables.sources import attribute_of, has_uneven_rows, is_lazy, numeric_dtype
 from bridgecore_tables.table import Table, Vector
+from bridgecore_tables.times import counts_of
 from bridgecore_tables.writer import Writer, text_names
 
 
@@ -163,6 +164,8 @@ def leaf(
         return (Vector(value, [column]) if is_list and not stays else value), False
     if stays and column is given and not copy:
         return value, True
+    if column.is_time and column.exact and not stays and (is_cast or target != "numpy"):
+        return Vector(value, [counts_of(column)]), False
     # What the target cannot hold rides along.
     is_foreign = column.zone is not None or (target != "numpy" and _is_no_tensor(column))
     if is_foreign and not (stays or is_cast):

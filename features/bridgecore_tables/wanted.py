@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from bridgecore import ArgumentError, LossError
-from bridgecore.extend import current_graph, dtype_name
 from bridgecore.plugin import NUMERIC
 from bridgecore_tables import CATEGORY, column_dtype
 from bridgecore_tables.codes import could_be_labels, words_in
@@ -36,6 +35,7 @@ class Wanted:
                 "Make one with Schema.of(table), or Schema.from_dict(stored)."
             )
         self.schema, self.named, self.bare = schema, dict[str, Attribute](), None
+        self._recast: set[str] = set()
         if not isinstance(dtype, Mapping):
             self.bare = _asked_by(dtype)
             self.dtype: Any = None if self.bare else dtype
@@ -43,9 +43,7 @@ class Wanted:
         self.named = {str(n): asked for n, each in dtype.items() if (asked := _asked_by(each))}
         numbers = {n: each for n, each in dtype.items() if str(n) not in self.named}
         self.dtype = numbers or None
-        if schema is not None:
-            given = {str(n): each for n, each in numbers.items() if each is not None}
-            self.schema = Schema(_with_dtype(a, given.get(name)) for name, a in schema.items())
+        self._recast = {str(name) for name, each in numbers.items() if each is not None}
 
     def asks(self, name: str, column: Column, *, is_alone: bool = False) -> Attribute | None:
         """Return what `dtype=` asks of the column. One `dtype=` takes only those of its sort."""
@@ -67,6 +65,13 @@ class Wanted:
             decodes: The result is a table, so numbers may be codes or counts on their way back.
             is_alone: The column is all or part of a bare tensor or vector.
         """
+        if column.is_index:
+            return column
+        column = self._held(name, column, decodes, is_alone)
+        is_named = name in (self.schema or ()) or self.asks(name, column, is_alone=is_alone)
+        return column.replaced(exact=True) if column.is_time and is_named else column
+
+    def _held(self, name: str, column: Column, decodes: bool, is_alone: bool) -> Column:
         own = self.schema.get(name) if self.schema else None
         asked = self.asks(name, column, is_alone=is_alone)
         is_numbers = column.dtype in NUMERIC and column.length > 0
@@ -78,6 +83,9 @@ class Wanted:
             asked = None if own and own.categories is not None else _found(column, asked, decodes)
         if (attribute := asked or own) is None:
             return column
+        is_plain = attribute.dtype in NUMERIC and attribute.categories is None
+        if name in self._recast and is_numbers and is_plain:  # Its values are cast once, later.
+            return held(column, replace(attribute, dtype=column.dtype))
         is_bare = is_alone and asked is None and column.name is None
         if decodes and is_numbers and (is_bare or _are_codes(column, attribute, asked is not None)):
             column = restored(column, attribute)
@@ -138,10 +146,3 @@ def _found(column: Column, asked: Attribute, makes_table: bool) -> Attribute | N
             f"{column.title} holds values that cannot be sorted. List its categories in dtype=."
         ) from None
     return replace(asked, dtype="int64", categories=tuple(words))
-
-
-def _with_dtype(attribute: Attribute, dtype: object) -> Attribute:
-    """A dtype of numbers by name replaces the schema's, so that values are cast once."""
-    if dtype is None or attribute.categories is not None or attribute.dtype not in NUMERIC:
-        return attribute
-    return replace(attribute, dtype=dtype_name(current_graph(), dtype))

@@ -124,9 +124,16 @@ def test_a_reader_rounds_no_code():
 @pytest.mark.parametrize(
     "to", [pytest.param(name, marks=pytest.mark.needs(name)) for name in ("torch", "tensorflow")]
 )
-@pytest.mark.parametrize("stream", [lambda: TableReader(TEST, 2), lambda: Stream([TEST])])
-def test_a_stream_is_converted_under_a_schema(stream, to):
-    (batch,) = convert(stream(), to, schema=FLAT)
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        lambda to: convert(TableReader(TEST, 2, schema=FLAT), to),
+        lambda to: convert(TableReader(TEST, 2), to, schema=FLAT),
+        lambda to: convert(Stream([TEST]), to, schema=FLAT),
+    ],
+)
+def test_a_stream_is_converted_under_a_schema(dataset, to):
+    (batch,) = dataset(to)
     found = {name: np.asarray(each).tolist() for name, each in batch.items()}
     assert found == {"size": [3, 2], "age": [7, 8], "t": [5, 6]}
 

@@ -8,7 +8,7 @@ earlier files are never written again.
     version 0: commit a2929ff
     version 1: commit 6da53a9
     version 2: the first in which every pickle goes through `bridgecore.stored.restore`
-    version 3: an `Attribute` has `unknown`
+    version 3: an `Attribute` has `unknown` and `counted`
 """
 
 import pickle

@@ -106,7 +106,7 @@ def test_predictions_become_labels():
     refused(LossError, "argmax", np.eye(3), "pandas", schema=SIZE)
     refused(LossError, "code 3 in row 1", np.array([0, 3]), "pandas", schema=SIZE)
     refused(LossError, "code -1 in row 0", np.array([-1]), "pandas", schema=SIZE)
-    refused(LossError, "0.5 in row 0, and codes are whole", np.array([0.5]), "pandas", schema=SIZE)
+    refused(LossError, "0.5 in row 0.*whole numbers", np.array([0.5]), "pandas", schema=SIZE)
 
 
 def test_unknown_categories_share_a_code_that_decodes_to_null(library):
@@ -145,6 +145,33 @@ def test_a_table_that_does_not_fit_is_refused(columns, match):
     refused(LossError, match, pd.DataFrame(columns), "numpy", schema=SCHEMA)
 
 
+@pytest.mark.parametrize("values", [[2**24 + 1], np.int32([2**24 + 1]), [2**70 + 1]])
+def test_a_schema_rounds_no_integer_unless_a_dtype_is_named(values):
+    schema, columns = Attribute("x", "float32"), {"x": values}
+    refused(LossError, "row 0", columns, "example", schema=schema)
+    assert convert({"x": [0.1]}, "example", schema=schema)["x"] == np.float32(0.1)
+    if values[0] < 2**63:
+        assert convert(columns, "example", schema=schema, dtype={"x": "float32"})["x"] == 2**24
+        assert convert(columns, "example", schema=schema, dtype={"x": "int64"})["x"] == values[0]
+
+
+def test_each_table_of_a_container_is_held_to_the_schema():
+    splits = {"train": pd.DataFrame({"size": ["S", "L"]}), "test": pa.table({"size": ["S"]})}
+    found = convert(splits, "numpy", schema=SIZE)
+    assert (found["train"].tolist(), found["test"].tolist()) == ([[2], [0]], [[2]])
+    assert explain(splits, "numpy", schema=SIZE).steps[-1].path == "['test']"
+
+
+@pytest.mark.parametrize("name", ["key", None])
+@pytest.mark.parametrize("options", [{"schema": SIZE}, {"dtype": "category"}])
+def test_a_stored_index_stays_an_index(name, options):
+    frame = pd.DataFrame({"size": ["S"]}, index=pd.Index(["ann"], name=name))
+    table = convert(frame, "arrow")
+    for source in (table, convert(table, "arrow", **options)):
+        assert convert(source, "pandas", **options).index.identical(frame.index)
+    assert convert(table, "polars", schema=SIZE).columns == ["size"]
+
+
 def test_bad_arguments():
     frame = pd.DataFrame({"age": [1], "size": ["S"]})
     refused(ArgumentError, "Schema.from_dict", frame, "numpy", schema=SCHEMA.to_dict())
@@ -166,6 +193,9 @@ def test_records_are_a_table(library):
     assert library.columns(convert(records, library.name)) == expected
     assert Schema.of(records[:1]) == Schema.of({"size": ["M"], "age": [3]})
     assert convert(records, "numpy") is records
+    assert convert([], "numpy", schema=SCHEMA).shape == (0, 2)
+    padded = convert([{"n": 1, "ids": [1]}, {"n": 2, "ids": [2, 3]}], "example", pad={"ids": 0})
+    assert padded["ids"].tolist() == [[1, 0], [2, 3]]
     refused(NoRouteError, "Item 1 of this list of records", [records[0], 5], library.name)
 
 
@@ -256,8 +286,21 @@ def test_a_schema_fixes_the_unit_and_the_zone():
     assert convert(records, "numpy", schema=schema).tolist() == [[3600, 0.5]]
     naive = [{"t": dt.datetime(1970, 1, 1), "x": 0.5}]
     refused(LossError, r"where datetime64\[s\] in UTC", naive, "numpy", schema=schema)
+    assert convert([dt.date(1970, 1, 2)], "numpy", dtype="datetime64[s]").view("i8") == 86400
+    gaps = pd.DataFrame({"t": np.array(["NaT"], "M8[s]"), "n": [1]})
+    filled = convert(gaps, "numpy", dtype="datetime64[s]", fill={"t": "1970-01-02"})
+    assert filled.tolist() == [[86400, 1]]
     far = np.array([2**40], "M8[s]")
     refused(LossError, r"datetime64\[ns\]", far, "numpy", dtype="datetime64[ns]")
+
+
+def test_an_example_remembers_that_its_times_are_to_be_counted(target):
+    example = convert({"t": np.array([2], "M8[m]")}, "example", dtype={"t": "datetime64[s]"})
+    found = read(convert(pickle.loads(pickle.dumps(example)), target, dtype="float32")["t"])
+    assert (found.dtype.kind, found.astype(int).tolist()) == (
+        "M" if target == "numpy" else "i",
+        [120],
+    )
 
 
 def test_codes_and_counts_are_never_rounded():

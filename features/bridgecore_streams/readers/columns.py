@@ -42,14 +42,13 @@ class ColumnReader:
         attribute: What batches hold, once the first table is read.
         layout: The layout of a sparse column's batches.
         form: What makes the batches of a column of lists.
-        has_unit: The reader's options name the unit of its times, so they may be counted.
     """
 
     attribute: Attribute | None = None
     layout: str | None = None
     _first: Attribute | None = None  # What the first table held, before `dtype=`.
     _vocabulary: Column | None = None
-    has_unit = _was_guessed = False
+    _was_guessed = False
 
     def __init__(
         self,
@@ -196,7 +195,9 @@ class ColumnReader:
         rows = column.whole()
         if rows.nulls is not None and (fill is not None or column.is_time):
             return None
-        found = Attribute(self._name, column.dtype, column.shape, zone=column.zone)
+        found = Attribute(
+            self._name, column.dtype, column.shape, zone=column.zone, counted=column.exact
+        )
         return Chunk(rows.with_nones()), found
 
     def _numbers(self, column: Column, fill: object) -> tuple[Chunk, Attribute] | None:

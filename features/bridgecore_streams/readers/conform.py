@@ -306,9 +306,6 @@ class Conformer:
                 categories.get(name),
                 ListForm(name, pads) if name in pads or name in self.ragged else None,
             )
-            readers[name].has_unit = bool(
-                wanted and (stored or wanted.bare or name in wanted.named)
-            )
         return readers
 
     def _fix_schema(self, readers: dict[str, ColumnReader]) -> None:

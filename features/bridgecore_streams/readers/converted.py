@@ -17,7 +17,7 @@ from bridgecore_ragged import asks_for_rows
 from bridgecore_streams.readers.batches import batches_of, dicts_of, slices
 from bridgecore_tables import asks_for_columns, builds
 from bridgecore_tables.column import TEXT
-from bridgecore_tables.example import Example
+from bridgecore_tables.example import Attribute, Example
 from bridgecore_trace import is_recording
 from bridgecore_trees import goes_by_leaf
 
@@ -102,9 +102,7 @@ class _DenseTarget:
             elif not (rules or is_array or block.schema[name].dtype in TEXT):  # Sparse or ragged.
                 columns.append(map(partial(_leaf, name, to, own), slices(column, size)))
                 continue
-            elif (
-                is_array and column.dtype.kind in "mM" and _only_for_numbers(rules)
-            ):  # It rides along.
+            elif is_array and _rides_along(block.schema[name]) and _only_for_numbers(rules):
                 columns.append(slices(column, size))
                 continue
             elif is_array and block.schema[name].dtype in TEXT and _only_for_numbers(rules):
@@ -116,6 +114,10 @@ class _DenseTarget:
                     continue
             columns.append(_one_by_one(_only(block, name), size, to, own))
         return dicts_of(tuple(block), columns)
+
+
+def _rides_along(attribute: Attribute) -> bool:
+    return attribute.dtype.endswith("]") and not attribute.counted
 
 
 def _only_for_numbers(rules: Options) -> bool:

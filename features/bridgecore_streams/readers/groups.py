@@ -115,8 +115,7 @@ class Group:
     def __init__(self, name: str, readers: Sequence[ColumnReader], dtype: DTypes) -> None:
         members = [reader.attribute for reader in readers if reader.attribute]
         self._members = [member.name for member in members]
-        counted = (reader.attribute for reader in readers if reader.has_unit)
-        self._times = {m.name for m in counted if m and m.dtype.endswith("]")}
+        self._times = {member.name for member in members if member.counted}
         self._exact = self._times | {m.name for m in members if m.categories is not None}
         asked = dtype.get(name) if isinstance(dtype, dict) else dtype
         asked = asked if isinstance(asked, str) else None  # Categories and units are no group's.

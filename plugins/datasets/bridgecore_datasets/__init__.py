@@ -16,4 +16,8 @@ def bridgecore_register(registry: Registry) -> None:
     for name, cls, family in (("table", "Dataset", "table"), ("column", "Column", "column")):
         registry.kind(f"datasets.{name}", f"datasets.arrow_dataset:{cls}", family=family, **facts)
         registry.load(f"datasets.{name}", f"numpy.{family}", ops.load, strict=ops.share)
+    streaming = "datasets.iterable_dataset:IterableColumn"
+    registry.kind("datasets.streaming", streaming, family="column", **facts)
+    refuse = "bridgecore_streams.whole:refuse_sharing"
+    registry.load("datasets.streaming", "numpy.column", ops.load_streaming, strict=refuse)
     registry.stream("datasets.iterable_dataset:IterableDataset")

@@ -11,20 +11,27 @@ from bridgecore import convert
 from bridgecore.plugin import cannot_share
 from bridgecore_arrow.hugging_face import Rows
 from bridgecore_numpy.tables import Table, Vector
+from bridgecore_streams.whole import described
 
 
 def load(value: Any) -> Table:
     """Return all rows, in the dataset's own memory where they lie there in order."""
-    dataset, path = _origin(value)
-    return _described(Rows(dataset, path[:1] or None).whole(), path)
+    rows, path = _rows(value)
+    return _described(rows.whole(), path)
 
 
 def share(value: Any) -> Table:
     """Return all rows in the dataset's own memory, or raise."""
-    dataset, path = _origin(value)
-    if (table := Rows(dataset, path[:1] or None).shared()) is None:
+    rows, path = _rows(value)
+    if (table := rows.shared()) is None:
         raise cannot_share("this dataset's rows are picked, decoded or cast by its format")
     return _described(table, path)
+
+
+def load_streaming(column: Any) -> Table:
+    """Return a streaming dataset's column, read to its end."""
+    dataset, path = _origin(column)
+    return _described(convert(described(dataset.select_columns(path[0])), "arrow"), path)
 
 
 def _origin(value: Any) -> tuple[Any, tuple[str, ...]]:
@@ -32,9 +39,15 @@ def _origin(value: Any) -> tuple[Any, tuple[str, ...]]:
     path: tuple[str, ...] = ()
     while hasattr(value, "column_name"):
         value, path = value.source, (value.column_name, *path)
+    return value, path
+
+
+def _rows(value: Any) -> tuple[Rows, tuple[str, ...]]:
+    dataset, path = _origin(value)
     # A column that the format leaves out comes as it is stored.
-    is_hidden = path and value.format["type"] != "custom" and path[0] not in value.format["columns"]
-    return value.with_format(None) if is_hidden else value, path
+    if path and dataset.format["type"] != "custom" and path[0] not in dataset.format["columns"]:
+        dataset = dataset.with_format(None)
+    return Rows(dataset, path[:1] or None), path
 
 
 def _described(rows: Any, path: tuple[str, ...]) -> Table:

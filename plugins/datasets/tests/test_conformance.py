@@ -21,6 +21,11 @@ def reversed_rows(dataset):
 class TestDatasets(Conformance):
     plugin = "datasets"
     natives = {
+        "datasets.streaming": Native(
+            make=lambda a: table(a[:, None]).to_iterable_dataset()["0"] if len(a) else None,
+            read=lambda x: next(x.source.with_format("arrow").iter(1 << 30))[0].to_numpy(),
+            dtypes=["int64", "float32"],
+        ),
         "datasets.table": Native(
             make=table, read=read_table, views={"reversed": reversed_rows}, dtypes=NUMBERS
         ),

@@ -124,7 +124,12 @@ def test_splits_share_a_schema(dataset):
         assert convert(test, "numpy", schema=schema).tolist() == [[2, 0.2, 2, -2, 2]]
         assert column(TableReader(test, 2, schema=schema), "text") == [2]
     assert convert(splits["test"]["text"], "numpy", schema=schema).tolist() == [2]
+    assert convert(splits, "numpy", schema=schema)["test"].shape == (1, 5)
     assert convert(splits, "pandas")["test"]["text"].tolist() == ["c"]
+
+
+def test_a_dataset_is_still_a_stream_of_its_rows(dataset):
+    assert next(iter(Stream(dataset.select_columns("id")).batch(2)))["id"].tolist() == [0, 1]
 
 
 def test_lists_are_padded():

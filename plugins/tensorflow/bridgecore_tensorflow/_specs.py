@@ -65,7 +65,7 @@ def from_schema(
         zeros[name] = zeros[name][(0,) * levels]
         for _ in range(levels):
             zeros[name] = RaggedTensor(zeros[name], [0, 1])
-    row = tensors(Example(zeros))
+    row = tensors(Example(zeros, [each for each in schema.values() if each.counted]))
     return {name: _spec(column, [None, *schema[name].shape]) for name, column in row.items()}
 
 
