@@ -64,7 +64,7 @@ def _all_found(column: Column, attribute: Attribute) -> Array | None:
         except UnicodeError:
             return None
     found = pc.index_in(column.arrow.cast(known.type), known)
-    return None if found.null_count else found.to_numpy().astype(np.int64)  # type: ignore[no-any-return]
+    return None if found.null_count else found.to_numpy().astype(np.int64)
 
 
 def _check_unseen(column: Column, attribute: Attribute, word: object, row: int) -> None:
