@@ -118,12 +118,13 @@ class _Call:
         """Return what to convert in the value's place. `steps` gets those that have been taken."""
         value, schema = self.value, self.wanted.schema
         by_column = isinstance(value, Mapping) and not (self.makes_table or hasattr(value, "nnz"))
-        if by_column and schema is None and not isinstance(value, Example):
-            return self._with_leaves(value)
+        structure = structure_of(self.graph, type(value)) if by_column and not schema else None
+        if structure and not isinstance(value, Example):
+            return self._with_leaves(value, structure)
         if schema is not None and type(value) is list and not value:  # There are no records.
             table = Table(value, [blank(attribute, 0) for attribute in schema.values()])
         else:
-            table = table_of(value, copy=self._copy)
+            table = table_of(value, schema, copy=self._copy)
         given = self._given(table)
         columns = self._held(given, table)
         is_vector = isinstance(table, Widened)
@@ -203,15 +204,13 @@ class _Call:
         is_table = kind is not None and kind.family.by_column and kind.role == "target"
         return Held(table, bool(is_table and kind and _is_constant(kind, self.value)))
 
-    def _with_leaves(self, value: Any) -> Any:
+    def _with_leaves(self, value: Any, structure: Structure) -> Any:
         """Return the mapping with only the named entries changed. The others need be no columns."""
         if self.wanted.bare is not None:
             raise ArgumentError(
                 "In a mapping, a categorical dtype= or a unit of time goes by name. "
                 "Pass dtype={name: dtype}."
             )
-        structure = structure_of(self.graph, type(value))
-        assert structure is not None
         keys, children = structure.split(value)
         _check_names(self.wanted, dict.fromkeys(map(str, keys)))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from itertools import chain
@@ -49,10 +49,15 @@ def columns_of(records: Sequence[Any]) -> dict[Any, list[Any]]:
     return {key: [record.get(key) for record in records] for key in keys}
 
 
-def table_of(value: object, *, copy: bool | None = None) -> Table:
-    """Return the description of one table of any library. Here any list of dicts is records."""
-    if type(value) is list and value and isinstance(value[0], dict):
-        value = ColumnMap(columns_of(value))
+def table_of(value: Any, names: Container[str] | None = None, *, copy: bool | None = None) -> Table:
+    """Return the description of one table of any library. Here any list of dicts is records.
+
+    Of a dict or of records, only the entries with these names are looked at.
+    """
+    is_listed = type(value) is list and value and isinstance(value[0], dict)
+    if is_listed or (names is not None and type(value) is dict):
+        columns = columns_of(value) if is_listed else value
+        value = ColumnMap({k: c for k, c in columns.items() if names is None or str(k) in names})
     elif type(value) is list and value and isinstance(value[0], (date, timedelta)):
         return widen(Vector(value, [from_list(None, value)]))
     table = convert(value, "numpy.table", readonly=True, copy=copy)

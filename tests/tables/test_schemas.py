@@ -208,7 +208,8 @@ def test_a_mapping_stays_a_mapping_and_lists_can_be_padded():
         batch = convert(table, "numpy", schema=schema, pad={"ids": Pad(mask=True)})
         assert list(batch) == ["ids", "size", "w", "ids_mask"]
         assert (batch["ids"].tolist(), batch["size"].tolist()) == ([[1, 0], [2, 3]], [1, 0])
-    assert convert(train, "numpy", schema=schema[["w"]])["w"] is weights
+    others = {"request": 7, "headers": {"a": 1}}
+    assert convert(train | others, "numpy", schema=schema[["w"]])["w"] is weights
 
 
 def test_a_schema_is_made_from_all_batches_of_a_stream():

@@ -179,12 +179,17 @@ class InMemory(_RandomAccess):
 
 
 class Indexed(_RandomAccess):
-    """Anything with `len` that answers a list of positions with a table."""
+    """Anything with `len` that answers a list of positions with a table.
+
+    It may have `row_bytes()`, the size of a row where they are largest, or None if that is unknown.
+    """
 
     def __init__(self, conformer: Conformer, source: Any) -> None:
         super().__init__(conformer)
         self._source, self.total = source, len(source)
-        self._count = PROBE_ROWS
+        self._count, self._unmeasured = PROBE_ROWS, _UNMEASURED_ROWS
+        if hasattr(type(source), "row_bytes") and (nbytes := source.row_bytes()):
+            self._unmeasured = min(_BLOCK_ROWS, max(_UNMEASURED_ROWS, BLOCK_BYTES // nbytes))
         self.take(range(min(self.total, PROBE_ROWS)))
 
     def checksum(self) -> int:
@@ -209,5 +214,5 @@ class Indexed(_RandomAccess):
             )
         sizes = rows.sizes()
         fit = BLOCK_BYTES * len(rows) // max(1, bytes_in(sizes, range(len(rows))))
-        self._count = min(fit, _BLOCK_ROWS if isinstance(sizes, int) else _UNMEASURED_ROWS)
+        self._count = min(fit, _BLOCK_ROWS if isinstance(sizes, int) else self._unmeasured)
         return rows.take(back, moves=rows.owns_objects)

@@ -26,7 +26,7 @@ __all__ = ["Rows"]
 
 _OF_TENSORS = ("numpy", "torch", "tensorflow", "jax")
 _OF_TABLES = (None, "arrow", "pandas", "polars")
-_ROWS = 256
+_ROWS, _PART_ROWS = 256, 1024
 _MOST_ROWS, _BATCH_BYTES = 1 << 14, 4 << 20
 _OR_BY_HAND = (
     "If they are rows, pass lambda: map(bridgecore.Example, dataset.iter(256)). If they are "
@@ -68,6 +68,13 @@ class Rows:
         if not _has_indices():
             return self._cast(self._dataset[positions].combine_chunks())
         return self._take(np.fromiter(positions, np.int64, len(positions)))
+
+    def row_bytes(self) -> int | None:
+        """Return the mean size of a row in the part of the stored data where they are largest."""
+        if not self._is_arrow:
+            return None
+        runs = self._dataset.data.table.select(self._names).to_batches(_PART_ROWS)
+        return max((run.nbytes // len(run) + 1 for run in runs if len(run)), default=None)
 
     def shared(self) -> Any:
         """Return all rows in the dataset's own memory, or None if they have to be made."""

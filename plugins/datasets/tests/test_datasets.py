@@ -95,6 +95,16 @@ def test_a_reader_decodes_only_the_rows_that_it_needs():
     assert 0 < len(asked) < 1000
 
 
+@pytest.mark.parametrize(("longest", "is_large"), [(2, True), (20_000, False)])
+def test_short_lists_are_fetched_in_large_blocks_and_long_ones_are_not(longest, is_large):
+    ends = np.r_[0:3000, 3000 + longest * np.arange(1025)].astype("i4")
+    lists = pa.ListArray.from_arrays(ends, np.zeros(ends[-1], "i1"))
+    reader = TableReader(
+        Dataset(pa.table({"x": lists}), fingerprint="x"), 8, layout={"x": "ragged"}
+    )
+    assert (next(reader.blocks()).num_rows > 1024) == is_large
+
+
 def test_a_value_that_the_format_would_spoil_is_refused():
     huge = Dataset.from_dict({"n": np.uint64([2**63])}).with_format("numpy")
     with pytest.raises(LossError, match=r"'n' does not fit the int64.*with_format\(None\)"):
