@@ -132,13 +132,17 @@ def test_the_search_runs_no_code_and_survives_cycles():
         __getitem__ = __iter__ = lambda *_: calls.append("read")
 
     class Guarded(Holder):
-        loud = property(calls.append)
+        loud = shape = __class__ = property(calls.append)
+
+    class LazyModule(types.ModuleType):
+        def __getattr__(self, name):
+            calls.append(name)
 
     holder = Guarded([Trap(), Lazy()])
     holder.inner += [holder, holder.inner]
     half([ones(), Holder(None)])
     modules = set(sys.modules)
-    assert half([ones(), holder])[1] is holder
+    assert half([ones(), holder, LazyModule("lazy")])[1] is holder
     holder.inner[1].data["x"] = ones()
     with pytest.raises(NoRouteError, match="left behind"):
         half([holder])

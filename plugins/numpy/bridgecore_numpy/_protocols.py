@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
 _ARRAY_NAMES = ("__array__", "__array_interface__", "__array_struct__")
@@ -34,7 +35,9 @@ def has_interface(value: object) -> bool:
 def speaks_array(value: object) -> bool:
     if any(declares(value, name) for name in _ARRAY_NAMES):
         return True
-    return hasattr(type(value), "__getattr__") and callable(getattr(value, "__array__", None))
+    # A proxy may stand for an array. A lazy module would be imported by the question.
+    may_forward = hasattr(type(value), "__getattr__") and not issubclass(type(value), ModuleType)
+    return may_forward and callable(getattr(value, "__array__", None))
 
 
 def has_labels(_kind: object, value: object) -> bool:
@@ -46,5 +49,5 @@ def has_labels(_kind: object, value: object) -> bool:
 
 def declares(value: object, name: str) -> bool:
     """Look the name up without calling it: an interface property may decode a whole file."""
-    own = () if isinstance(value, type) else getattr(value, "__dict__", ())
+    own = () if issubclass(type(value), (type, ModuleType)) else getattr(value, "__dict__", ())
     return hasattr(type(value), name) or name in own
