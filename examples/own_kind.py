@@ -25,6 +25,7 @@ LIBRARIES = {
     "pandas": ("pandas", lambda pd: pd.DataFrame(COUNTS, TOWNS, CROPS)),
     "polars": ("polars", lambda pl: pl.DataFrame(COLUMNS)),
     "pyarrow": ("arrow", lambda pa: pa.table(COLUMNS)),
+    "datasets": ("datasets", lambda datasets: datasets.Dataset.from_dict(COLUMNS)),
     "xarray": ("xarray", lambda xr: xr.DataArray(COUNTS, {"town": TOWNS, "crop": CROPS})),
     "scipy.sparse": ("scipy", lambda sparse: sparse.csr_array(COUNTS)),
     "torch": ("torch", lambda torch: torch.tensor(COUNTS)),

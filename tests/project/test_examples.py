@@ -32,9 +32,10 @@ def test_own_kind(example):
     lines = dict(line.split(" ", 1) for line in example("own_kind.py").splitlines())
     towns, crops = " ['Ely', 'Rye']", " ['oats', 'peas']"
     labels = {"pandas": towns + crops, "xarray": towns + crops, "polars": crops, "pyarrow": crops}
+    labels["datasets"] = crops
     assert lines == {name: "[[0.25, 0.75], [0.75, 0.25]]" + labels.get(name, "") for name in lines}
     shown = {name.partition(".")[0].removeprefix("py") for name in lines}
-    assert shown >= {*ASKED, "array_api_strict"} - {"ray", "keras", "datasets", "cuda", "cupy"}
+    assert shown >= {*ASKED, "array_api_strict"} - {"ray", "keras", "cuda", "cupy"}
 
 
 def test_tfidf(example):

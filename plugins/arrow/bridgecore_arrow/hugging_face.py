@@ -18,11 +18,15 @@ from bridgecore import Example, LossError, NoRouteError, convert
 from bridgecore.extend import install_hint
 from bridgecore.streams import to_read
 from bridgecore_arrow._gather import BLOCK_BYTES, Chunks
+from bridgecore_arrow._ops import TABLE
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_tables.arrow import each_chunk, parts, rebuilt
 
-__all__ = ["Rows"]
+__all__ = ["TABLE_WRITER", "Rows"]
+
+TABLE_WRITER = TABLE
+"""Makes the Arrow table that a `Dataset` wraps."""
 
 _OF_TENSORS = ("numpy", "torch", "tensorflow", "jax")
 _OF_TABLES = (None, "arrow", "pandas", "polars")

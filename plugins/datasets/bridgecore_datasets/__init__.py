@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from bridgecore.plugin import ANY_DTYPE, Registry, deferred, hookimpl
+from bridgecore.plugin import ANY_DTYPE, IMMUTABLE, STANDARD, Registry, deferred, hookimpl
 
 ops = deferred("bridgecore_datasets._ops")
+target = deferred("bridgecore_datasets._target")
 
 
 @hookimpl
@@ -13,9 +14,19 @@ def bridgecore_register(registry: Registry) -> None:
     registry.api(2)
     facts: dict[str, Any] = {"role": "source", "dtypes": ANY_DTYPE, "writable": False}
     # Many projects have a package of their own named `datasets`, which has no such modules.
-    for name, cls, family in (("table", "Dataset", "table"), ("column", "Column", "column")):
-        registry.kind(f"datasets.{name}", f"datasets.arrow_dataset:{cls}", family=family, **facts)
-        registry.load(f"datasets.{name}", f"numpy.{family}", ops.load, strict=ops.share)
+    registry.kind(
+        "datasets.table",
+        "datasets.arrow_dataset:Dataset",
+        role="variant",
+        family="table",
+        memory=IMMUTABLE,
+        dtypes=STANDARD - {"complex64", "complex128"},
+        label=target.label,
+    )
+    registry.kind("datasets.column", "datasets.arrow_dataset:Column", family="column", **facts)
+    for family in ("table", "column"):
+        registry.load(f"datasets.{family}", f"numpy.{family}", ops.load, strict=ops.share)
+    registry.build("numpy.table", "datasets.table", target.WRITER)
     streaming = "datasets.iterable_dataset:IterableColumn"
     registry.kind("datasets.streaming", streaming, family="column", **facts)
     refuse = "bridgecore_streams.whole:refuse_sharing"
