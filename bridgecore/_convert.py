@@ -109,10 +109,11 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
         if not options:
             signature, routes = _warm[to][type(x)]
             route = routes[signature(x)]
-        elif (like := options.get("like")) is None:
+        elif options.get("like") is None:
             signature, routes = _warm[(to, *options.items())][type(x)]
             route = routes[signature(x)]
         elif to is None and len(options) == 1:
+            like = options["like"]  # AutoGraph warns about an assignment expression.
             route = _warm[LIKE, type(x), type(like)].__get__(like)  # Binds its first argument.
         else:
             route = None
