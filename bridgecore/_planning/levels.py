@@ -35,7 +35,8 @@ def is_large(root: Any) -> bool:
     """Return whether the tree has enough items to repay the fixed cost of `by_levels`."""
     values = [root]
     for value in values:
-        if issubclass(type(value), _BARE):
+        is_column = type(value) is list and value and type(value[0]) in NO_ARRAYS  # As of text.
+        if issubclass(type(value), _BARE) and not is_column:
             if len(values) + len(value) > _SMALL_TREE:
                 return True
             values += value.values() if isinstance(value, dict) else value
