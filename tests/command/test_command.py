@@ -24,7 +24,7 @@ def verdicts(result):
 
 @pytest.mark.parametrize("flags", [(), ("--readonly",), ("--copy",)], ids=str)
 def test_the_matrix_tells_what_memory_does(command, flags):
-    names = [name for name in ASKED if name not in ("scipy", "mlx", "ray")]
+    names = [name for name in ASKED if name not in ("scipy", "mlx", "datasets", "ray")]
     found = verdicts(command("matrix", *names, *flags, "--json"))
     assert len(found) == len(names) * (len(names) - 1)
     for (source, target), verdict in found.items():

@@ -20,7 +20,7 @@ def findings(result):
 
 
 def test_the_installed_plugins_are_sound(command):
-    names = [name for name in ASKED if name != "ray"]  # It makes no arrays.
+    names = [name for name in ASKED if name not in ("datasets", "ray")]  # They make no arrays.
     result = command("doctor", "--json", *names)
     found = findings(result)
     assert (result.status, result.json()["ok"]) == (0, True)
