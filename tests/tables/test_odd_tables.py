@@ -176,3 +176,15 @@ def test_short_chunked_and_sliced_arrow_tables_become_row_major(rows):
     result = convert(pa.concat_tables([table[1:], table[:1]]), "numpy")
     assert result.flags.c_contiguous
     np.testing.assert_array_equal(result, np.roll(values, -1, axis=0))
+
+
+@pytest.mark.parametrize("levels", [2, 3, 4])
+@pytest.mark.parametrize("to", ["pandas", "polars", "example"])
+def test_dictionaries_of_dictionaries_keep_their_values(levels, to):
+    column = pa.array(["a", "b", None]).dictionary_encode()
+    for _ in range(levels - 1):
+        column = pa.DictionaryArray.from_arrays([1, 2, 0, 1], column)
+    for table in (pa.table({"s": column}), pa.table({"s": pa.chunked_array([column, column[1:]])})):
+        back = convert(convert(table, to), "arrow")
+        assert back["s"].to_pylist() == table["s"].to_pylist()
+    assert convert(column, "numpy", fill="?").tolist() == [v or "?" for v in column.to_pylist()]

@@ -286,7 +286,8 @@ def _category(name: object, data: Any) -> Column:
     datatype = data.type
     value_type = without_views(datatype.value_type)
     # Arrow cannot compare these, and no other library has them so.
-    if types.is_nested(value_type) or isinstance(value_type, pa.BaseExtensionType):
+    is_encoded = types.is_dictionary(value_type) or isinstance(value_type, pa.BaseExtensionType)
+    if is_encoded or types.is_nested(value_type):
         column = _describe(name, each_chunk(data, spelled_out))
         return column.derive(column.read, "its categories are looked up")
     owns, starts = _dictionaries(data)
