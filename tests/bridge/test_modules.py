@@ -91,6 +91,7 @@ def test_training_equals_the_source_s_own(source, train):
     write_back(module, trained)
     after = nets.values_of(module)
     close(after, nets.values_of(twin))
+    close(nets.sgd_steps(module, X, Y, 2), nets.sgd_steps(twin, X, Y, 2))
     assert {n: x.dtype for n, x in after.items()} == {n: x.dtype for n, x in before.items()}
 
 
