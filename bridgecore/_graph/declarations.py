@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 
 from bridgecore._errors import PluginError
-from bridgecore._graph import validation
+from bridgecore._graph import claims, validation
 from bridgecore._graph.claims import Claim, claim_of
 from bridgecore._graph.model import Action, Container, Dataset, Edge, Handler, HostCalls, Kind
 from bridgecore._graph.records import Family
 from bridgecore._graph.references import DECLARERS, Function, TypeRef
 from bridgecore._graph.requirements import Requirement
 from bridgecore._graph.sites import blame, calling_site
+from bridgecore._known import HOST
 
 
 class Declarations:
@@ -43,6 +44,19 @@ class Declarations:
         self.table_sources: list[Function] = []
         self.batch_tests: list[Function] = []
         self.claims: list[Claim] = []
+
+    def host(
+        self, *, check_size: Function, dlpack_traits: Function, declare_library: Function
+    ) -> None:
+        """Declare what the planner asks of the hub for host memory. Only that hub calls this.
+
+        `check_size(nbytes)` raises if a copy cannot fit. `dlpack_traits(value)` returns the
+        `Traits` that a value gives by DLPack, or None. `declare_library(registry, name, xp, cls)`
+        declares the kind and the edges of an array API library that has no plugin.
+        """
+        self._check_functions("the host", check_size, dlpack_traits, declare_library)
+        self.host_calls = HostCalls(check_size, dlpack_traits, declare_library)
+        self._claim(claims.HOST_CALLS, HOST)
 
     def _edge(
         self,

@@ -9,7 +9,7 @@ from bridgecore._dtypes import STANDARD
 from bridgecore._errors import PluginError
 from bridgecore._graph import claims, validation
 from bridgecore._graph.declarations import Declarations
-from bridgecore._graph.model import Action, Container, Dataset, Handler, HostCalls, Kind, Role
+from bridgecore._graph.model import Action, Container, Dataset, Handler, Kind, Role
 from bridgecore._graph.records import (
     CPU,
     DENSE,
@@ -256,12 +256,15 @@ class Registry(Declarations):
         self._edge(Action.NATIVE_MOVE, source, target, function, requires, dtypes)
 
     def shortcut(self, source: str, target: str, function: Function) -> None:
-        """Declare a faster way between two kinds, for calls whose only option is `like=`.
+        """Declare a faster way to or from the plugin's own kind, for calls with only `like=`.
 
         `function(value, like)` gets None without that option. It returns just what the route and
         `label` would, with the same sharing, or None to leave the value to them.
         """
-        self._check_functions(f"the shortcut from {source!r} to {target!r}", function)
+        where = f"the shortcut from {source!r} to {target!r}"
+        if not any(kind.name in (source, target) for kind in self.kinds):
+            raise PluginError(f"{where} has no end that is its own. Declare one of them first.")
+        self._check_functions(where, function)
         self.shortcuts[source, target] = function
         self.mentions[source] = self.mentions[target] = self._site()
         self._claim(f"the shortcut from {source!r} to", target)
@@ -430,19 +433,6 @@ class Registry(Declarations):
         handler = Handler(convert, explain, source, options, target)
         self._check_functions("its handler", *handler)
         self.handlers.append(handler)
-
-    def host(
-        self, *, check_size: Function, dlpack_traits: Function, declare_library: Function
-    ) -> None:
-        """Declare what the planner asks of the hub for host memory. Only that hub calls this.
-
-        `check_size(nbytes)` raises if a copy cannot fit. `dlpack_traits(value)` returns the
-        `Traits` that a value gives by DLPack, or None. `declare_library(registry, name, xp, cls)`
-        declares the kind and the edges of an array API library that has no plugin.
-        """
-        self._check_functions("the host", check_size, dlpack_traits, declare_library)
-        self.host_calls = HostCalls(check_size, dlpack_traits, declare_library)
-        self._claim(claims.HOST_CALLS, HOST)
 
     def uses(self, *functions: Function | None) -> None:
         """Declare functions that the plugin resolves itself, so that a failure names this line."""

@@ -117,7 +117,7 @@ class Job:
     def _own_kinds(self) -> tuple[Kind, ...]:
         """Return the kinds for a call without a target."""
         kind = self.source_kind or self.kind
-        first = self.source[0] if self.source_kind is None and self.source else None
+        first = self.source[0] if isinstance(self.source, (list, tuple)) and self.source else None
         if self.kind is self.graph.host() and hasattr(type(first), "__array_namespace__"):
             kind = self.graph.kind_of(first)  # Rows of an array API library were read as NumPy's.
         if kind is None or (kind.role == "source" and kind.layout != LAYOUT):

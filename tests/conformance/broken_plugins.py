@@ -125,6 +125,7 @@ plugin("narrowing", only_its_own, speaks=ARRAY)
 plugin("slowing", lambda box: box.values.copy(), edge="to_", speaks=ARRAY)
 plugin("garbling", lambda box: box.values.view(f"i{box.values.itemsize}"), speaks=ARRAY)
 plugin("clumsy", more=lambda registry: registry.batch("clumsy", row=lambda box, _: box))
+plugin("hasty", more=lambda r: r.shortcut("hasty", "numpy", lambda box, _: box.values.copy()))
 plugin("unmakeable", more=lambda registry: registry.kind("unmakeable.raw", set, role="source"))
 sparse_plugin("unsorted", lambda tensor: tensor, [])
 sparse_plugin(

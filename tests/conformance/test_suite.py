@@ -31,6 +31,7 @@ FAULTS = [
     ("slowing", "protocols:slowing", r"(?s)'copy': False.*cannot share.*an as_ edge"),
     ("garbling", "protocols:garbling", r"With the plugin, the result is wrong: its dtype is int"),
     ("clumsy", "batch:clumsy", r"operation 'row'.*\n.*its shape is \(4, 6\), not \(6,\)"),
+    ("hasty", "shortcut:hasty:numpy", r"(?s)'shares': False}, not .*Fix: Return None"),
     ("copying", "convert:copying", r"a copy, against the plan"),
     ("nameless", "columns:nameless", r"came back as \{'0'"),
     ("unsorted", "requirements:tensor.coo->unsorted", r"not sorted.*\nFix: Add canonical"),

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from bridgecore import convert, trace
+from bridgecore import PluginError, convert, register, trace
 from bridgecore.plugin import hookimpl
 
 VALUES = np.array([[0, 1], [2, 3], [4, 5]])
@@ -82,8 +82,6 @@ def test_neither_value_is_kept_alive():
 
 @pytest.mark.usefixtures("sandbox")
 def test_a_plugins_shortcut_serves_only_plain_calls():
-    from bridgecore import register
-
     class Box:
         def __init__(self, values, way="route"):
             self.values, self.way = values, way
@@ -100,3 +98,13 @@ def test_a_plugins_shortcut_serves_only_plain_calls():
     calls = [(VALUES, {}), (VALUES[:0], {}), (VALUES, {"copy": True}), (VALUES, {"dtype": "i1"})]
     ways = [convert(x, "box", **options).way for x, options in calls]
     assert ways == ["shortcut", "route", "route", "route"]
+
+
+def test_a_shortcut_between_the_kinds_of_others_is_refused():
+    class Plugin:
+        @hookimpl
+        def bridgecore_register(self, registry):
+            registry.shortcut("numpy", "polars.series", lambda x, _: x)
+
+    with pytest.raises(PluginError, match="no end that is its own"):
+        register(Plugin())

@@ -44,6 +44,9 @@ def cases_of(graph: Graph, name: str) -> tuple[dict[str, Check], list[str]]:
             cases[f"columns:{kind.name}"] = partial(kinds.columns, kind)
     for batched in sorted(registry.batches.keys() - absent):
         cases[f"batch:{batched}"] = partial(kinds.batch, batched, registry.batches[batched])
+    for ends, function in registry.shortcuts.items():
+        if graph.kinds.keys() >= set(ends) and set(absent).isdisjoint(ends):
+            cases["shortcut:{}:{}".format(*ends)] = partial(kinds.shortcut, *ends, function)
     if absent and len(absent) == len(registry.kinds):
         cases["device"] = partial(plugin.device, registry)
     seen: Counter[str] = Counter()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 import bridgecore
 from bridgecore import CopyRequiredError, LossError
-from bridgecore.extend import HOST, Kind, Request, dry_run
+from bridgecore.extend import HOST, Interpreter, Kind, Request, dry_run, labeller
 from bridgecore.plugin import Function, Traits, resolve
 from bridgecore_documents.batches.rows import RowOps
 from bridgecore_numpy.hub import address_of
@@ -102,6 +103,51 @@ def _follow(values: Values, source: Specimen, target: Kind, options: dict[str, A
         raise failure(
             f"The result is {'shared' if shared else 'a copy'}, against the plan:\n{plan}"
         )
+
+
+def shortcut(start: str, end: str, function: Function, values: Values) -> None:
+    """A shortcut gives the route's class, values, labels, traits and sharing, or else None."""
+    source, target = values.graph.kinds[start], values.graph.kinds[end]
+    request, inputs = Request(values.graph, (target,)), _inputs(values, source, target)
+    recipes, served = [*inputs.plain(), *inputs.each_dtype("extreme"), *inputs.odd()], False
+
+    def by_route(value: object, like: object) -> Any:
+        result = Interpreter(request).run(value)
+        return label(value, value, result) if (label := labeller(request, like)) else result
+
+    for recipe, specimen in _each(values, source, recipes, f"shortcut to {end!r}"):
+        for like in (None, _model(values, target, recipe)):
+            # Finding out whether a result shares writes to its source, so each gets its own.
+            fast, general = (values.make(source, recipe) or specimen for _ in "ab")
+            if (result := resolve(function)(fast.value, like)) is None:
+                continue
+            served, expected = True, by_route(general.value, like)
+            wrong = difference(values.read(result), values.read(expected))
+            got, wanted = _facts(values, fast, result), _facts(values, general, expected)
+            if wrong or got != wanted:
+                raise values.progress.failure(
+                    f"It differs from the route: {wrong or f'it gives {got}, not {wanted}'}.",
+                    "Return None for such a value, or give what the route does.",
+                )
+    if not served:
+        raise values.progress.failure("It returned None for every input.", "Mark this case.")
+
+
+def _model(values: Values, kind: Kind, recipe: Input) -> Any:
+    """Return a value of the recipe's shape for `like=`. A table's columns have names."""
+    if kind.layout == "table" and len(recipe.shape) == 2:
+        named = {f"name {at}": np.zeros(recipe.shape[0]) for at in range(recipe.shape[1])}
+        return values.convert(bridgecore.Example(named), kind)
+    model = values.make(kind, recipe._replace(layout=None))
+    return model and model.value
+
+
+def _facts(values: Values, source: Specimen, result: Any) -> dict[str, object]:
+    kind = values.graph.kind_of(result)
+    with np.errstate(all="ignore"):
+        shown = re.sub(" at 0x[0-9a-f]+", "", repr(result))
+    facts = {"kind": kind.name, "repr": shown, "protected": kind.describe(result).protected}
+    return {**facts, "shares": values.shares(source, result)}
 
 
 def columns(kind: Kind, values: Values) -> None:

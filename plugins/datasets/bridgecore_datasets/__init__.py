@@ -26,6 +26,7 @@ def bridgecore_register(registry: Registry) -> None:
     registry.kind("datasets.column", "datasets.arrow_dataset:Column", family="column", **facts)
     for family in ("table", "column"):
         registry.load(f"datasets.{family}", f"numpy.{family}", ops.load, strict=ops.share)
+    registry.alias("datasets", "datasets.table")
     registry.build("numpy.table", "datasets.table", target.WRITER)
     streaming = "datasets.iterable_dataset:IterableColumn"
     registry.kind("datasets.streaming", streaming, family="column", **facts)

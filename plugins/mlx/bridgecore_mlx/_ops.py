@@ -41,12 +41,13 @@ def to_host(x: Any) -> Array:
     is_bfloat16 = x.dtype == mx.bfloat16
     second = x.view(mx.uint16) if is_bfloat16 else x.__copy__()
     try:
-        array = np.asarray(memoryview(second))
-    except RuntimeError as error:
+        mx.eval(second)  # In some releases, a failure inside the buffer protocol aborts.
+    except (RuntimeError, ValueError) as error:
         raise NoRouteError(
             f"This MLX array cannot be evaluated here ({error}) Convert it outside mx.compile and "
             "mx.vmap. If another thread made it, call mx.eval on it there."
         ) from error
+    array = np.asarray(memoryview(second))
     return array.view(_BFLOAT16) if is_bfloat16 else array
 
 
