@@ -44,7 +44,7 @@ nav:
   - tutorial.md
   - installing.md
   - Converting: [converting.md, sharing.md, dtypes.md, devices.md, sparse.md, ragged.md, tables.md, schemas.md, xarray.md, containers.md, mxnet.md]
-  - Batches: [documents.md, readers.md, streams.md, datasets.md, distributed.md, ray.md]
+  - Batches: [documents.md, readers.md, streams.md, datasets.md, distributed.md, resuming.md, ray.md]
   - Tools: [bridge.md, modules.md, tracing.md, command.md]
   - Plugins: [plugins.md, plugin-api.md]
   - Reference: [api.md, errors.md, changelog.md]

@@ -16,7 +16,16 @@ SECTIONS = (
     *("pairs", "mxnet_pairs", "copies", "calls", "sparse", "ragged", "tables", "containers"),
     *("schemas", "hugging_face"),
     *("documents", "modules", "inputs"),
-    *("torch_batches", "tf_batches", "parquet", "ray_batches", "streams", "bridges", "overheads"),
+    *(
+        "torch_batches",
+        "tf_batches",
+        "parquet",
+        "resuming",
+        "ray_batches",
+        "streams",
+        "bridges",
+        "overheads",
+    ),
 )
 
 

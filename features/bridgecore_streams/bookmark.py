@@ -7,14 +7,17 @@ import threading
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from types import GeneratorType
 from typing import Any, Protocol, TypeVar
 
 from bridgecore import BridgeError, LossError
 from bridgecore_streams.arguments import integer
 from bridgecore_streams.data_reader import DataReader
 from bridgecore_streams.place import TAKES, Identity, Place
+from bridgecore_streams.readers.checksums import checksum_of
 
 T = TypeVar("T")
+_UNKNOWN = Place(0)
 
 
 class EpochCounter(Protocol):
@@ -55,6 +58,7 @@ class Tally:
 
     Attributes:
         takes: How many of the source's batches make one of the loop's.
+        first: A list's first item. Its checksum waits until a state needs it.
         is_hidden: The loop is out of sight, behind a framework's queue.
         is_over: The loop has asked for more and there was none.
     """
@@ -65,6 +69,7 @@ class Tally:
     is_open: bool = True
     is_hidden: bool = False
     is_over: bool = False
+    first: Sequence[object] = ()
 
     def saw(self, checksum: int) -> None:
         """Note how the pass's stream begins, and raise if it began otherwise before a resume."""
@@ -74,11 +79,19 @@ class Tally:
                 "be lost or repeated. Give it the same rows in the same order: seed it, and take "
                 "it to the same epoch. Apply random transforms afterwards, with Stream.map."
             )
-        self.start = self.start._replace(checksum=checksum)
+        self.start = Place(*self.start[:3], checksum)
 
     def state(self, identity: Identity, taken: int) -> dict[str, Any]:
         """Return the state after that many of the loop's batches."""
-        return self.start.state(identity, taken * self.takes * self.start.workers)
+        start = self.checked_start()
+        return start.state(identity, taken * self.takes * start.workers)
+
+    def checked_start(self) -> Place:
+        """Return the start, with the checksum of the first item if that has been read."""
+        if self.first:
+            first, self.first = self.first, ()
+            self.saw(checksum_of(first[0]))
+        return self.start
 
 
 class Bookmark:
@@ -128,7 +141,7 @@ class Bookmark:
     def _counted(
         self, batches: Iterator[T], takes: int, before: Tally | None
     ) -> Generator[T, None, None]:
-        tally = Tally(Place(0), 0, takes)
+        tally = Tally(_UNKNOWN, 0, takes)
         try:
             for batch in islice(batches, 1):
                 tally.taken = 1
@@ -141,7 +154,7 @@ class Bookmark:
             tally.is_over = True
         finally:
             tally.is_open = False
-            if isinstance(batches, Generator):
+            if type(batches) is GeneratorType:
                 batches.close()
             is_look = tally.taken == 1 and not tally.is_over and self.tally is tally
             if is_look and before and before.taken and before.is_open:
@@ -149,7 +162,7 @@ class Bookmark:
 
     def _follow(self, tally: Tally) -> None:
         if self.tally is not None:
-            tally.start, self.tally = self.tally.start, tally
+            tally.start, tally.first, self.tally = self.tally.start, self.tally.first, tally
 
     def looked_at(self, batches: Iterator[T]) -> Iterator[T]:
         """Yield the batches of a shard's pass, which is a look until it goes past the first."""

@@ -83,8 +83,9 @@ class Divided:
 
     @property
     def is_shuffled(self) -> bool:
-        """Whether there is a `reader`, and it divides its rows between ranks anew in each epoch."""
-        return self.reader is not None and self.reader._plan.seed is not None
+        """Whether the batches come from a reader that has another order in each epoch."""
+        first = self.sources[0]
+        return isinstance(first, TableReader) and first._plan.seed is not None and not self.is_split
 
     @property
     def is_shared(self) -> bool:
@@ -105,7 +106,7 @@ class Divided:
     def begun(self) -> Place:
         """Where this process's latest `part` began."""
         assert self.bookmark.tally is not None
-        return self.bookmark.tally.start
+        return self.bookmark.tally.checked_start()
 
     def divides(self, rank: tuple[int, int]) -> bool:
         """Return whether the rank gets only a part of what its source gives."""

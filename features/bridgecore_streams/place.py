@@ -75,6 +75,8 @@ class Place(NamedTuple):
 
     def of_worker(self, ranks: int, runs: int, first: int, workers: int) -> Place:
         """Return the place of the one of `workers` whose first batch is `first` steps further."""
+        if not self.legs:
+            return Place(self.epoch, (Leg(ranks, runs, first),), workers)
         place = self.under(ranks, runs)
         if self.workers == 1:
             return (place.after(first) if first else place)._replace(workers=workers)

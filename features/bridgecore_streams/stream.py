@@ -12,7 +12,7 @@ from bridgecore_streams.batching import Batch
 from bridgecore_streams.place import place_in
 from bridgecore_streams.prefetch import Prefetch
 from bridgecore_streams.steps import Convert, Later, Map, Source, StreamStep
-from bridgecore_streams.stream_items import Items
+from bridgecore_streams.stream_items import Items, length_of
 from bridgecore_streams.workers import MapInThreads
 
 if TYPE_CHECKING:
@@ -43,17 +43,12 @@ class Stream:
         return last.first.items.bookmark.counted(last.epoch(), last.takes)
 
     def __len__(self) -> int:
-        source: Any = self._last.first.source
-        try:
-            return self._last.length(len(source))
-        except (
-            TypeError,
-            AttributeError,
-            NotImplementedError,
-        ) as error:  # Each framework has its own.
-            what = type_name(type(source))
-            message = f"This stream has no len, as its {what} has none. Count batches as they come."
-            raise TypeError(message) from error
+        if (items := length_of(self.source)) is None:
+            what = type_name(type(self.source))
+            raise TypeError(
+                f"This stream has no len, as its {what} has none. Count batches as they come."
+            )
+        return self._last.length(items)
 
     def __bool__(self) -> bool:
         return True  # Otherwise Python would ask for the length.
@@ -73,6 +68,12 @@ class Stream:
         while isinstance(step, Later) and not isinstance(step, Batch):
             step = step.before
         return step.options if isinstance(step, Batch) else None
+
+    @property
+    def is_resuming(self) -> bool:
+        """Whether a loaded state makes the next iteration begin within an epoch."""
+        bookmark = self._last.first.items.bookmark
+        return bool(bookmark.place_of(bookmark.epochs.upcoming).legs)
 
     def state_dict(self, *, batches_taken: int | None = None) -> dict[str, Any]:
         """Return the place after the batches that the loop has taken. See docs/resuming.md.

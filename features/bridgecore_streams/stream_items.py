@@ -55,8 +55,7 @@ class Items:
         source = self.source
         if isinstance(source, BlockReader):
             return source._identity if takes == 1 else source._identity | {TAKES: takes}
-        items = len(source) if self.facts.is_sized else None
-        return {"source": "batches", "items": items, TAKES: takes}
+        return {"source": "batches", "items": length_of(source), TAKES: takes}
 
     def go_to(self, place: Place) -> None:
         """Make the next epoch begin there."""
@@ -73,7 +72,7 @@ class Items:
             return
         place = self.bookmark.place_of(self.bookmark.epochs.take())
         self.bookmark.tally = tally = Tally(place.of_worker(1, 1, 0, 1))
-        yield from self.dealt(tally)
+        yield from self.dealt(tally) if place.legs or self.facts.is_indexed else self._opened(tally)
 
     def dealt(
         self,
@@ -104,15 +103,18 @@ class Items:
         return compress(items, cycle([True] * takes + [False] * (takes * (stride - 1))))
 
     def _opened(self, tally: Tally) -> Iterator[Any]:
-        read_before, items = self._was_read, iter(())
+        read_before = self._was_read
+        items: Iterator[Any] = iter(())
         if not (read_before and self.facts.has_one_pass):
             source = self.source() if self.facts.is_function else self.source
             check_repeats(source, tally.start)
             items = iter(resolve(epoch_of(current_graph(), type(source)) or iter)(source))
         for item in islice(items, 1):
             self._was_read, read_before = True, False
+            if self.facts.is_listed and tally.start.checksum < 0:
+                tally.first = (item,)
             # A trace would show the checksum's conversions as the user's.
-            if not (self.facts.is_indexed or is_recording()):
+            elif not (self.facts.is_indexed or is_recording()):
                 tally.saw(checksum_of(item))
             yield item
             for item in items:
@@ -122,6 +124,14 @@ class Items:
                 f"This stream's {type_name(type(self.source))} can be read only once. "
                 "For more epochs, pass a function that returns a new iterator each time."
             )
+
+
+def length_of(source: Any) -> int | None:
+    """Return the source's `len`, if it has one."""
+    try:
+        return len(source) if hasattr(source, "__len__") else None
+    except (TypeError, AttributeError, NotImplementedError):  # Each framework has its own.
+        return None
 
 
 def first_item(place: Place, rank: int, takes: int) -> int:
@@ -150,15 +160,20 @@ class _Facts(NamedTuple):
     """What a source's class says about it.
 
     Attributes:
-        is_sized: It is a list or a tuple, or `is_indexed`.
+        is_listed: It is a list or a tuple.
         is_indexed: It is another sequence or a map-style dataset, which is read by position.
     """
 
     is_stream: bool
     is_function: bool
     has_one_pass: bool
-    is_sized: bool
+    is_listed: bool
     is_indexed: bool
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether its `len` counts its items, and every copy of it has them in one order."""
+        return self.is_listed or self.is_indexed
 
 
 @lru_cache(maxsize=256)
@@ -178,6 +193,6 @@ def _facts_of(graph: Graph, cls: type) -> _Facts:
         is_function=is_function,
         # A class of the user's own may start anew in `__iter__`; a generator cannot.
         has_one_pass=issubclass(cls, Iterator) and not isfunction(cls.__iter__),
-        is_sized=is_sized,
+        is_listed=is_sized and issubclass(cls, (list, tuple)),
         is_indexed=is_sized and not issubclass(cls, (list, tuple)),
     )

@@ -263,7 +263,7 @@ class TableReader(BlockReader, DataReader):
     def _own(self, place: Place) -> Place:
         """Return the place under this reader's division of the rows, or raise."""
         ranks, worker = self._plan.rank.among, self._plan.worker
-        if self.stream is not None:  # One worker reads all of it.
+        if self._source.stream is not None:  # One worker reads all of it.
             if place.steps and place.legs[-1].ranks != ranks:
                 raise ArgumentError(
                     f"This state was saved on {place.legs[-1].ranks} ranks or shards, and a reader "
@@ -293,7 +293,7 @@ class TableReader(BlockReader, DataReader):
         ):
             return cursor
         tally = Tally(start)
-        plan = self._plan._replace(epoch=start.epoch, legs=start.legs, saw=tally.saw)
+        plan = self._plan.at(start, tally.saw)
         return Cursor(self._source.blocks(plan, large=large), plan.batch_size, tally)
 
     def _begin(self, *, large: bool) -> Cursor:
@@ -305,8 +305,11 @@ class TableReader(BlockReader, DataReader):
         self.reset()
         cursor, self._cursor = self._begin(large=large), None
         cursor.tally.is_hidden = is_hidden
-        yield from cursor.blocks()
-        self._cursor, cursor.is_started, cursor.tally.is_over = cursor, True, is_hidden
+        try:
+            yield from cursor.blocks()
+        finally:
+            cursor.tally.is_over = is_hidden  # A framework that knows the len may not ask for more.
+        self._cursor, cursor.is_started = cursor, True
 
 
 def _row_source(source: object, conformer: Conformer, *, shuffles: bool) -> RowSource:

@@ -28,7 +28,7 @@ from bridgecore.streams import TableReader
 from bridgecore_torch import make_torch_dataset
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support.readers import ids, source_of, write
+from support.readers import ids, write
 
 PAGE = (Path(__file__).parents[2] / "docs" / "resuming.md").read_text(encoding="utf-8")
 SETUP, *BLOCKS = re.findall(r"^~~~python\n(.*?)^~~~", PAGE, re.S | re.M)
@@ -106,7 +106,7 @@ def recipe(code, stop):
         return forward(self, id, x, valid)
 
     names["Model"].forward = noting
-    exec(code, names | {"source_of": source_of, "itemgetter": itemgetter})
+    exec(code, names | {"itemgetter": itemgetter})
 
 
 def unbroken():
@@ -137,14 +137,29 @@ def changed(code, *pairs):
 
 
 NO_WORKERS = ("num_workers=2", "num_workers=0")
+RANK = "import os; RANK = int(os.environ.get('RANK', 0))\n"
+SAVES_ON_RANK_0 = ("torch.save(", "RANK or torch.save(")
 
 
 def loaders():
     for name in ("DataLoader", "StatefulDataLoader"):
         check_exact(RECIPES[name], 16, 10)
-    saves_on_rank_0 = ("torch.save(", "RANK or torch.save(")
-    code = "import os; RANK = int(os.environ.get('RANK', 0))\n" + RECIPES["StatefulDataLoader"]
-    check_elastic(changed(code, saves_on_rank_0), (2, 3), (3, 1), (1, None))
+    code = RANK + changed(RECIPES["StatefulDataLoader"], SAVES_ON_RANK_0)
+    check_elastic(code, (2, 3), (3, 1), (1, None))
+
+
+def looks():
+    """Rank 0 looks at a sample alone, and its state still fits rank 1."""
+    for source in ("table", "[table]"):
+        reader = f"TableReader({source}, 8, shuffle=True, last_batch='pad')"
+        made = f"dataset = make_torch_dataset({reader})"
+        look = "RANK or Path('state.pt').exists() or next(iter(dataset))"
+        code = changed(RECIPES["DataLoader"], NO_WORKERS, SAVES_ON_RANK_0)
+        check_elastic(f"{RANK}{made}\n{look}\n{code}", (2, 3), (2, None))
+    in_new_folder()
+    run(recipe, 2, f"{RANK}{made}\n{code}", 3)
+    run(recipe, 1, f"{RANK}{made}\n{code}", None)
+    assert "a reader of a stream cannot resume on 1" in Path("refusal").read_text()
 
 
 def lightning():

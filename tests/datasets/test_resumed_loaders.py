@@ -127,8 +127,21 @@ def test_a_stateful_loader_of_other_data_raises():
 
 
 @stateful
+def test_a_prepared_loader_needs_a_count():
+    from accelerate import Accelerator
+
+    prepared, other = Accelerator(cpu=True).prepare(loader("table", 0)), loader("table", 0)
+    batches = iter(prepared)
+    next(batches)
+    with pytest.raises(BridgeError, match="reads ahead of the loop"):
+        prepared.dataset.state_dict()
+    other.dataset.load_state_dict(prepared.dataset.state_dict(batches_taken=1))
+    assert listed(other) == listed(batches)
+
+
+@stateful
 def test_the_trainers_resume_and_a_killed_run_loses_no_row(python):
-    cases = ["killed", "loaders", "lightning", "accelerate", "trainer"]
+    cases = ["killed", "loaders", "looks", "lightning", "accelerate", "trainer"]
     path = str(ROOT / "tests" / "datasets" / "resumed.py")
     code = f"import runpy, sys; sys.argv[1:] = {cases}; runpy.run_path({path!r}, None, '__main__')"
     assert [line for line in python(code).splitlines() if line in cases] == cases

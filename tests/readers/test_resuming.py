@@ -257,6 +257,36 @@ def test_a_reader_of_a_stream_says_that_it_is_not_elastic():
     assert listed(resumed(make(3), reader.state_dict())) == listed(make(3))
 
 
+@pytest.mark.parametrize("wrap", [Stream, lambda source: TableReader(source, 3)])
+def test_a_source_that_was_one_of_several_shards_is_not_taken_for_the_whole(wrap):
+    class Shard:
+        def __init__(self, count):
+            self.batches = source_of("stream", 40)[: 6 // count]
+
+        def __len__(self):
+            return len(self.batches)
+
+        def __iter__(self):
+            return iter(self.batches)
+
+    with pytest.raises(ArgumentError, match="items is 3 in the state and 6 here"):
+        wrap(Shard(1)).load_state_dict(wrap(Shard(2)).state_dict())
+
+
+@pytest.mark.needs("torch")
+def test_a_stream_s_checksum_reads_tensors_and_leaves_them_alone():
+    import torch
+
+    def make(start):
+        return Stream(lambda: (tensors[n] for n in range(start, start + 3)))
+
+    tensors = [torch.full([2], n) for n in range(4)]
+    stream = make(0)
+    next(iter(stream)).resize_(1000)
+    with pytest.raises(LossError, match="other data"):
+        list(resumed(make(1), stream.state_dict()))
+
+
 TABLE = {"id": np.arange(50), "x": np.ones(50), "word": ["a", "b"] * 25}
 
 
@@ -369,3 +399,26 @@ def test_a_resume_reads_only_the_pieces_that_are_left():
     source.read = lambda piece: read.append(piece) or Pieces.read(source, piece)
     assert listed(resumed(reader, state)) == left
     assert len(read) == len(set(read)) == 20
+
+
+@pytest.mark.needs("tensorflow")
+@pytest.mark.parametrize("steps", ["reader", "map"])
+def test_tf_data_resumes_and_keeps_its_cardinality(steps):
+    import tensorflow as tf
+
+    from bridgecore_tensorflow import make_tf_dataset
+
+    def make():
+        return STEPS[steps](TableReader(source_of("memory", 20), 3, shuffle=True))
+
+    def epoch(dataset):
+        return [batch["id"].numpy().tolist() for batch in dataset]
+
+    source = make()
+    dataset = make_tf_dataset(source)
+    first, state, second = epoch(dataset), source.state_dict(batches_taken=2), epoch(dataset)
+    other = make_tf_dataset(resumed(make(), state))
+    assert (len(other), epoch(other), epoch(other)) == (7, first[2:], second)
+    source.load_state_dict(state)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="older than the loaded state"):
+        epoch(dataset)

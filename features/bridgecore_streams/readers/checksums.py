@@ -8,12 +8,13 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from bridgecore import BridgeError, convert
-from bridgecore.extend import attributes_of, current_graph
+from bridgecore.extend import attributes_of, borrower, current_graph
 from bridgecore_streams.readers.rows import Ragged, Rows
 
 SAMPLE_ROWS = 32
@@ -24,7 +25,7 @@ _PLAIN = (type(None), bool, int, float, complex)
 def checksum_of(value: object) -> int:
     """Return a checksum of a batch or of rows. Its work is bounded, and it loads nothing lazy."""
     total = 0
-    for _, buffer in zip(range(_MOST_ITEMS), _buffers(value, _DEEPEST), strict=False):
+    for buffer in islice(_buffers(value, _DEEPEST), _MOST_ITEMS):
         total = zlib.crc32(buffer, total)
     return total
 
@@ -32,7 +33,8 @@ def checksum_of(value: object) -> int:
 def _buffers(value: Any, depth: int) -> Iterator[bytes]:
     if isinstance(value, (np.ndarray, np.generic)):
         step = value.size // _MOST_ELEMENTS + 1
-        some = value.flat[::step] if type(value) is np.ndarray else np.ma.filled(value).flat[::step]
+        value = value if type(value) is np.ndarray else np.ma.filled(value)
+        some = value.ravel()[::step] if value.flags.c_contiguous else value.flat[::step]
         if some.dtype.kind in "biufcmM" and some.dtype.char not in "gG":
             yield some.tobytes()
         else:
@@ -56,7 +58,7 @@ def _buffers(value: Any, depth: int) -> Iterator[bytes]:
 def _children(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return value[:SAMPLE_ROWS]
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):
         return [value[key] for key in sorted(value.keys(), key=str)]
     kind = current_graph().leaf_kind(value)
     if kind is None:
@@ -64,6 +66,7 @@ def _children(value: Any) -> Any:
     with suppress(BridgeError):
         if kind.role == "target" and kind.layout == "table":
             return [convert(value[:SAMPLE_ROWS], "example", readonly=True)]
-        if kind.role == "target" and kind.family.is_dense:
-            return [convert(value, "numpy", readonly=True)]
+        # Reading a GPU's memory would wait for it.
+        if kind.role == "target" and kind.family.is_dense and kind.describe(value).device == "cpu":
+            return [borrower(current_graph())(value)]
     return ()

@@ -8,6 +8,7 @@ from bridgecore_streams.place import TAKES, Identity
 from bridgecore_streams.readers import order
 from bridgecore_streams.readers.plan import EpochPlan
 from bridgecore_streams.readers.sources import RowSource
+from bridgecore_streams.stream_items import length_of
 
 _LONGEST = 120
 
@@ -29,6 +30,7 @@ def identity_of(source: RowSource, plan: EpochPlan) -> Identity:
     return {
         "source": source.kind,
         "rows": source.total,
+        "items": length_of(source.stream),  # It tells apart the shards of an inner reader.
         "data": source.checksum(),
         "batch_columns": _short(", ".join(f"{each.name}: {each.dtype}" for each in held)),
         "batch_size": plan.batch_size,

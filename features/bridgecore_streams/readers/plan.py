@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from bridgecore_streams.place import Leg
+from bridgecore_streams.place import Leg, Place
 from bridgecore_streams.readers.order import permutation
 from bridgecore_streams.readers.rows import Positions, Rows
 
@@ -72,6 +72,10 @@ class EpochPlan(NamedTuple):
     witness: Callable[[Iterator[Rows]], Iterator[Rows]] | None = None
     saw: Callable[[int], None] | None = None
 
+    def at(self, start: Place, saw: Callable[[int], None]) -> EpochPlan:
+        """Return the plan of a pass that begins there."""
+        return EpochPlan(*self[:6], start.epoch, start.legs, self.witness, saw)
+
     def batches(self, total: int, rank: Share | None = None) -> int:
         """Return how many batches the rank gets out of that many rows."""
         rank = rank or self.rank
@@ -85,16 +89,15 @@ class EpochPlan(NamedTuple):
     def left(self, total: int) -> tuple[list[tuple[Lane, range]], range]:
         """Return what this process's run has left of each lane, and the rank's steps to come."""
         *earlier, last = self.legs
-        parts: list[tuple[Lane, range]] = []
-        for number, leg in enumerate(earlier):
+        parts = None
+        for leg in earlier:
             ranks = (Share(position, leg.ranks) for position in range(leg.ranks))
             runs = [self._run(total, rank, leg, run) for rank in ranks for run in range(leg.runs)]
-            parts = _of_runs(parts if number else None, runs)
+            parts = _of_runs(parts, runs)
             total = sum(len(rows) for _, rows in parts)
         lane, rows = self._run(total, self.rank, last, last.steps % last.runs)
         steps = range(last.steps, self.batches(total))
-        own = lane, rows[: len(steps[:: last.runs]) * self.batch_size]
-        return _of_runs(parts if earlier else None, [own]), steps
+        return _of_runs(parts, [(lane, rows[: len(steps[:: last.runs]) * self.batch_size])]), steps
 
     def _run(self, total: int, rank: Share, leg: Leg, index: int) -> tuple[Lane, range]:
         """Return one of the rank's runs, and which of its rows the leg has left.
@@ -102,6 +105,8 @@ class EpochPlan(NamedTuple):
         A loader takes step `s` from run `s % runs`. The run of the last step has the odd rows too.
         """
         own, count, size = rank.of(total), self.batches(total, rank), self.batch_size
+        if leg.runs == 1:
+            return Lane(rank, own), range(len(own))[min(leg.steps, count) * size :]
         start, stop = (
             size * (count // leg.runs * run + min(run, count % leg.runs))
             + (len(own) - count * size) * (run > (count - 1) % leg.runs)
@@ -135,7 +140,7 @@ class EpochPlan(NamedTuple):
 
     @property
     def _reorders(self) -> bool:
-        return self.seed not in (None, self._dealing)
+        return self.seed is not None and self.seed != self._dealing
 
     def _dealt(self, count: int) -> Positions:
         return range(count) if self.seed is None else permutation(count, self._dealing, self.epoch)
@@ -149,7 +154,7 @@ def _of_runs(
 ) -> list[tuple[Lane, range]]:
     """Return the runs' rows as parts of lanes. Without earlier `parts`, the runs are the lanes."""
     if parts is None:
-        return [(lane, rows) for lane, rows in runs if rows]
+        return [run for run in runs if run[1]]
     cut = cutter(parts)
     return [part for lane, rows in runs for part in cut(lane.run[rows.start : rows.stop])]
 

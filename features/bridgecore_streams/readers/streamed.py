@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Generator, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from bridgecore import BridgeError, NoRouteError
@@ -148,12 +148,10 @@ def _with_checksum(
     chunks: Iterator[Rows], count: int, saw: Callable[[int], None]
 ) -> Iterator[Rows]:
     """Yield the chunks, once `saw` has the checksum of their first `count` rows."""
-    held: list[Rows] = []
-    while sum(map(len, held)) < count and (rows := next(chunks, None)) is not None:
+    held = [*islice(chunks, 1)]
+    while held and sum(map(len, held)) < count and (rows := next(chunks, None)) is not None:
         held.append(rows)
-    firsts = [rows.view(0, count) for rows in held]
-    saw(checksum_of(joined(firsts).view(0, count) if held else None))
-    del firsts
+    saw(checksum_of(held and joined([rows.view(0, count) for rows in held]).view(0, count)))
     while held:
         yield held.pop(0)
     yield from chunks

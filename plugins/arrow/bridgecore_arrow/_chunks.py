@@ -30,6 +30,21 @@ def opened(handle: Any, footer: Any, **options: Any) -> Any:
     )
 
 
+class Decoding(NamedTuple):
+    """How a piece is read.
+
+    Attributes:
+        by_column: Use Arrow's threads even for a row group that fits in one chunk.
+        at_once: How many pieces are open together. Large ones share the memory of two chunks.
+    """
+
+    by_column: bool = True
+    at_once: int = 1
+
+
+PLAINLY = Decoding()
+
+
 class Leaf(NamedTuple):
     """One of Parquet's own columns.
 
@@ -66,8 +81,7 @@ def chunks(
     names: Sequence[str],
     stored: Sequence[Leaf],
     longest: dict[tuple[int, int], int],
-    *,
-    by_column: bool = True,
+    decoding: Decoding = PLAINLY,
 ) -> Iterator[Any]:
     """Yield the row groups' columns as tables. `file` is what `opened` gave.
 
@@ -77,13 +91,19 @@ def chunks(
     chosen, footer = {*names}, file.metadata
     read = {index: leaf for index, leaf in enumerate(stored) if leaf.owner in chosen}
     step = min(_step(handle, footer, group, read, longest) for group in groups)
-    first = footer.row_group(groups[0])
-    is_large = first.total_byte_size >= THREAD_BYTES and (by_column or step < first.num_rows)
-    for batch in file.iter_batches(step, groups, names, use_threads=is_large and len(read) > 1):
+    first, left = footer.row_group(groups[0]), sum(footer.row_group(g).num_rows for g in groups)
+    share = 1 if step >= first.num_rows else -(-decoding.at_once // 2)
+    is_alone = share == 1 and step < first.num_rows
+    is_large = first.total_byte_size >= THREAD_BYTES and (decoding.by_column or is_alone)
+    step = max(1, step // share)
+    batches = file.iter_batches(step, groups, names, use_threads=is_large and len(read) > 1)
+    for batch in batches:
         # "a.b" also picks the field b of a struct a.
         held.append(batch.select(names) if batch.num_columns > len(names) else batch)
         rows, nbytes = rows + len(batch), nbytes + batch.get_total_buffer_size()
-        if 2 * rows > CHUNK_ROWS or 2 * nbytes > CHUNK_BYTES:
+        if (left := left - len(batch)) <= 0:
+            batches.close()  # The decoder's pages can take more memory than the rows.
+        if 2 * share * rows > CHUNK_ROWS or 2 * share * nbytes > CHUNK_BYTES:
             yield held[0] if len(held) == 1 else pa.Table.from_batches(held)
             held, rows, nbytes = [], 0, 0
     if held:

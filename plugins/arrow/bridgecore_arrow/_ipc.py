@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bridgecore_arrow._chunks import THREAD_BYTES
+from bridgecore_arrow._chunks import THREAD_BYTES, Decoding
 from bridgecore_arrow._files import File
 from bridgecore_arrow._pieces import FilePieces
 from bridgecore_arrow._streams import empty, slices
@@ -53,10 +53,12 @@ class RecordBatches(FilePieces):
         return parts
 
     def _tables(
-        self, handle: Any, file: File, version: object, sizes: dict[int, int], by_column: bool
+        self, handle: Any, file: File, version: object, sizes: dict[int, int], decoding: Decoding
     ) -> Iterator[Any]:
         file.check(handle)
-        reader = pa.ipc.open_file(handle, options=_only(self._fields[file], threads=by_column))
+        reader = pa.ipc.open_file(
+            handle, options=_only(self._fields[file], threads=decoding.by_column)
+        )
         if not sizes:
             yield empty(reader.schema)
         for number, rows in sizes.items():
@@ -77,7 +79,7 @@ class _Streams(RecordBatches):
         return []
 
     def _tables(
-        self, handle: Any, file: File, version: object, sizes: dict[int, int], by_column: bool
+        self, handle: Any, file: File, version: object, sizes: dict[int, int], decoding: Decoding
     ) -> Iterator[Any]:
         file.check(handle)
         reader = pa.ipc.open_stream(

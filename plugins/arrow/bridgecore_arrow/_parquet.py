@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from bridgecore import BridgeError, LossError
 from bridgecore.streams import to_read
 from bridgecore_arrow import _int96
-from bridgecore_arrow._chunks import chunks, leaves_of, opened
+from bridgecore_arrow._chunks import Decoding, chunks, leaves_of, opened
 from bridgecore_arrow._files import File
 from bridgecore_arrow._pieces import FilePieces
 from bridgecore_arrow._streams import as_arrays, empty, reading, slices
@@ -112,7 +112,7 @@ class RowGroups(FilePieces):
         return footer
 
     def _tables(
-        self, handle: Any, file: File, version: object, sizes: dict[int, int], by_column: bool
+        self, handle: Any, file: File, version: object, sizes: dict[int, int], decoding: Decoding
     ) -> Iterator[Any]:
         names, footer = file.names, self._footer(file, handle, version)
         fine = opened(handle, footer)
@@ -134,9 +134,7 @@ class RowGroups(FilePieces):
         ):
             raise file.changed()
         elif not kinds:
-            yield from chunks(
-                handle, fine, [*sizes], names, file.leaves, file.longest, by_column=by_column
-            )
+            yield from chunks(handle, fine, [*sizes], names, file.leaves, file.longest, decoding)
         else:
             for table, coarse in _twice(handle, file, fine, [*sizes], names, [*kinds]):
                 for name, kind in kinds.items():

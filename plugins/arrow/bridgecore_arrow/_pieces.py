@@ -14,7 +14,7 @@ import pyarrow as pa
 from bridgecore import LossError
 from bridgecore.streams import IfPresent, to_read
 from bridgecore_arrow import _keys
-from bridgecore_arrow._chunks import CHUNK_ROWS, THREAD_BYTES
+from bridgecore_arrow._chunks import CHUNK_ROWS, PLAINLY, THREAD_BYTES, Decoding
 from bridgecore_arrow._files import File
 from bridgecore_numpy.hub.limits import usable_cpus
 
@@ -46,7 +46,7 @@ class FilePieces(ABC):
 
     @abstractmethod
     def _tables(
-        self, handle: Any, file: File, version: object, sizes: dict[int, int], by_column: bool
+        self, handle: Any, file: File, version: object, sizes: dict[int, int], decoding: Decoding
     ) -> Iterator[Any]:
         """Yield `file.names` for the pieces that `sizes` has, or with none, an empty table."""
 
@@ -130,14 +130,16 @@ class FilePieces(ABC):
         is_large = sum(self.nbytes[piece] for piece in pieces) >= THREAD_BYTES * len(joined)
         cpus = usable_cpus() if is_large and (len(joined) > 1 or sum(rows) > CHUNK_ROWS) else 1
         if cpus == 1:
-            yield from ((len(each), self._handed_over(self.read(*each))) for each in joined)
+            for each in joined:
+                read = self.read(*each, decoding=Decoding(True, at_once))
+                yield len(each), self._handed_over(read)
             return
         from bridgecore_arrow._ahead import in_threads
 
         # A thread for each row group is cheaper than Arrow's for each column, where it is enough.
         threads = min(cpus, _MOST_THREADS)
-        by_column = cpus > threads or len(joined) < threads
-        reads = (self.read(*each, by_column=by_column) for each in joined)
+        decoding = Decoding(cpus > threads or len(joined) < threads, at_once)
+        reads = (self.read(*each, decoding=decoding) for each in joined)
         with closing(in_threads(zip(reads, rows, strict=True), threads)) as results:
             for each, tables in zip(joined, results, strict=False):
                 yield len(each), self._handed_over(tables)
@@ -159,17 +161,14 @@ class FilePieces(ABC):
         if together:
             yield together
 
-    def read(self, *pieces: int, by_column: bool = True) -> Generator[Any, None, None]:
-        """Yield the rows of some pieces of one file. An empty piece gives one table.
-
-        `by_column` asks for Arrow's threads even for a row group that fits in one chunk.
-        """
+    def read(self, *pieces: int, decoding: Decoding = PLAINLY) -> Generator[Any, None, None]:
+        """Yield the rows of some pieces of one file. An empty piece gives one table."""
         file = self._pieces[pieces[0]][0]
         sizes: dict[Any, int] = {self._pieces[p][1]: self.sizes[p] for p in pieces if self.sizes[p]}
         with file.reading(), file.open() as handle:
             version = file.version(handle)
             try:
-                for table in self._tables(handle, file, version, sizes, by_column):
+                for table in self._tables(handle, file, version, sizes, decoding):
                     file.check(handle)  # After the read, so that no write can come between.
                     for name, key in file.keys.items():
                         table = table.append_column(name, pa.repeat(key, len(table)))

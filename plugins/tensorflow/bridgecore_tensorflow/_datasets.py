@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bridgecore import DataReader, Example, Schema, convert
+from bridgecore import BridgeError, DataReader, Example, Schema, convert
 from bridgecore.streams import Detached, Selection, Stream, TableReader
 from bridgecore_tensorflow import _exit, _specs
 
@@ -67,6 +67,16 @@ def _dataset(source: Any, selection: Selection, options: dict[str, Any], *, pick
         return _specs.element(convert(picked, "tensorflow", **options))
 
     stream = Stream(source)
+    was_resuming = stream.is_resuming
+
+    def generated(epoch: Epoch, spec: Any) -> Any:
+        def checked() -> Iterable[Any]:
+            if stream.is_resuming and not was_resuming:
+                raise BridgeError("This dataset is older than the loaded state. Make it again.")
+            return epoch()
+
+        return _generated(checked, spec)
+
     lasting = selection.stream(stream, "tensorflow", picks=picks, **options)
     epochs = Detached(lambda: map(_specs.element, lasting))
     # These options change shapes, and padding depends on the batch.
@@ -78,21 +88,34 @@ def _dataset(source: Any, selection: Selection, options: dict[str, Any], *, pick
         first = stream.source
         schema = first.read_schema() if isinstance(first, DataReader) else Schema()
         pad = (options if "pad" in options else stream.collated or {}).get("pad")
-        dataset = _sampled(epochs.__iter__, schema, pad)
+        dataset = generated(*_sampled(epochs.__iter__, schema, pad))
     elif isinstance(source, TableReader):
         spec = _specs.from_schema(source.read_schema(), source.ragged, tensors)
-        blocks = _generated(Detached(lambda: map(tensors, source.blocks())).__iter__, spec)
+        blocks = generated(Detached(lambda: map(tensors, source.blocks())).__iter__, spec)
         dataset = _cut(blocks, source.batch_size, is_even=source.last_batch != "short")
     else:
         spec = _specs.from_schema(source.read_schema(), _ragged_in(source), tensors)
-        dataset = _generated(epochs.__iter__, spec)
+        dataset = generated(epochs.__iter__, spec)
     with suppress(TypeError):  # The source has no len.
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(stream)))
+        if was_resuming:
+            dataset = _up_to(dataset, len(stream))
+        else:
+            dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(stream)))
     # Breaking out waits for a batch that is being read ahead, so that happens only on request.
     settings = tf.data.Options()
     settings.experimental_optimization.inject_prefetch = False
     settings.experimental_optimization.map_parallelization = False
     return dataset.with_options(settings)
+
+
+def _up_to(dataset: Any, count: int) -> Any:
+    """Give the dataset that cardinality, although its first epoch is shorter.
+
+    Keras would otherwise cut all epochs to the first one's length. An empty dataset that repeats
+    counts as endless, and ends at once.
+    """
+    nothing = tf.data.Dataset.range(1).filter(lambda _: False).flat_map(lambda _: dataset)
+    return dataset.concatenate(nothing.repeat()).take(count)
 
 
 def _ragged_in(reader: DataReader) -> list[str]:
@@ -106,14 +129,12 @@ def _ragged_in(reader: DataReader) -> list[str]:
     return [name for name in names if type(getattr(batch[name], "shape", (0, 0))[1]) is not int]
 
 
-def _sampled(epoch: Epoch, schema: Schema, pad: object) -> Any:
-    """Return the dataset of a stream whose steps may change the schema. An epoch starts now."""
+def _sampled(epoch: Epoch, schema: Schema, pad: object) -> tuple[Epoch, Any]:
+    """Return the epochs and spec of a stream whose steps may change the schema. One starts now."""
     rest = iter(epoch())
     sample = list(islice(rest, _SAMPLE))
     begun = [chain(sample, rest)]
-    return _generated(
-        lambda: begun.pop() if begun else epoch(), _specs.from_sample(sample, schema, pad)
-    )
+    return lambda: begun.pop() if begun else epoch(), _specs.from_sample(sample, schema, pad)
 
 
 def _generated(epoch: Epoch, spec: Any) -> Any:

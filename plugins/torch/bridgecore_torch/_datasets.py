@@ -208,11 +208,12 @@ class Batches(IterableDataset[Any]):
         """Return one process's batches. A rank's first worker answers for it to the other ranks."""
         divided, (index, workers) = self._divided, worker or _ALONE
         progress, self._progress = self._progress, None
-        if member is None or (index and not divided.is_shuffled):
+        if member is None or (index and not (divided.reader and divided.is_shuffled)):
             return self._converted(divided.part(rank, worker, place))
         check = Pass(member, self._epochs.turn, workers if worker else 0)
-        if (reader := divided.reader) and divided.is_shuffled:
-            fewest = divided.rows // (reader.batch_size * rank[1])
+        if divided.is_shuffled:
+            reader = divided.reader
+            fewest = divided.rows // (reader.batch_size * rank[1]) if reader else None
             deal = check.deal(fewest, is_resumed=bool(place.legs))
             place, divided.bookmark.looks = (
                 place._replace(epoch=deal),

@@ -7,6 +7,7 @@ Ranks that train in step did that long ago, so they never wait.
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ from bridgecore_torch._ranks import OTHER_ROWS, Member
 _BLOCKED_SECONDS, _SILENT_SECONDS = 5.0, 20.0
 # A look at one batch makes a worker read up to four. Twelve are more than a look.
 _LOOK, _PASS = 4, 12
+_END = -1
 _LOOKED, _UNSURE, _READ = range(3)
 
 
@@ -42,12 +44,14 @@ class Pass:
         with self._until_closed():
             self._board = member.group.board()
 
-    def deal(self, batches: int, *, is_resumed: bool) -> int:
+    def deal(self, batches: int | None, *, is_resumed: bool) -> int:
         """Return the epoch whose order to use, given the fewest batches of any rank.
 
         That is this epoch, less the passes that only looked at the first batches. So a rank that
-        looks alone, as to log a sample, stays in step with the others.
+        looks alone, as to log a sample, stays in step with the others. A stream has no count, and
+        its epoch decides only the order of a rank's own rows.
         """
+        is_stream, batches = batches is None, sys.maxsize if batches is None else batches
         if is_resumed:  # Few batches may be left.
             self._marks = {0: _READ}
         elif not self._workers:
@@ -56,13 +60,15 @@ class Pass:
             self._marks = {_LOOK + 1: _UNSURE, min(_PASS, each): _READ}
         else:
             self._marks = {0: _READ}
+        if is_stream:
+            self._marks[_END] = _READ
         turn, deal = self._turn, self._turn.epoch
         if not self._is_closed:
             with self._until_closed():
                 key = f"{turn.counter}/{turn.number}/deal"
                 deal = int(self._board.settle(key, self._next_deal()))
         self._mark(0)
-        self._opening += f"{deal}."
+        self._opening += "" if is_stream else f"{deal}."
         return deal
 
     def resume(self, place: Place) -> None:
@@ -101,6 +107,7 @@ class Pass:
             if count == last and count > 1:
                 self._finish(count, None if is_even else length, readers)
             yield batch
+        self._mark(_END)
         self._sign_in()
         if count and (last is None or not 1 < last <= count):
             self._finish(count, None if is_even else length or count, readers)
