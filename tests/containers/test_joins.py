@@ -74,8 +74,9 @@ def test_torch_s_own_tuples():
 @pytest.mark.parametrize("join", [stack, concat])
 @pytest.mark.parametrize("items", [[], iter(()), np.ones((0, 2)), None, 3, "ab", {"x": np.ones(2)}])
 def test_senseless_items(join, items):
-    with pytest.raises(ArgumentError, match="Pass"):
+    with pytest.raises(ArgumentError, match="Pass") as caught:
         join(items)
+    assert isinstance(caught.value, LossError)  # Existing handlers expect one for no items.
 
 
 def test_dtypes_go_by_name_only_in_a_container():

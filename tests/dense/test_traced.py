@@ -1,5 +1,7 @@
 """`convert` inside the frameworks' compilers and transforms."""
 
+import textwrap
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,9 @@ IN_TORCH = """
         ones = convert(np.ones(1, "float32"), "torch") * len(framework_of(x))
         return stack([doubled, doubled]).sum() + concat([ones, ones]).sum()
 
+    def to_numpy(x):
+        return convert(x * 2, "numpy", copy=True) + convert(x, "numpy", dtype="float64")
+
     x = torch.ones(2, requires_grad=True)
     if {warm}:
         step(x)
@@ -25,6 +30,7 @@ IN_TORCH = """
     # On a process's first call, the compiler reports the two places where it loses sight of us.
     traced = [w for w in caught if ("Dynamo" if {warm} else "lru_cache") in str(w.message)]
     print(loss.item(), x.grad.tolist(), traced)
+    assert torch.compile(to_numpy, backend="aot_eager")(torch.ones(2)).tolist() == [3, 3]
     try:
         compiled(x * 1e6)
     except LossError:
@@ -54,8 +60,10 @@ def test_under_torch_compile(python, warm):
 
 
 @pytest.mark.needs("tensorflow")
-def test_autograph_has_nothing_to_say(python):
-    assert python(IN_TENSORFLOW).splitlines() == ["[[2.0], [2.0]]"] * 2 + ["[]"]
+def test_autograph_has_nothing_to_say(python, tmp_path):
+    # AutoGraph rewrites only functions whose source is in a file.
+    (tmp_path / "program.py").write_text(textwrap.dedent(IN_TENSORFLOW))
+    assert python("import program").splitlines() == ["[[2.0], [2.0]]"] * 2 + ["[]"]
 
 
 @pytest.mark.needs("tensorflow")

@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
 from support.environment import ROOT
 
@@ -126,3 +127,10 @@ def test_an_editable_install_has_the_features(clone, install, tmp_path):
 def test_the_mxnet_extra_alone(clone, install):
     assert "mxnet" in install(f"{clone}[mxnet]")
     assert install.shape_in("mxnet") == "(2,)"
+
+
+def test_the_tensorflow_extra_excludes_the_numpy_that_it_cannot_import():
+    project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+    (extra,) = re.findall(r"^tensorflow = .*packages.*", project, re.M)
+    allowed = SpecifierSet(",".join(re.findall(r'"numpy([<>=!][^"]*)"', extra)))
+    assert [*allowed.filter(["2.5.0", "2.6.0"])] == ["2.5.0"]

@@ -106,6 +106,8 @@ def test_open_files_and_bytes(tmp_path):
     import pyarrow as pa
 
     path = write(tmp_path / "a.parquet", id=range(10))
+    with open(path, "rb") as plain:
+        assert ids(plain) == [*range(10)]
     data = path.read_bytes()
     (tmp_path / "a.gz").write_bytes(gzip.compress(data))
     with (

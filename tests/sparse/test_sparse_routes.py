@@ -96,3 +96,15 @@ def test_without_torchs_private_calls_only_uncoalesced_tensors_fail(monkeypatch)
     assert convert(x.coalesce(), "numpy").tolist() == [0, 3, 0]
     with pytest.raises(NoRouteError, match="coalesce"):
         convert(x, "numpy")
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("form", ["coo", "csr", "csc"])
+def test_torch_s_matrices_reach_scipy_with_32_bit_indices(form):
+    import torch
+
+    x = torch.from_numpy(DENSE).to_sparse(layout=getattr(torch, f"sparse_{form}"))
+    result = convert(x, "scipy")
+    indices = result.coords if form == "coo" else (result.indices, result.indptr)
+    assert [part.dtype for part in indices] == ["int32", "int32"]
+    assert result.toarray().tolist() == DENSE.tolist()

@@ -270,12 +270,18 @@ def test_objects_that_no_longer_fit_their_type_get_another():
 
 DAYS = pa.array([dt.date(2024, 2, 29), None], pa.date64())
 CODED = pa.array(["a", None]).dictionary_encode()
+TWICE_CODED = pa.DictionaryArray.from_arrays([1, 0, 0], CODED)
 FOR_POLARS = {
     "date64": DAYS,
     "date64 in a list": lists_of(DAYS),
     "date64 in a struct": pa.StructArray.from_arrays([DAYS], ["d"]),
     "date64 in a dictionary": lists_of(DAYS.dictionary_encode()),
     "dictionaries": pa.DictionaryArray.from_arrays(pa.array([1, None, 0]), lists_of(CODED)),
+    "unsigned codes twice": pa.DictionaryArray.from_arrays(
+        [1, None, 0], pa.DictionaryArray.from_arrays(pa.array([0, 1], pa.uint8()), ["a", "b"])
+    ),
+    "coded twice in a list": lists_of(TWICE_CODED),
+    "coded twice in a struct": pa.StructArray.from_arrays([TWICE_CODED], ["d"]),
     "null words": lists_of(pa.DictionaryArray.from_arrays([0, 1, 2], pa.array(["a", None, "a"]))),
     "runs": lists_of(pc.run_end_encode(pa.array([1, 1, None]))),
     "list views": pa.array([[1], None, [2, None]], pa.list_view(pa.int8())),

@@ -46,6 +46,17 @@ def test_the_public_ways_give_the_same_results(python):
     python(WITHOUT_INTERNALS)
 
 
+def test_a_sparse_index_that_has_moved_stops_no_frame(python):
+    code = """
+        import pandas as pd
+        del pd._libs.sparse.IntIndex
+        from bridgecore import CooTensor, convert
+        print(convert(pd.DataFrame({"a": [1.5]}), "numpy"))
+        print(convert(CooTensor((1, 2), [7.0], [[0], [1]]), "pandas").to_numpy())
+    """
+    assert python(code).splitlines() == ["[[1.5]]", "[[0. 7.]]"]
+
+
 def test_this_pandas_takes_the_quick_ways():
     from bridgecore_pandas import _internals
 
