@@ -56,7 +56,7 @@ def with_torch(*declarations):
         (lambda r: r.alias("numpy", "acme"), "numpy"),
         (lambda r: r.alias("numpy.masked", "acme"), "numpy"),
         (lambda r: r.batch("numpy", row=print), "numpy"),
-        (lambda r: r.host(check_size=print, dlpack_traits=print), "numpy"),
+        (lambda r: r.host(check_size=print, dlpack_traits=print, declare_library=print), "numpy"),
         (lambda r: r.family(Family("acme", {"csr": "numpy"})), "numpy"),
         (lambda r: r.kind("acme.cube", np.ndarray, when=never), "numpy"),
         (lambda r: r.kind("acme.any", object), "\\w+"),
