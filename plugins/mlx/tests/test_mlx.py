@@ -100,5 +100,17 @@ def test_documents():
     assert before[0].tolist() == [0, 0]
 
 
+def test_without_the_plugin_it_is_an_array_api_library(python):
+    code = """
+        import sys
+        sys.modules["bridgecore_mlx"] = None
+        import mlx.core as mx, numpy as np
+        from bridgecore import convert
+        x = mx.ones(1, mx.bfloat16)
+        print(convert(x, "numpy"), convert(x, dtype="int8"), convert([True], like=x))
+    """
+    assert python(code) == "[1.] array([1], dtype=int8) array([True], dtype=bool)"
+
+
 def test_an_axis_that_is_too_long_is_refused():
     refused(NoRouteError, r"2\*\*31", np.empty((2**31, 0), "f4"), "mlx")

@@ -64,13 +64,17 @@ class _Library:
 
     @cached_property
     def _dtype_objects(self) -> dict[str, Any]:
-        return {name: getattr(self._xp, name) for name in NUMERIC if hasattr(self._xp, name)}
+        named = {name: getattr(self._xp, name) for name in NUMERIC if hasattr(self._xp, name)}
+        reported = self._info.dtypes() if self._info else {}
+        return named | {name: dtype for name, dtype in reported.items() if name in NUMERIC}
 
     def _find_devices(self) -> dict[str, Any]:
         """Name the devices as DLPack does. Those in host memory are numbered, the default first."""
         found: dict[str, Any] = {}
-        default = self._info and self._info.default_device()
-        others = [each for each in self._info.devices() if each != default] if self._info else []
+        # Some libraries list devices, though their arrays and `asarray` have none.
+        info = self._info if hasattr(self._cls, "device") else None
+        default = info and info.default_device()
+        others = [each for each in info.devices() if each != default] if info else []
         for each in (default, *others):
             name = _place_of(self._xp.asarray([False], **_on(each)))
             hosts = sum(map(is_host, found))
@@ -96,8 +100,9 @@ class _Library:
         return self.usual_dtypes() - self.dtypes(place)
 
     def traits(self, x: Any) -> Traits:
-        if (place := _place_of(x)) == "cpu":
-            place = _key_of(getattr(x, "device", None), self.devices()) or place
+        if (place := _place_of(x)) == "cpu" and self._info and hasattr(self._cls, "device"):
+            is_default = x.device == self._info.default_device()
+            place = place if is_default else _key_of(x.device, self.devices()) or place
         return Traits(self._name_of(x.dtype), place)
 
     def _name_of(self, dtype: object) -> str | None:
