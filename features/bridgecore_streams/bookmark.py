@@ -12,9 +12,9 @@ from typing import Any, Protocol, TypeVar
 
 from bridgecore import BridgeError, LossError
 from bridgecore_streams.arguments import integer
+from bridgecore_streams.checksums import checksum_of
 from bridgecore_streams.data_reader import DataReader
 from bridgecore_streams.place import TAKES, Identity, Place
-from bridgecore_streams.readers.checksums import checksum_of
 
 T = TypeVar("T")
 _UNKNOWN = Place(0)

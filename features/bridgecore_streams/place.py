@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 from operator import mul
 from typing import Any, NamedTuple
@@ -76,7 +77,7 @@ class Place(NamedTuple):
     def of_worker(self, ranks: int, runs: int, first: int, workers: int) -> Place:
         """Return the place of the one of `workers` whose first batch is `first` steps further."""
         if not self.legs:
-            return Place(self.epoch, (Leg(ranks, runs, first),), workers)
+            return _unread(self.epoch, ranks, runs, first, workers)
         place = self.under(ranks, runs)
         if self.workers == 1:
             return (place.after(first) if first else place)._replace(workers=workers)
@@ -106,6 +107,11 @@ class Place(NamedTuple):
         state["version"], state["epoch"], state["legs"] = VERSION, self.epoch, legs
         state["workers"], state["checksum"] = self.workers, self.checksum
         return state
+
+
+@lru_cache(maxsize=64)
+def _unread(epoch: int, ranks: int, runs: int, first: int, workers: int) -> Place:
+    return Place(epoch, (Leg(ranks, runs, first),), workers)
 
 
 def place_in(state: Any, identity: Identity) -> Place:

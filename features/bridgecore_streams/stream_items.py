@@ -13,8 +13,8 @@ from bridgecore.extend import Graph, current_graph, type_name
 from bridgecore.plugin import resolve
 from bridgecore_streams import epoch_of, is_shard
 from bridgecore_streams.bookmark import Bookmark, Tally, skip_epochs
+from bridgecore_streams.checksums import checksum_of
 from bridgecore_streams.place import TAKES, Identity, Place, ended_early
-from bridgecore_streams.readers.checksums import checksum_of
 from bridgecore_trace import is_recording
 
 

@@ -275,11 +275,11 @@ class TableReader(BlockReader, DataReader):
         return place.of_worker(ranks, self._source.runs(worker.among), *worker)
 
     def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
-        shards, total = self._plan.rank.among, self._source.total
-        # A pass that stops at its first batch is a look, if every shard has more than one.
-        has_more = total is None or total >= 2 * self.batch_size * shards
-        if shards > 1 and has_more and self._given is None:
-            batches = self._bookmark.looked_at(batches)
+        if (shards := self._plan.rank.among) > 1 and self._given is None:
+            total = self._source.total
+            # A pass that stops at its first batch is a look, if every shard has more than one.
+            if total is None or total >= 2 * self.batch_size * shards:
+                batches = self._bookmark.looked_at(batches)
         return self._bookmark.counted(batches)
 
     def _at(self, place: Place, *, large: bool) -> Cursor:

@@ -248,7 +248,7 @@ def test_a_failed_epoch_does_not_look_finished():
 
 
 def test_a_failed_peek_can_be_tried_again():
-    attempts = iter([[{"id": 1}], [{"id": np.array([7])}]])
+    attempts = iter([iter([{"id": 1}]), [{"id": np.array([7])}]])
     reader = TableReader(lambda: next(attempts), 2)
     with pytest.raises(NoRouteError):
         reader.peek_example()

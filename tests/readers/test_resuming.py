@@ -422,3 +422,54 @@ def test_tf_data_resumes_and_keeps_its_cardinality(steps):
     source.load_state_dict(state)
     with pytest.raises(tf.errors.InvalidArgumentError, match="older than the loaded state"):
         epoch(dataset)
+
+
+def on_disk(kind, folder):
+    numbers = np.arange(20_000)
+    wide = np.repeat(numbers, 100).reshape(-1, 100)
+    if kind == "memmap":
+        np.save(folder / "wide.npy", wide)
+        return {"id": numbers, "x": np.load(folder / "wide.npy", mmap_mode="r")}
+    if kind == "zarr":
+        import zarr
+
+        return {"id": numbers, "x": zarr.create_array(folder / "x", data=wide, chunks=(700, 100))}
+    if kind == "h5py":
+        import h5py
+
+        file = h5py.File(folder / "a.h5", "w")
+        file["id"] = numbers
+        file.create_dataset("x", data=wide, chunks=(700, 100))
+        return file
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from pyarrow import feather
+
+    table = pa.table({"id": numbers, "x": pa.FixedSizeListArray.from_arrays(wide.ravel(), 100)})
+    if kind == "feather":
+        feather.write_feather(table, folder / "a.feather", chunksize=1500)
+        return folder / "a.feather"
+    # One row group is too large for one chunk.
+    with pq.ParquetWriter(folder / "a.parquet", table.schema) as writer:
+        writer.write_table(table[:12_000])
+        writer.write_table(table[12_000:], 700)
+    return folder / "a.parquet" if kind == "parquet" else pq.ParquetFile(folder / "a.parquet")
+
+
+@pytest.mark.needs("arrow", "ecosystem")
+@pytest.mark.parametrize("kind", ["memmap", "zarr", "h5py", "feather", "parquet", "ParquetFile"])
+def test_files_and_arrays_on_disk_resume_on_any_number_of_shards(tmp_path, kind):
+    def shards(count):
+        options = {"shuffle": True, "window": 3000, "columns": {"id": "id", "features": "x"}}
+        return [TableReader(source, 64, shard=(n, count), **options) for n in range(count)]
+
+    source = on_disk(kind, tmp_path)
+    first = shards(2)
+    passes = [*map(iter, first)]
+    seen = [row for each in passes for row in column(islice(each, 100), "id")]
+    state = first[0].state_dict()
+    assert [listed(resumed(each, state)) for each in shards(2)] == [*map(listed, passes)]
+    for batch in chain.from_iterable(resumed(each, state) for each in shards(3)):
+        assert np.array_equal(batch["features"][:, 99], batch["id"])
+        seen += ids(batch)
+    assert sorted(seen) == [*range(20_000)]

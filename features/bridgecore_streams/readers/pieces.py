@@ -17,7 +17,7 @@ from typing import Protocol
 import numpy as np
 
 from bridgecore import LossError
-from bridgecore_streams.readers.checksums import SAMPLE_ROWS, checksum_of
+from bridgecore_streams.checksums import SAMPLE_ROWS, checksum_of
 from bridgecore_streams.readers.conform import Conformer, Opened
 from bridgecore_streams.readers.flow import WINDOW_BYTES, WINDOW_ROWS, regrouped
 from bridgecore_streams.readers.order import interleavings
@@ -76,7 +76,7 @@ class InPieces(RowSource):
         if hasattr(pieces, "checksum"):
             found = int(pieces.checksum())
         else:
-            found = checksum_of(self.head(self._first).view(0, SAMPLE_ROWS))
+            found = checksum_of(*self.head(self._first).view(0, SAMPLE_ROWS).arrays())
         return zlib.crc32(np.asarray(pieces.sizes, "<i8").tobytes(), found)
 
     def window(self, plan: EpochPlan) -> int | None:

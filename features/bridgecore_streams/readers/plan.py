@@ -84,11 +84,15 @@ class EpochPlan(NamedTuple):
             return total // per_round
         if self.last_batch == "pad":
             return -(-total // per_round)
-        return -(-len(rank.of(total)) // self.batch_size)
+        return -(-(total if rank.among == 1 else len(rank.of(total))) // self.batch_size)
 
     def left(self, total: int) -> tuple[list[tuple[Lane, range]], range]:
         """Return what this process's run has left of each lane, and the rank's steps to come."""
         *earlier, last = self.legs
+        if not earlier and last.runs == 1:  # As most passes are.
+            own, steps = self.rank.of(total), range(last.steps, self.batches(total))
+            rows = range(len(own))[steps.start * self.batch_size : steps.stop * self.batch_size]
+            return [(Lane(self.rank, own), rows)] if rows else [], steps
         parts = None
         for leg in earlier:
             ranks = (Share(position, leg.ranks) for position in range(leg.ranks))
@@ -105,8 +109,6 @@ class EpochPlan(NamedTuple):
         A loader takes step `s` from run `s % runs`. The run of the last step has the odd rows too.
         """
         own, count, size = rank.of(total), self.batches(total, rank), self.batch_size
-        if leg.runs == 1:
-            return Lane(rank, own), range(len(own))[min(leg.steps, count) * size :]
         start, stop = (
             size * (count // leg.runs * run + min(run, count % leg.runs))
             + (len(own) - count * size) * (run > (count - 1) % leg.runs)
@@ -115,12 +117,15 @@ class EpochPlan(NamedTuple):
         taken = len(range(index, min(leg.steps, count), leg.runs))
         return Lane(rank, own[start:stop]), range(stop - start)[taken * size :]
 
-    def rows(self, total: int, parts: Iterable[tuple[Lane, range]]) -> Iterator[Positions]:
-        """Yield the positions in a table of these parts of lanes."""
-        dealt = self._dealt(total)
+    def rows(self, total: int, parts: Iterable[tuple[Lane, range]]) -> list[Positions]:
+        """Return the positions in a table of these parts of lanes."""
+        dealt, found = self._dealt(total), []
         for lane, rows in parts:
             own, cut = dealt[lane.run.start : lane.run.stop], slice(rows.start, rows.stop)
-            yield np.take(own, self._order(len(own), lane)[cut]) if self._reorders else own[cut]
+            found.append(
+                np.take(own, self._order(len(own), lane)[cut]) if self._reorders else own[cut]
+            )
+        return found
 
     def pieces(self, sizes: Sequence[int], lanes: Iterable[Lane]) -> Iterator[list[Part]]:
         """Yield the parts of pieces that make up each lane."""

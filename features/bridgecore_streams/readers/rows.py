@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, cast
@@ -76,6 +76,14 @@ class Rows:
         """Return one column, in the same memory."""
         nulls = {name: self.nulls[name]} if name in self.nulls else {}
         return Rows({name: self.values[name]}, nulls, self.dtypes, self.length)
+
+    def arrays(self) -> Iterator[Array]:
+        """Yield the arrays that hold the rows, without the values under nulls."""
+        for name, column in self.values.items():
+            if isinstance(column, Ragged):
+                yield from (column.offsets, *column.entries.arrays())
+            else:
+                yield column[~self.nulls[name]] if name in self.nulls else column
 
     def copy(self) -> Rows:
         """Return the rows in memory that the source does not have."""

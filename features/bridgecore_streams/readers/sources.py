@@ -11,8 +11,8 @@ import numpy as np
 
 from bridgecore import BridgeError, LossError
 from bridgecore.extend import located, type_name
+from bridgecore_streams.checksums import SAMPLE_ROWS, checksum_of
 from bridgecore_streams.readers.batches import blocks_of
-from bridgecore_streams.readers.checksums import SAMPLE_ROWS, checksum_of
 from bridgecore_streams.readers.conform import Conformer, Opened
 from bridgecore_streams.readers.flow import regrouped
 from bridgecore_streams.readers.order import as_array, ascending, deal
@@ -118,7 +118,7 @@ class _RandomAccess(RowSource):
     total: int
 
     def checksum(self) -> int:
-        return checksum_of(self.spread(SAMPLE_ROWS))
+        return checksum_of(*self.spread(SAMPLE_ROWS).arrays())
 
     def spread(self, count: int) -> Rows:
         """Return about that many rows from all over the source."""
@@ -133,13 +133,14 @@ class _RandomAccess(RowSource):
         quota.batches = len(steps[::workers])
         parts = plan.rows(self.total, left)
         # A loader takes a batch from each worker in turn, which restores the order.
-        if workers > 1 and left:
-            positions = next(parts) if len(left) == 1 else np.concatenate([*map(as_array, parts)])
-            parts = iter([deal(positions, size, workers)])
+        if workers > 1 and parts:
+            positions = parts[0] if len(parts) == 1 else np.concatenate([*map(as_array, parts)])
+            parts = [deal(positions, size, workers)]
         small = min(BLOCK_BYTES, max(_CACHED_BYTES, _COLUMN_BYTES * len(self.conformer.readers)))
         nbytes = BLOCK_BYTES if large or plan.seed is not None else small
-        chunks = chain.from_iterable(self.taken(part, size, nbytes) for part in parts)
-        return regrouped(chunks, size) if len(left) > 1 else chunks
+        if len(parts) == 1:
+            return self.taken(parts[0], size, nbytes)
+        return regrouped(chain.from_iterable(self.taken(p, size, nbytes) for p in parts), size)
 
     def taken(self, positions: Positions, size: int, nbytes: int) -> Iterator[Rows]:
         """Yield the rows at these positions, in multiples of `size` that take about `nbytes`."""
@@ -194,8 +195,11 @@ class Indexed(_RandomAccess):
 
     def checksum(self) -> int:
         """Leave out the columns that a second request changes, as random transforms do."""
-        one, other = self.spread(SAMPLE_ROWS // 2), self.spread(SAMPLE_ROWS // 2)
-        sums = ((checksum_of(one.only(name)), checksum_of(other.only(name))) for name in one.values)
+        one, other = (
+            [checksum_of(*rows.only(name).arrays()) for name in rows.values]
+            for rows in map(self.spread, [SAMPLE_ROWS // 2] * 2)
+        )
+        sums = zip(one, other, strict=True)
         return checksum_of(np.array([first for first, second in sums if first == second], "<i8"))
 
     def fitting(self, positions: Positions, nbytes: int) -> int:

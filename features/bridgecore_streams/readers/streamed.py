@@ -10,7 +10,7 @@ from typing import Any
 
 from bridgecore import BridgeError, NoRouteError
 from bridgecore.extend import type_name
-from bridgecore_streams.readers.checksums import SAMPLE_ROWS, checksum_of
+from bridgecore_streams.checksums import SAMPLE_ROWS, checksum_of
 from bridgecore_streams.readers.conform import Conformer, Opened
 from bridgecore_streams.readers.flow import dealt, in_batches, resumed
 from bridgecore_streams.readers.on_disk import by_parts
@@ -151,7 +151,9 @@ def _with_checksum(
     held = [*islice(chunks, 1)]
     while held and sum(map(len, held)) < count and (rows := next(chunks, None)) is not None:
         held.append(rows)
-    saw(checksum_of(held and joined([rows.view(0, count) for rows in held]).view(0, count)))
+    firsts = [rows.view(0, count) for rows in held]
+    saw(checksum_of(*joined(firsts).view(0, count).arrays()) if firsts else 0)
+    del firsts
     while held:
         yield held.pop(0)
     yield from chunks
