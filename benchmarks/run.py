@@ -26,6 +26,7 @@ SECTIONS = (
         "bridges",
         "overheads",
     ),
+    "transforms",
 )
 
 

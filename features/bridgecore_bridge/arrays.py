@@ -48,7 +48,11 @@ def facts_of(graph: Graph, value: object) -> Facts | None:
 def result_facts(graph: Graph, value: object) -> Facts | None:
     """Return the facts of a result. A NumPy scalar counts as an array; a handle does not."""
     facts = facts_of(graph, value)
-    if facts is None and graph.framework_of(value) == HOST:
+    if (
+        facts is None
+        and type(value) not in (list, tuple, dict)
+        and graph.framework_of(value) == HOST
+    ):
         return _facts(graph, graph.kind_of(value), value)
     return None if facts is None or facts.is_handle else facts
 

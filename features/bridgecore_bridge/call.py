@@ -6,17 +6,19 @@ import traceback
 from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from bridgecore import ArgumentError, BridgeError, GradientError, ShapeError, convert
-from bridgecore.extend import Shielded, current_graph, located
+from bridgecore.extend import Shielded, current_graph, located, remember
 from bridgecore.plugin import NUMERIC
 from bridgecore_bridge import results, writes
 from bridgecore_bridge.arguments import Arguments, Given
 from bridgecore_bridge.arrays import Facts, engine_of, facts_of
 from bridgecore_bridge.derivatives import Recorded
-from bridgecore_bridge.engine import Engine, Flat, Spec
-from bridgecore_bridge.rules import ruled_vjp
+from bridgecore_bridge.engine import Engine, Flat, Spec, Tape
+from bridgecore_bridge.repeats import Repeat, signature
+from bridgecore_bridge.rules import ruled_vjp, with_array_results
 from bridgecore_bridge.target import Target
 from bridgecore_bridge.trees import Path, spell
 
@@ -34,6 +36,11 @@ def _dispatch(
     A call from the function's own framework is left to the wrapper, so that a tracer still sees
     into it. Any other call is made here, and the returned function only hands over its result.
     """
+    if target.repeated:
+        inputs: list[Any] = []
+        key = signature(current_graph(), args, kwargs, inputs)
+        if (known := target.repeated.get(key)) and known.is_tracking(inputs):
+            return _same, (known.attach(inputs),), {}
     loans: list[Callable[[], None]] | None = [] if target.writable else None
     try:
         return _prepare(target, function, args, kwargs, loans)
@@ -73,7 +80,14 @@ def _prepare(
     if not arguments.inputs:
         given = arguments.build(())
         return function, given.args, given.kwargs
-    return _same, (Crossing(target, function, arguments).make(),), {}
+    crossing, inputs = Crossing(target, function, arguments), arguments.inputs
+    result = crossing.make()
+    if crossing.repeat and target.repeated is not None:
+        arrays: list[Any] = []
+        key = signature(arguments.graph, args, kwargs, arrays)
+        if key and [*map(id, arrays)] == [*map(id, inputs)]:
+            remember(target.repeated, key, crossing)
+    return _same, (result,), {}
 
 
 DISPATCH = Shielded(_dispatch)
@@ -100,8 +114,11 @@ class Crossing:
         self._callee = engine_of(self._graph, target.framework)
         self._recorders = (arguments.engine,) * arguments.engine.is_recording()
         self._name = getattr(function, "__name__", type(function).__name__)
+        if target.vjp:
+            self._function = with_array_results(self._graph, function)
         self._tree: results.ResultTree | None = None
         self._expected: results.ResultTree | None = None
+        self.repeat: Repeat | None = None
         self._returned: Collection[int] = ()  # The arguments that `vmap` returned as new objects.
 
     def make(self) -> Any:
@@ -116,6 +133,17 @@ class Crossing:
         assert self._tree
         return self._tree.build(outputs, levels)
 
+    def is_tracking(self, inputs: Sequence[Any]) -> bool:
+        """Return whether the caller records a call on these inputs, and does not trace it."""
+        engine = self._arguments.engine
+        return any(map(engine.tracks, inputs)) and not engine.is_tracing()
+
+    def attach(self, inputs: Sequence[Any]) -> Any:
+        """Return the function's results for other inputs that have the same signature."""
+        outputs = self._arguments.engine.attach(self, inputs)
+        assert self._tree
+        return self._tree.build(outputs, ())
+
     def run(self, inputs: Sequence[Any], *, copy: bool | None = None) -> list[Any]:
         """Return the outputs."""
         if self._callee in _recording.get():  # Only a recorded run shows what it closes over.
@@ -126,6 +154,17 @@ class Crossing:
         self, inputs: Sequence[Any], wanted: Sequence[bool], *, copy: bool | None = None
     ) -> tuple[list[Any], Recorded]:
         """Return the outputs, and the state for their derivatives."""
+        if (
+            self.repeat
+            and not copy
+            and (done := self.repeat(inputs, wanted, self._arguments.enter))
+        ):
+            return done
+        return self._record(inputs, wanted, copy)
+
+    def _record(
+        self, inputs: Sequence[Any], wanted: Sequence[bool], copy: bool | None
+    ) -> tuple[list[Any], Recorded]:
         graph, target = self._graph, self._target
         if not self._has_gradients():
             outputs, has_floats = self._run(inputs, copy)
@@ -195,7 +234,7 @@ class Crossing:
         streams = iter(rest), iter(floats)
         made = [next(streams[index in sinks]) for index in range(len(found))]
         outputs = self._leave(found, made, facts[0])
-        return outputs, Recorded(
+        state = Recorded(
             self._name,
             target,
             pullback,
@@ -206,6 +245,12 @@ class Crossing:
             self._facts(outputs),
             cuts,
         )
+        is_eager = self._expected is None and not copy
+        if is_eager and isinstance(pullback, Tape) and (repeater := pullback.repeater(arrays)):
+            ours, theirs = [*arrays, *made], [*facts, *state.results]
+            crossed = list(zip(ours, self._facts(ours), theirs, strict=True))
+            self.repeat = Repeat(repeater, state, facts[0], crossed)
+        return outputs, state
 
     @property
     def is_batched(self) -> bool:
@@ -215,25 +260,25 @@ class Crossing:
     def batched(self, length: int, mapped: Sequence[bool]) -> Crossing:
         """Return the call of the function under its own framework's `vmap`."""
 
-        def row(*arrays: Any) -> list[Any]:
-            given = self._arguments.build(arrays)
-            found, parts = self._split(self._function(*given.args, **given.kwargs), None, given)
-            returned[:] = [id(array) in parts for array in arrays]
-            return [
-                array if own else convert(array, self._target.to) for array, own in found.values()
-            ]
+        def rows(*inputs: Any) -> Sequence[Any]:
+            def row(*parts: Any) -> list[Any]:
+                streams = iter(parts)
+                arrays = [next(streams) if m else x for x, m in zip(inputs, mapped, strict=True)]
+                given = self._arguments.build(arrays)
+                returned = self._function(*given.args, **given.kwargs)
+                found, seen = self._split(returned, None, given)
+                pairs = zip(inputs, arrays, strict=True)
+                whole._returned = {id(x) for x, array in pairs if id(array) in seen}
+                own, to = type(parts[0]), self._target.to
+                return [y if type(y) is own else convert(y, to) for y, _ in found.values()]
 
-        def rows(*arrays: Any) -> list[Any]:
-            outputs = self._callee.vmap(row, arrays, mapped)
-            whole._returned = {id(x) for x, is_in in zip(arrays, returned, strict=True) if is_in}
-            return list(outputs)
+            return self._callee.vmap(row, list(compress(inputs, mapped)))
 
         def shapes(*specs: Spec) -> list[Spec]:
             pairs = zip(specs, mapped, strict=True)
             one = [Spec(shape[is_mapped:], dtype) for (shape, dtype), is_mapped in pairs]
             return [Spec((length, *shape), dtype) for shape, dtype in self.specs(one)]
 
-        returned: list[bool] = []
         rows.__name__ = self._name
         whole = Crossing(self._target._replace(result_shapes=shapes), rows, self._arguments.flat())
         return whole
@@ -269,7 +314,7 @@ class Crossing:
 
     def _run(self, inputs: Sequence[Any], copy: bool | None) -> tuple[list[Any], bool]:
         """Return the outputs, and whether any result is a float."""
-        (model,), inputs = self._facts(inputs[:1]), self._arguments.lend(inputs)
+        (model,), inputs = self._facts(inputs[:1]), inputs if copy else self._arguments.lend(inputs)
         given = self._arguments.build(self._arguments.enter(inputs, copy))
         returned = self._within(self._function, *given.args, **given.kwargs)
         found, parts = self._split(returned, inputs, given)
@@ -301,7 +346,12 @@ class Crossing:
     ) -> tuple[results.Found, dict[int, Any]]:
         """Return the results' arrays and all their parts. Raise if a write would be lost."""
         self._tree, found, parts = results.split(
-            self._graph, self._caller, returned, self._expected, self._arguments.leftovers
+            self._graph,
+            self._caller,
+            returned,
+            self._expected,
+            self._arguments.leftovers,
+            describe=inputs is not None,
         )
         path = writes.changed_item(given.containers.values(), parts)
         if path is None and self._target.writable and inputs is not None:

@@ -48,9 +48,10 @@ class Recorded(NamedTuple):
             self._refuse_cuts([index for index, seed in enumerate(cotangents) if seed is not None])
         seeds = [self._enter(cotangents[index], own) for index, own in self.sinks.items()]
         gradients: list[Any] = [None] * self.inputs
-        found = self._checked(self.pullback, seeds)
-        for (index, own), gradient in zip(self.sources.items(), found, strict=True):
-            gradients[index] = _leave(gradient, own)
+        if [seed for seed in seeds if seed is not None]:
+            found = self._checked(self.pullback, seeds)
+            for (index, own), gradient in zip(self.sources.items(), found, strict=True):
+                gradients[index] = _leave(gradient, own)
         return gradients
 
     def derive(self, steps: Sequence[Step], seeds: Sequence[Any]) -> list[Any]:
@@ -116,8 +117,6 @@ class Recorded(NamedTuple):
         return _by_position(range(len(step.wanted)), [found.get(key) for key in step.wanted])
 
     def _checked(self, pullback: Callable[..., Any], seeds: Sequence[Any]) -> Sequence[Any]:
-        if all(seed is None for seed in seeds):
-            return [None] * len(self.sources)
         if (found := pullback(seeds)) is None:
             raise GradientError(
                 f"No result of {self.name} depends on the arguments that need a gradient, as far "

@@ -78,6 +78,14 @@ class Tape(ABC):
     def ones_like(self, x: Any) -> Any:
         """Return ones in the shape and dtype of `x`, on its device."""
 
+    def repeater(self, arrays: Sequence[Any]) -> Callable[[Sequence[Any]], Run | None] | None:
+        """Return what does this run's `Engine.vjp` for other arrays, if the function is pure.
+
+        `arrays` are all that the function got, and the others are like them, or NumPy's. The
+        function that is returned gives None if the results would differ in more than values.
+        """
+        return None
+
     def context(self) -> AbstractContextManager[Any]:
         """Return the context that the other methods are called in."""
         return nullcontext()
@@ -102,6 +110,10 @@ class Step(NamedTuple):
 
 class State(Protocol):
     """What one run leaves for its derivatives. It is a `Pullback`, and is freed when dropped."""
+
+    @property
+    def copy(self) -> bool | None:
+        """True if it copies each seed. Otherwise it may share them until it returns."""
 
     def __call__(self, cotangents: Sequence[Any]) -> Sequence[Any]:
         """Return a gradient for each input."""
@@ -181,10 +193,8 @@ class Engine:
         """
         raise NotImplementedError
 
-    def vmap(
-        self, function: Callable[..., list[Any]], inputs: Sequence[Any], mapped: Sequence[bool]
-    ) -> Sequence[Any]:
-        """Call the function once for all rows of the mapped inputs, with randomness by row."""
+    def vmap(self, function: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:
+        """Call the function once for all rows of the inputs, each with its own random numbers."""
         raise ArgumentError(
             'vmap="batched" needs a vmap in the function\'s framework, which has none. '
             'Pass vmap="rows".'

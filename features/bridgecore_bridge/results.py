@@ -45,14 +45,21 @@ def split(
     leftovers: Leftovers,
     *,
     each_path: bool = False,
+    describe: bool = True,
 ) -> tuple[ResultTree, Found, dict[int, Any]]:
-    """Return the results' tree, their arrays in the expected order, and all their parts by id."""
+    """Return the results' tree, their arrays in the expected order, and all their parts by id.
+
+    Unless it is to `describe` them, expected arrays get no facts, which are slow under `vmap`.
+    """
     parts: dict[int, Any] = {}
     found: Found = {}
 
     def pick(value: Any, path: Path) -> int | None:
         parts[id(value)] = value
         value = unwrap(graph, value)
+        if not describe and expected and path in expected.specs and hasattr(value, "shape"):
+            found[path] = value, None
+            return len(found) - 1
         facts = result_facts(graph, value)
         if facts and is_unsupported_text(graph, facts, caller):
             return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +16,25 @@ from bridgecore_bridge.arrays import result_facts
 from bridgecore_bridge.engine import Flat, Run
 from bridgecore_bridge.target import Target
 from bridgecore_bridge.trees import OFFSETS, Path, carve, fill, spell
+
+
+def with_array_results(graph: Graph, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function with NumPy's scalars for Python's floats, which carry no gradient."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result, arrays = function(*args, **kwargs), []
+
+        def pick(value: Any, _path: Path) -> int | None:
+            is_float = type(value) in (float, complex)
+            if not (is_float or result_facts(graph, value)):
+                return None
+            arrays.append(np.asarray(value)[()] if is_float else value)
+            return len(arrays) - 1
+
+        template = carve(graph, result, pick)
+        return result if template is None else fill(template, arrays, {})
+
+    return call
 
 
 def ruled_vjp(graph: Graph, target: Target, function: Flat, inputs: Sequence[Any]) -> Run:

@@ -23,6 +23,7 @@ class Target(NamedTuple):
         dtype: One name, names by argument or key, or None.
         signature: The function's, if an option needs it and the function has one.
         takes_self: Whether the function is a method, whose first argument is never converted.
+        repeated: The function's calls that can be repeated, by the signature of their arguments.
     """
 
     to: str | type
@@ -35,6 +36,7 @@ class Target(NamedTuple):
     keep: tuple[type, ...] = ()
     signature: inspect.Signature | None = None
     takes_self: bool = False
+    repeated: dict[Hashable, Any] | None = None
 
     @classmethod
     def of(

@@ -29,7 +29,7 @@ def wrap(target: Target, function: Any) -> Any:
             "A generator or coroutine runs after its call has returned, where bridge cannot "
             "convert its results. Bridge a plain function, and call that from it."
         )
-    target = target.bound_to(function)
+    target = target.bound_to(function)._replace(repeated={})
 
     def bridged(*args: Any, **kwargs: Any) -> Any:
         run, args, kwargs = DISPATCH.function(target, function, args, kwargs)

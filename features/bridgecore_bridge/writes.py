@@ -6,13 +6,17 @@ from collections import deque
 from collections.abc import Container, Iterable
 from typing import Any
 
+import numpy as np
+
 from bridgecore import BridgeError, LossError, convert
 from bridgecore.extend import HOST, Graph, attributes_of
+from bridgecore.plugin import STANDARD
 from bridgecore_bridge.arrays import engine_of, facts_of
 from bridgecore_bridge.engine import Engine
 from bridgecore_bridge.trees import Filled, Path, spell
 
 _MISSING = object()
+_SMALL_BYTES = 1 << 16  # Up to this size, comparing two copies of the bytes is fastest.
 _INTERNED = (int, str, type(None))  # The same object among the results may be a coincidence.
 
 
@@ -25,6 +29,10 @@ def differs(graph: Graph, to: str | type, source: Any, given: Any, dtype: str | 
     theirs, ours = facts_of(graph, source), facts_of(graph, given)
     if not (theirs and ours and ours.is_dense) or theirs.is_source:
         return False
+    is_small = type(source) is np.ndarray and source.nbytes <= _SMALL_BYTES
+    if is_small and theirs.dtype == ours.dtype in STANDARD and source.dtype.isnative:
+        seen = convert(given, HOST, readonly=True)
+        return seen.shape != source.shape or seen.tobytes() != source.tobytes()  # type: ignore[no-any-return]
     engine = engine_of(graph, ours.framework)
     if type(engine).equal is Engine.equal:
         engine, to, given = engine_of(graph, HOST), HOST, convert(given, HOST, readonly=True)

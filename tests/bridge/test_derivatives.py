@@ -128,6 +128,27 @@ class TestJaxCallsTorch:
         with pytest.raises(LossError, match="wrote to its argument 0"):
             jax.vmap(batched(lambda x: x.mul_(2) + 1))(x)
 
+    def test_rows_that_change_places_before_the_backward_pass(self):
+        import jax
+
+        def reversed_slopes(mode):
+            cube = bridge("torch", vmap=mode)(lambda x: x**3)
+            pullbacks = jax.vmap(lambda x: jax.vjp(cube, x)[1])(make("jax", X))
+            return jax.vmap(lambda f: f(1.0)[0])(jax.tree.map(lambda a: a[::-1], pullbacks))
+
+        close(reversed_slopes("rows"), 3 * X[::-1] ** 2)
+        with pytest.raises(GradientError, match='Pass vmap="rows"'):
+            reversed_slopes("batched")
+
+    def test_bfloat16_crosses_alike_in_compiled_code(self):
+        import jax
+
+        x, seen = make("jax", X, "bfloat16"), []
+        close(jax.jit(jax.hessian(bridge("torch")(lambda x: (x**3).sum())))(x).diagonal(), 6 * X)
+        log = bridge("numpy", result_shapes=lambda x: None)(lambda x: seen.append(x.dtype))
+        log(x), jax.jit(log)(x)
+        assert seen[0] == seen[1]
+
     @pytest.mark.parametrize("is_marked", [False, True])
     def test_a_backward_function_that_torch_did_not_record_raises(self, is_marked):
         import torch

@@ -66,6 +66,10 @@ class TestTorchCalls:
         x, function = make("torch", X), square(callee)
         with pytest.raises(BridgeError, match="transform"):
             torch.autograd.functional.jacobian(function, x, vectorize=True)
+        with pytest.raises(GradientError, match="linearize"):
+            torch.func.linearize(function, x)
+        with pytest.raises(GradientError, match="make_fx"):
+            torch.fx.experimental.proxy_tensor.make_fx(lambda x: function(x))(x)
         if hasattr(torch.jit, "trace"):  # torch 2.16 has none.
             with pytest.raises(GradientError, match=r"jit\.trace"):
                 torch.jit.trace(lambda x: function(x), x)

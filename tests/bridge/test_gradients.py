@@ -225,13 +225,15 @@ def test_a_function_that_writes_to_its_argument(caller, callee, way):
 @pytest.mark.needs("torch")
 @pytest.mark.parametrize("callee", EACH[1:])
 def test_a_caller_that_writes_between_forward_and_backward(callee):
-    x = make("torch", X).requires_grad_()
-    y = bridge(callee)(lambda x: ops(callee).sqrt(x * x * x * x))(x)
-    x.data.zero_()
-    y.mul_(2).backward(seed := make("torch", [1, 1, 1]))
-    x.grad.add_(1)
-    close(x.grad, 4 * X + 1)
-    close(seed, [1, 1, 1])
+    plain = lambda x: ops(callee).sqrt(x * x * x * x)  # noqa: E731
+    for function in [bridge(callee)(plain), *[bridge(callee)(compiled(callee, plain))] * 2]:
+        x = make("torch", X).requires_grad_()
+        y = function(x)
+        x.data.zero_()
+        y.mul_(2).backward(seed := make("torch", [1, 1, 1]).clone())
+        x.grad.add_(1)
+        close(x.grad, 4 * X + 1)
+        assert seed.resize_(100)[:3].tolist() == [1, 1, 1]
 
 
 @every_pair

@@ -68,6 +68,21 @@ def test_scipy_under_torch_s_transforms_and_later_writes():
     assert seed.tolist() == [1] * 3
 
 
+@pytest.mark.needs("scipy")
+@pytest.mark.parametrize("caller", EACH)
+def test_python_floats_among_the_results(caller):
+    from scipy.integrate import quad
+
+    integral = bridge("numpy", vjp=lambda a, y, g: (None, -g[0] * a[0](a[1]), g[0] * a[0](a[2])))(
+        quad
+    )
+    found = gradients(
+        caller, lambda a, b: integral(np.cos, a, b)[0], make(caller, 0), make(caller, 1)
+    )
+    close(found[0], -1)
+    close(found[1], np.cos(1))
+
+
 @pytest.mark.parametrize("caller", EACH)
 def test_what_a_rule_cannot_give_raises(caller):
     def total(rule):

@@ -15,6 +15,8 @@ from support.autodiff import (
     make,
     ops,
     random_like,
+    slope,
+    vjp,
 )
 
 X = np.array([0.5, 1.0, 2.0])
@@ -160,6 +162,51 @@ class TestJaxIsCalled:
             expected = loss(bridge("jax")(function), *arguments)
             for ours, theirs in zip(loss(jitted, *arguments), expected, strict=True):
                 close(ours, host(theirs))
+
+    @pytest.mark.parametrize("size", [3, 1 << 15])
+    def test_a_repeated_call_is_like_the_first(self, caller, size):
+        import jax
+
+        traces = []
+
+        @bridge("jax")
+        @jax.jit
+        def function(table, *, counts):
+            traces.append(1)
+            x, w = table["x"], table["w"]
+            return {"n": counts + jax.numpy.array(1), "y": x * x * w, "w": w}
+
+        def loss(x, w):
+            out = function({"x": x, "w": w}, counts=make(caller, [scale], "int8"))
+            assert (framework_of(out["n"]), host(out["n"]).tolist()) == (caller, [scale + 1])
+            return ops(caller).sum(out["y"] + out["w"])
+
+        for scale in (1, 2, 3):
+            x, w = (make(caller, np.full(size, value)) for value in (scale, 5))
+            dx, dw = gradients(caller, loss, x, w)
+            close(dx, np.full(size, 10 * scale))
+            close(dw, np.full(size, scale**2 + 1))
+            second = lambda x, w=w: ops(caller).sum(slope(caller, lambda x: loss(x, w), x))  # noqa: E731
+            close(gradients(caller, second, x)[0], np.full(size, 10))
+        assert len(traces) == 1
+
+    def test_a_repeated_call_follows_settings_effects_and_keys(self, caller):
+        import jax
+
+        def value(function, x):
+            return vjp(caller, function, x)[0]
+
+        seen, keys, x = [], [], make(caller, [0.1], "float64")
+        square = bridge("jax")(jax.jit(lambda x: (x * x).sum()))
+        logged = bridge("jax")(jax.jit(lambda x: jax.debug.callback(seen.append, x) or x.sum()))
+        keyed = bridge("jax")(jax.jit(lambda x: (x.sum(), jax.random.key(x[0].astype("int32")))))
+        for number, x64 in enumerate([True, True, False, False, True]):
+            with jax.enable_x64(x64):
+                assert host(value(square, x)).dtype == ("float64" if x64 else "float32")
+                value(logged, x)
+            keys.append(value(keyed, make(caller, [number]))[1])
+        jax.effects_barrier()
+        assert [jax.random.key_data(key)[-1] for key in keys] == [*range(len(seen))] == [*range(5)]
 
     def test_a_jitted_function_is_not_kept(self, caller):
         import jax

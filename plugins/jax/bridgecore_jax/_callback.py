@@ -20,6 +20,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from bridgecore import PluginError, convert
+from bridgecore.plugin import STANDARD
 from bridgecore_jax import _ops, _runs
 
 
@@ -47,11 +48,14 @@ def _evaluate_abstractly(*inputs: Any, operation: Any) -> tuple[list[Any], set[A
 def _lower(ctx: Any, *operands: Any, operation: Any) -> Any:
     x64, dtypes = jax.enable_x64.value, [aval.dtype for aval in operation.avals()]
     host = _ops.devices().get("cpu")
+    # NumPy arrays are quicker, but in a dtype such as bfloat16 they cross by other rules.
+    xp = np if all(str(aval.dtype) in STANDARD for aval in ctx.avals_in) else jnp
 
     def run(*values: Any) -> list[Any]:
-        # These settings belong to a thread, and this is the runtime's.
+        # These settings belong to a thread, and this may be the runtime's.
         with jax.enable_x64(x64), jax.default_device(host):
-            return list(map(_as_result, operation.run(values, np), dtypes))
+            arrays = values if xp is np else [convert(x, "jax", copy=True) for x in values]
+            return list(map(_as_result, operation.run(arrays, xp), dtypes))
 
     try:
         inner = ctx.replace(avals_in=ctx.avals_in[operation.unread :])

@@ -13,7 +13,7 @@ from bridgecore.plugin import Call, Engine, Flat, Run, Spec
 from bridgecore_jax._callback import is_tracing
 from bridgecore_jax._jitted import jitted_vjp
 from bridgecore_jax._operations import Operation, aval_of
-from bridgecore_jax._tapes import Linearized, eager_vjp
+from bridgecore_jax._tapes import Eager, eager_vjp
 
 
 class JaxEngine(Engine):
@@ -28,13 +28,13 @@ class JaxEngine(Engine):
         return Operation(call, specs)(*_varying_alike(inputs))
 
     def vjp(self, function: Flat, inputs: Sequence[Any]) -> Run:
-        outputs, rest, pullback = jitted_vjp(function, inputs) or eager_vjp(function, inputs)
-        return outputs, rest, Linearized(function.again, inputs, outputs, pullback)
+        if run := jitted_vjp(function, inputs):
+            return run
+        outputs, rest, pullback = eager_vjp(function, inputs)
+        return outputs, rest, Eager(function, inputs, outputs, pullback)
 
-    def vmap(
-        self, function: Callable[..., list[Any]], inputs: Sequence[Any], mapped: Sequence[bool]
-    ) -> Sequence[Any]:
-        return jax.vmap(function, [0 if is_mapped else None for is_mapped in mapped])(*inputs)
+    def vmap(self, function: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:
+        return jax.vmap(function)(*inputs)
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
         # JAX would not run a function again that it has traced before.

@@ -89,7 +89,7 @@ class Operation:
         return [ShapedArray((*rows, *aval.shape), aval.dtype) for aval in avals]
 
     def run(self, values: Sequence[Any], xp: Any, depth: int = 0) -> Sequence[Any]:
-        """Return the outputs. In compiled code `xp` is NumPy, and the values are only lent."""
+        """Return the outputs. `xp` is the values' namespace. NumPy's are lent by compiled code."""
         if depth == len(self.levels):
             return self._derive(values, xp) if self.steps else self._call(values, xp)
         length, mapped = self.levels[depth]

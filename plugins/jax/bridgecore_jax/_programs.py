@@ -222,6 +222,19 @@ def _install() -> None:
             return program.execute(lambda: launch(self, *args))
         return launch(self, *args)
 
+    new_token = dispatch.RuntimeTokenSet.get_token_input
+    tokens: dict[tuple[Any, ...], Any] = {}
+
+    # No earlier program is ever running, so one token serves all, and making one is slow.
+    @wraps(new_token)
+    def token(self: Any, effect: Any, devices: Any) -> Any:
+        if effect is not EFFECT:
+            return new_token(self, effect, devices)
+        if (key := tuple(devices)) not in tokens:
+            tokens[key] = new_token(dispatch.RuntimeTokenSet(), effect, devices)
+        return tokens[key]
+
+    dispatch.RuntimeTokenSet.get_token_input = token  # type: ignore[method-assign, assignment]
     pxla.ExecuteReplicated.__call__ = launch_and_wait  # type: ignore[method-assign]
     atexit.register(_end_executions)
     if hasattr(os, "register_at_fork"):

@@ -28,29 +28,40 @@ MAX_BYTES = 256 << 20
 
 # The type is odd so that tickets can be told from a program's other outputs.
 TICKET_LENGTH, TICKET_DTYPE = 7, np.dtype(np.uint16)
-_TICKET_BYTES = TICKET_LENGTH * TICKET_DTYPE.itemsize
 
 new_number = itertools.count(1).__next__
 
 
-def new_ticket(site: int, batch: tuple[int, ...], is_eager: bool) -> tuple[int, Any]:
+def new_ticket(site: int, batch: tuple[int, ...], is_jax: bool) -> tuple[int, Any]:
     """Return a new run's number, and for each of its rows a ticket with that and its call site."""
-    number = new_number()
-    data = (site << 56 | number).to_bytes(_TICKET_BYTES, "little") * math.prod(batch)
-    ticket = np.frombuffer(data, TICKET_DTYPE).reshape(*batch, TICKET_LENGTH)
-    return number, convert(ticket, "jax") if is_eager else ticket
+    number, count = new_number(), math.prod(batch)
+    words = _words(site) + _words(number)
+    rows = [[*words, _mark(place, count)] for place in range(count)]
+    ticket = np.array(rows, TICKET_DTYPE).reshape(*batch, TICKET_LENGTH)
+    return number, convert(ticket, "jax") if is_jax else ticket
 
 
 def read_ticket(ticket: Any, site: int) -> int | None:
     """Return the number of the run, unless no row has a ticket from this call site."""
-    data = np.asarray(ticket).tobytes()
-    for start in range(0, len(data), _TICKET_BYTES):
-        found, number = divmod(
-            int.from_bytes(data[start : start + _TICKET_BYTES], "little"), 1 << 56
+    rows, prefix = np.asarray(ticket).reshape(-1, TICKET_LENGTH).tolist(), _words(site)
+    if not (ours := {place: row for place, row in enumerate(rows) if row[:3] == prefix}):
+        return None
+    low, middle, high = words = next(iter(ours.values()))[3:6]
+    if any(row[3:] != [*words, _mark(place, len(rows))] for place, row in ours.items()):
+        raise GradientError(
+            'The rows of a call with vmap="batched" were rearranged before its backward pass, by '
+            'the program or by a cond whose branches map differently. Pass vmap="rows".'
         )
-        if found == site:
-            return number
-    return None
+    return low | middle << 16 | high << 32  # type: ignore[no-any-return]
+
+
+def _mark(place: int, count: int) -> int:
+    """Return the word that tells a row's place, and the number of rows."""
+    return (place + 7919 * count) & 0xFFFF
+
+
+def _words(number: int) -> list[int]:
+    return [number >> shift & 0xFFFF for shift in (0, 16, 32)]
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ inputs, so a second derivative traces the function once more, and checks that it
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +16,7 @@ import jax.numpy as jnp
 from jax.extend.core import jaxpr_as_fun
 
 from bridgecore import GradientError
-from bridgecore.plugin import Tape
+from bridgecore.plugin import Flat, Tape
 from bridgecore_jax._operations import conjugate
 from bridgecore_jax._seeds import gated, pull_back
 
@@ -32,29 +33,24 @@ def eager_vjp(function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any,
 
 
 class Linearized(Tape):
-    def __init__(
-        self,
-        function: Callable[..., list[Any]],
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
-        pullback: Callable[..., Any],
-    ) -> None:
-        self._function, self.inputs, self._outputs = function, inputs, outputs
-        self._pullback = pullback
+    """A run of a JAX function."""
 
-    def __call__(self, cotangents: Sequence[Any]) -> Sequence[Any]:
-        return _conjugated(self._pullback, cotangents)
+    outputs: Sequence[Any]
+
+    @abstractmethod
+    def again(self, *inputs: Any) -> list[Any]:
+        """Return the function's outputs for these tracers."""
 
     def replay(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], Callable[..., Any]]:
         if all(x is own for x, own in zip(inputs, self.inputs, strict=True)):
-            return self._outputs, self
+            return self.outputs, self
         return self.vjp(self._pure, inputs)
 
     def vjp(
         self, function: Callable[..., list[Any]], inputs: Sequence[Any]
     ) -> tuple[Sequence[Any], Callable[..., Any]]:
         outputs, _, pullback = eager_vjp(lambda *arrays: (function(*arrays), None), inputs)
-        return outputs, partial(_conjugated, pullback)
+        return outputs, partial(conjugated, pullback)
 
     def ones_like(self, x: Any) -> Any:
         return jnp.ones_like(x)
@@ -62,13 +58,8 @@ class Linearized(Tape):
     @cached_property
     def _pure(self) -> Callable[..., list[Any]]:
         """The function as a program, which can run again without running its Python code."""
-
-        def trace(*inputs: Any) -> list[Any]:
-            with jax.ensure_compile_time_eval():  # What it keeps of constants must not be traced.
-                return self._function(*inputs)
-
         try:
-            program = jax.make_jaxpr(trace)(*self.inputs)
+            program = jax.make_jaxpr(self.again)(*self.inputs)
         except jax.errors.JAXTypeError as error:
             raise _refusal(
                 "its Python code needs the values", "Use jax.lax.cond or jnp.where"
@@ -76,12 +67,27 @@ class Linearized(Tape):
         if program.effects:
             raise _refusal("it has side effects or bridged calls", "Move them out of the function")
         function = jaxpr_as_fun(program)
-        if not all(map(_is_close, self.vjp(function, self.inputs)[0], self._outputs)):
+        if not all(map(_is_close, self.vjp(function, self.inputs)[0], self.outputs)):
             raise _refusal("its results changed", "Pass its random keys and its state as arguments")
         return function  # type: ignore[no-any-return]
 
 
-def _conjugated(pullback: Callable[..., Any], seeds: Sequence[Any]) -> list[Any]:
+class Eager(Linearized):
+    def __init__(
+        self, function: Flat, inputs: Sequence[Any], outputs: Sequence[Any], pullback: Any
+    ) -> None:
+        self._again, self.inputs, self.outputs = function.again, inputs, outputs
+        self._pullback = pullback
+
+    def __call__(self, cotangents: Sequence[Any]) -> Sequence[Any]:
+        return conjugated(self._pullback, cotangents)
+
+    def again(self, *inputs: Any) -> list[Any]:
+        with jax.ensure_compile_time_eval():  # What it keeps of constants must not be traced.
+            return self._again(*inputs)
+
+
+def conjugated(pullback: Callable[..., Any], seeds: Sequence[Any]) -> list[Any]:
     return list(map(conjugate, pullback(list(map(conjugate, seeds)))))
 
 

@@ -49,16 +49,9 @@ class TensorFlowEngine(Engine):
             outputs = [tf.identity(output) for output in outputs]
         return outputs, rest, _Taped(tape, inputs, outputs)
 
-    def vmap(
-        self, function: Callable[..., list[Any]], inputs: Sequence[Any], mapped: Sequence[bool]
-    ) -> Sequence[Any]:
-        def row(rows: list[Any]) -> list[Any]:
-            streams = iter(shared), iter(rows)
-            return function(*[next(streams[is_mapped]) for is_mapped in mapped])
-
-        shared = [x for x, is_mapped in zip(inputs, mapped, strict=True) if not is_mapped]
-        row = tf.autograph.experimental.do_not_convert(row)
-        return tf.vectorized_map(row, list(itertools.compress(inputs, mapped)))  # type: ignore[no-any-return]
+    def vmap(self, function: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:
+        row = tf.autograph.experimental.do_not_convert(lambda arrays: function(*arrays))
+        return tf.vectorized_map(row, list(inputs))  # type: ignore[no-any-return]
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
         specs = [tf.TensorSpec(*spec) for spec in inputs]

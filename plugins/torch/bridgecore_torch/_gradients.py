@@ -22,9 +22,9 @@ from bridgecore_torch._transforms import differentiable_gradients, transformable
 _CHEAP_COPY_BYTES = 1 << 16
 _COMPARABLE = frozenset({torch.float32, torch.float64, torch.int32, torch.int64})
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-# It is not public. Without it, a call inside a transform needs an argument from that transform.
+# These are not public. Without the first, a call in a transform needs an argument from it.
 _in_transform: Callable[[], bool] = getattr(torch._C, "_are_functorch_transforms_active", bool)
-_in_jit_trace: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
+_has_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
 
 
 def _keeps_graph() -> bool:
@@ -57,8 +57,10 @@ class Bridged(torch.autograd.Function):
         call, anchors = ctx.call, ctx.anchors
         if not _keeps_graph():
             ctx.call = ctx.state = ctx.anchors = None
-        if torch.is_grad_enabled() or any(x is not None and _is_transformed(x) for x in cotangents):
+        if torch.is_grad_enabled() or any(map(_is_transformed, cotangents)):
             return None, None, *differentiable_gradients(call, state, anchors, cotangents)
+        if state.copy:
+            return None, None, *state(list(map(dense, cotangents)))
         loans: list[Callable[[], None]] = []
         try:
             return None, None, *state([_seed(cotangent, loans) for cotangent in cotangents])
@@ -67,12 +69,16 @@ class Bridged(torch.autograd.Function):
                 settle()
 
 
+# The base class's method skips the checks for transforms, which `attach` has made.
+_apply = super(torch.autograd.Function, Bridged).apply  # type: ignore[misc]
+
+
 class TorchEngine(Engine):
     def tracks(self, x: Tensor) -> bool:
         return (x.requires_grad and torch.is_grad_enabled()) or _is_transformed(x)
 
     def is_tracing(self) -> bool:
-        return _in_transform() or _in_jit_trace()
+        return _in_transform() or _tracer() is not None
 
     def is_recording(self) -> bool:
         return torch.is_grad_enabled()
@@ -81,27 +87,21 @@ class TorchEngine(Engine):
         return any(hasattr(node, "variable") for node in nodes(outputs))  # It is a leaf's.
 
     def attach(self, call: Call, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        if _in_jit_trace():
-            raise call.refuse("torch.jit.trace")
+        if tracer := _tracer():
+            raise call.refuse(tracer)
         if _in_transform() or any(map(_is_transformed, inputs)):
             return transformable_call(call, inputs)
         anchors = [_anchor(x) if x.requires_grad else None for x in inputs]
-        return Bridged.apply(call, anchors, *inputs)  # type: ignore[no-any-return, no-untyped-call]
+        return _apply(call, anchors, *inputs)  # type: ignore[no-any-return]
 
     def vjp(self, function: Flat, inputs: Sequence[Tensor]) -> Run:
         with torch.inference_mode(False), torch.enable_grad():
             leaves = list(map(leaf, inputs))
-            outputs, rest = function(*map(Entry.apply, leaves))
+            outputs, rest = function(*Entry.apply(*leaves))  # type: ignore[no-untyped-call]
         return outputs, rest, Graph(leaves, outputs)
 
-    def vmap(
-        self,
-        function: Callable[..., list[Tensor]],
-        inputs: Sequence[Tensor],
-        mapped: Sequence[bool],
-    ) -> Sequence[Tensor]:
-        axes = tuple(0 if is_mapped else None for is_mapped in mapped)
-        return torch.vmap(function, axes, randomness="different")(*inputs)  # type: ignore[no-any-return]
+    def vmap(self, function: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:
+        return torch.vmap(function, randomness="different")(*inputs)  # type: ignore[no-any-return]
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
         # It needs non-public modules. Without them, only calls that declare no shapes fail.
@@ -160,8 +160,18 @@ def _words(x: Tensor) -> Tensor:
     return flat.view(_WORDS[flat.itemsize if flat.nbytes % 8 else 8])
 
 
-def _is_transformed(x: Tensor) -> bool:
-    return debug_unwrap(x, recurse=False) is not x or unpack_dual(x).tangent is not None
+def _is_transformed(x: Tensor | None) -> bool:
+    return x is not None and (
+        debug_unwrap(x, recurse=False) is not x or unpack_dual(x)[1] is not None
+    )
+
+
+def _tracer() -> str | None:
+    """Return the name of an active tracer that would take a call's results for constants."""
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        return "torch.jit.trace"
+    proxies = _has_modes() and sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return "make_fx or torch.func.linearize" if proxies and proxies.get_proxy_mode() else None
 
 
 def _anchor(x: Tensor) -> Tensor:
@@ -170,7 +180,7 @@ def _anchor(x: Tensor) -> Tensor:
         return x
     if x.nbytes <= _CHEAP_COPY_BYTES:
         return x.clone()
-    anchor: Tensor = Entry.apply(x)  # type: ignore[no-untyped-call]
+    anchor: Tensor = Entry.apply(x)[0]  # type: ignore[no-untyped-call]
     anchor.data = x.new_empty(()).expand(x.shape)
     return anchor
 

@@ -18,16 +18,16 @@ Tensors = Sequence[Tensor | None]
 
 
 class Entry(torch.autograd.Function):
-    """Gives a leaf's memory as a tensor that is no leaf, so that a function may write to it."""
+    """Gives leaves' memory as tensors that are no leaves, so that a function may write to them."""
 
     @staticmethod
-    def forward(ctx: Any, leaf: Tensor) -> Tensor:
+    def forward(ctx: Any, *leaves: Tensor) -> Tensors:
         ctx.set_materialize_grads(False)
-        return leaf.detach()
+        return tuple(map(Tensor.detach, leaves))
 
     @staticmethod
-    def backward(_ctx: Any, cotangent: Tensor | None) -> Tensor | None:
-        return cotangent
+    def backward(_ctx: Any, *cotangents: Tensor | None) -> Tensors:
+        return cotangents
 
 
 class Graph(Tape):
