@@ -78,7 +78,7 @@ class Arguments:
             if facts is None or is_unsupported_text(graph, facts, callee):
                 self.leftovers.passed[id(value)] = type(value)
                 return None
-            dtype = target.dtype and target.dtype_at(path, facts)
+            dtype = target.dtype_at(path, facts) if target.dtype else None
             if facts.framework == callee:
                 own.append((array, facts, path))
                 if dtype in (None, facts.dtype):

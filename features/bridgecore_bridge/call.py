@@ -9,8 +9,10 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
 from bridgecore import ArgumentError, BridgeError, GradientError, ShapeError, convert
-from bridgecore.extend import Shielded, current_graph, located, remember
+from bridgecore.extend import HOST, Shielded, current_graph, located, remember
 from bridgecore.plugin import NUMERIC
 from bridgecore_bridge import results, writes
 from bridgecore_bridge.arguments import Arguments, Given
@@ -154,13 +156,9 @@ class Crossing:
         self, inputs: Sequence[Any], wanted: Sequence[bool], *, copy: bool | None = None
     ) -> tuple[list[Any], Recorded]:
         """Return the outputs, and the state for their derivatives."""
-        if (
-            self.repeat
-            and not copy
-            and (done := self.repeat(inputs, wanted, self._arguments.enter))
-        ):
-            return done
-        return self._record(inputs, wanted, copy)
+        repeat = None if copy else self.repeat
+        done = repeat and repeat(inputs, wanted, self._arguments.enter)
+        return done or self._record(inputs, wanted, copy)
 
     def _record(
         self, inputs: Sequence[Any], wanted: Sequence[bool], copy: bool | None
@@ -234,17 +232,8 @@ class Crossing:
         streams = iter(rest), iter(floats)
         made = [next(streams[index in sinks]) for index in range(len(found))]
         outputs = self._leave(found, made, facts[0])
-        state = Recorded(
-            self._name,
-            target,
-            pullback,
-            copy,
-            len(inputs),
-            sources,
-            sinks,
-            self._facts(outputs),
-            cuts,
-        )
+        ends = sources, sinks, self._facts(outputs), cuts
+        state = Recorded(self._name, target, pullback, copy, len(inputs), *ends)
         is_eager = self._expected is None and not copy
         if is_eager and isinstance(pullback, Tape) and (repeater := pullback.repeater(arrays)):
             ours, theirs = [*arrays, *made], [*facts, *state.results]
@@ -260,26 +249,33 @@ class Crossing:
     def batched(self, length: int, mapped: Sequence[bool]) -> Crossing:
         """Return the call of the function under its own framework's `vmap`."""
 
-        def rows(*inputs: Any) -> Sequence[Any]:
+        def rows(*inputs: Any) -> list[Any]:
+            others: dict[int, Any] = {}  # Results that left the framework stay out of its vmap.
+
             def row(*parts: Any) -> list[Any]:
                 streams = iter(parts)
                 arrays = [next(streams) if m else x for x, m in zip(inputs, mapped, strict=True)]
                 given = self._arguments.build(arrays)
-                returned = self._function(*given.args, **given.kwargs)
-                found, seen = self._split(returned, None, given)
+                found, seen = self._split(self._function(*given.args, **given.kwargs), None, given)
                 pairs = zip(inputs, arrays, strict=True)
                 whole._returned = {id(x) for x, array in pairs if id(array) in seen}
-                own, to = type(parts[0]), self._target.to
-                return [y if type(y) is own else convert(y, to) for y, _ in found.values()]
+                made = [array for array, _ in found.values()]
+                for index, y in enumerate(made):
+                    if type(y) is not type(parts[0]) and self._graph.framework_of(y) != callee:
+                        others[index] = np.stack([convert(y, HOST)] * length)
+                return [y for index, y in enumerate(made) if index not in others]
 
-            return self._callee.vmap(row, list(compress(inputs, mapped)))
+            outputs = list(self._callee.vmap(row, list(compress(inputs, mapped))))
+            for index, other in others.items():
+                outputs.insert(index, other)
+            return outputs
 
         def shapes(*specs: Spec) -> list[Spec]:
             pairs = zip(specs, mapped, strict=True)
             one = [Spec(shape[is_mapped:], dtype) for (shape, dtype), is_mapped in pairs]
             return [Spec((length, *shape), dtype) for shape, dtype in self.specs(one)]
 
-        rows.__name__ = self._name
+        rows.__name__, callee = self._name, self._target.framework
         whole = Crossing(self._target._replace(result_shapes=shapes), rows, self._arguments.flat())
         return whole
 

@@ -47,7 +47,7 @@ def ruled_vjp(graph: Graph, target: Target, function: Flat, inputs: Sequence[Any
     assert rule
 
     def pullback(seeds: Sequence[Any]) -> list[Any]:
-        paths = _paths(graph, {**dict(enumerate(args)), **kwargs})
+        paths = _paths(graph, dict([*enumerate(args), *kwargs.items()]))
         returned = rule(args, result, _cotangent(graph, target, result, outputs, seeds), **kwargs)
         if len(args) == 1 and returned is not None and not _is_one(returned, args[0]):
             returned = (returned,)

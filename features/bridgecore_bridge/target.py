@@ -97,7 +97,7 @@ class Target(NamedTuple):
         parameters = self.signature.parameters if self.signature else {}
         for name in self.dtype if isinstance(self.dtype, dict) else ():
             if not (name in keys or name in parameters or name in range(len(self.positional))):
-                known = ", ".join(map(repr, [*{**parameters, **dict.fromkeys(keys)}][:12]))
+                known = ", ".join(map(repr, [*dict.fromkeys([*parameters, *keys])][:12]))
                 raise ArgumentError(
                     f"dtype= names {name!r}, which is no parameter of the function, and no "
                     f"position or key in its arguments. Use one of: {known}."
@@ -110,7 +110,7 @@ class Target(NamedTuple):
             return [argument, names.index(argument)]
         if isinstance(argument, int) and argument < len(names):
             return [names[argument], argument]
-        rest = inspect.Parameter.VAR_KEYWORD
+        rest: object = inspect.Parameter.VAR_KEYWORD
         if isinstance(argument, int):
             rest = inspect.Parameter.VAR_POSITIONAL
         elif argument in parameters:

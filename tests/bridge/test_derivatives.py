@@ -127,6 +127,10 @@ class TestJaxCallsTorch:
         close(jax.vmap(batched(lambda x: x.mul_(2)))(x), 2 * X)
         with pytest.raises(LossError, match="wrote to its argument 0"):
             jax.vmap(batched(lambda x: x.mul_(2) + 1))(x)
+        partly = jax.vmap(batched(lambda x, w: (np.sin(host(w)), x * w)), (0, None))
+        close(partly(x, x)[0], [np.sin(X)] * 3)
+        with pytest.raises(GradientError, match="is not a dense torch array"):
+            jax.grad(lambda w: sum(partly(x, w)).sum())(x)
 
     def test_rows_that_change_places_before_the_backward_pass(self):
         import jax

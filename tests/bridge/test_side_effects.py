@@ -267,6 +267,21 @@ def test_an_error_is_raised_by_its_own_call_alone():
     jax.effects_barrier()
 
 
+@pytest.mark.needs("jax")
+def test_a_program_that_deletes_all_live_arrays(python):
+    code = """
+        import jax
+        from bridgecore import bridge
+
+        double = jax.jit(bridge("numpy", result_shapes=())(lambda x: 2 * x))
+        for x in (1.0, 2.0):
+            print(double(x))
+            for array in jax.live_arrays():
+                array.delete()
+    """
+    assert python(code).split() == ["2.0", "4.0"]
+
+
 @pytest.mark.needs("jax", "tensorflow")
 def test_threads_share_a_compiled_gradient(callee):
     import jax

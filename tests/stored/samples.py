@@ -67,6 +67,12 @@ def calls():
     return {"bridged": bridge("numpy")(abs), "plan": explain([1], "numpy")}
 
 
+def options():
+    from bridgecore import bridge  # Its options came with version 3.
+
+    return bridge("numpy", dtype={0: "float32"}, vjp=max, vmap="batched")(abs)
+
+
 def tensors():
     values = np.float32([1, 2, 3])
     return {

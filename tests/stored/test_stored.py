@@ -70,6 +70,15 @@ def test_bridged_functions_and_plans(python, version, protocol):
 
 
 @pytest.mark.parametrize("protocol", [4, 5])
+@pytest.mark.parametrize("version", range(3, VERSION + 1))
+def test_the_options_of_a_bridged_function(version, protocol):
+    path = Path(__file__).parent / f"version{version}" / f"options.{protocol}.pickle"
+    stored = pickle.loads(path.read_bytes())
+    assert stored.__reduce__() == samples.options().__reduce__()
+    assert stored(np.array([-2])).dtype == "float32"
+
+
+@pytest.mark.parametrize("protocol", [4, 5])
 @pytest.mark.parametrize("version", range(2, VERSION + 1))
 def test_ragged_tensors_and_pads(version, protocol):
     path = Path(__file__).parent / f"version{version}" / f"ragged.{protocol}.pickle"

@@ -1,8 +1,8 @@
 """Writes the pickles of one stored version: `python tests/stored/write.py VERSION NAME...`.
 
-A name is `core`, `calls`, `ragged`, `open_schema`, `modules`, `numpy`, `torch` or `jax`. Run it
-with that version's bridgecore on the path, and with the oldest libraries that the tests use: NumPy
-1 cannot read what NumPy 2 writes. A change to what a pickle holds gets the next version, and
+A name is `core`, `calls`, `options`, `ragged`, `open_schema`, `modules`, `numpy`, `torch` or `jax`.
+Run it with that version's bridgecore on the path, and with the oldest libraries that the tests use:
+NumPy 1 cannot read what NumPy 2 writes. A change to what a pickle holds gets the next version, and
 earlier files are never written again.
 
     version 0: commit a2929ff

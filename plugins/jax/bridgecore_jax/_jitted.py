@@ -114,9 +114,9 @@ class _Backward:
     def __init__(
         self, pullback: Any, sources: Sequence[int | None], results: Any, is_pure: bool
     ) -> None:
-        outputs, self.shape = jax.tree.flatten(results)
+        self.shape: Any = jax.tree.structure(results)
         self.is_pure, self.reused = is_pure, [source for source in sources if source is not None]
-        types, computed = list(map(jax.typeof, outputs)), sources.count(None)
+        types, computed = list(map(jax.typeof, jax.tree.leaves(results))), sources.count(None)
 
         def run(*arrays: Any) -> Any:
             streams = iter(arrays[computed:]), iter(arrays)
@@ -141,7 +141,7 @@ def _call(
 def _forward(
     function: Callable[[], Any], tree: Any, wanted: Sequence[Any], *leaves: Any
 ) -> tuple[list[Any], list[Any], _Backward]:
-    shapes = []
+    shapes: list[Any] = []
 
     def run(*inputs: Any) -> Any:
         outputs, shape = jax.tree.flatten(_call(function(), tree, wanted, leaves, inputs))

@@ -230,7 +230,7 @@ def _install() -> None:
     def token(self: Any, effect: Any, devices: Any) -> Any:
         if effect is not EFFECT:
             return new_token(self, effect, devices)
-        if (key := tuple(devices)) not in tokens:
+        if (key := tuple(devices)) not in tokens or tokens[key]._buf.is_deleted():
             tokens[key] = new_token(dispatch.RuntimeTokenSet(), effect, devices)
         return tokens[key]
 

@@ -21,7 +21,7 @@ from bridgecore_jax._operations import conjugate
 from bridgecore_jax._seeds import gated, pull_back
 
 
-def eager_vjp(function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Any, Any, Any]:
+def eager_vjp(function: Any, inputs: Sequence[Any]) -> tuple[Any, Any, Any]:
     """Return the outputs, the rest, and a pullback that takes None for an output with no seed."""
 
     def run(*arrays: Any) -> tuple[list[Any], Any]:
@@ -93,7 +93,8 @@ def conjugated(pullback: Callable[..., Any], seeds: Sequence[Any]) -> list[Any]:
 
 def _is_close(x: Any, y: Any) -> bool:
     """Compiled programs may add in another order, so the largest value sets the rounding."""
-    margin = jnp.finfo(y.dtype).eps ** 0.5 * jnp.max(abs(y), where=jnp.isfinite(y), initial=0)
+    precision = jnp.finfo(y.dtype).eps ** 0.5  # type: ignore[no-untyped-call]
+    margin = precision * jnp.max(abs(y), where=jnp.isfinite(y), initial=0)
     return x.shape == y.shape and bool(jnp.allclose(x, y, 0, margin, equal_nan=True))
 
 

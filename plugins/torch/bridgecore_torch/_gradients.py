@@ -70,7 +70,7 @@ class Bridged(torch.autograd.Function):
 
 
 # The base class's method skips the checks for transforms, which `attach` has made.
-_apply = super(torch.autograd.Function, Bridged).apply  # type: ignore[misc]
+_apply: Any = super(torch.autograd.Function, Bridged).apply
 
 
 class TorchEngine(Engine):
@@ -101,7 +101,7 @@ class TorchEngine(Engine):
         return outputs, rest, Graph(leaves, outputs)
 
     def vmap(self, function: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> Sequence[Any]:
-        return torch.vmap(function, randomness="different")(*inputs)  # type: ignore[no-any-return]
+        return torch.vmap(function, randomness="different")(*inputs)
 
     def trace(self, function: Callable[..., None], inputs: Sequence[Spec]) -> None:
         # It needs non-public modules. Without them, only calls that declare no shapes fail.

@@ -75,7 +75,7 @@ class Graph(Tape):
         grad = partial(torch.autograd.grad, ends, leaves, retain_graph=True, allow_unused=True)
         if not self._depth:
             return list(map(dense, grad(seeds)))
-        custom = [node for node in nodes(ends) if isinstance(node, BackwardCFunction)]
+        custom: list[Any] = [node for node in nodes(ends) if isinstance(node, BackwardCFunction)]
         hooks = [node.register_hook(partial(_require_graph, node.name())) for node in custom]
         try:
             return list(map(dense, grad(list(map(leaf, seeds)), create_graph=True)))
