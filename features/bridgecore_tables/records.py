@@ -29,7 +29,8 @@ def _is_single(value: object) -> bool:
         return True
     if is_row(type(value)) or isinstance(value, Mapping) or current_graph().container(type(value)):
         return False
-    has_rows = hasattr(value, "__len__") and not isinstance(value, bytes)
+    is_sized = hasattr(value, "__len__") or hasattr(value, "shape")  # tf.RaggedTensor has no len.
+    has_rows = is_sized and not isinstance(value, bytes)
     return not (has_rows and current_graph().leaf_kind(value))
 
 

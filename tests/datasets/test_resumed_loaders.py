@@ -7,7 +7,7 @@ import pytest
 
 from bridgecore import ArgumentError, BridgeError
 from bridgecore.streams import Stream, TableReader
-from support.environment import ROOT
+from support.environment import LONG, ROOT
 from support.readers import ids, source_of
 
 pytestmark = [
@@ -141,7 +141,7 @@ def test_a_prepared_loader_needs_a_count():
 
 @stateful
 def test_the_trainers_resume_and_a_killed_run_loses_no_row(python):
-    cases = ["killed", "loaders", "looks", "lightning", "accelerate", "trainer"]
+    cases = ["killed", "loaders", "looks", "lightning", "accelerate", *["trainer"] * LONG]
     path = str(ROOT / "tests" / "datasets" / "resumed.py")
     code = f"import runpy, sys; sys.argv[1:] = {cases}; runpy.run_path({path!r}, None, '__main__')"
     assert [line for line in python(code).splitlines() if line in cases] == cases

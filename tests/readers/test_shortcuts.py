@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from bridgecore import BridgeError, Example, convert
@@ -58,6 +58,7 @@ ODD = [
 @settings(max_examples=200)
 @given(st.lists(st.sampled_from(ODD[:3]) | st.sampled_from(ODD), min_size=1, max_size=4))
 def test_a_list_of_dicts_reads_as_its_iterator_does(tables):
+    assume(tables[0]["a"].ndim)  # A single value in the first makes them records.
     assert outcome(lambda: TableReader(tables, 3)) == outcome(lambda: TableReader(iter(tables), 3))
 
 

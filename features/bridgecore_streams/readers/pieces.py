@@ -242,6 +242,8 @@ class _Feed:
         self._rest: Rows | None = None
 
     def take(self, count: int) -> Iterator[Rows]:
+        if self._rest and len(self._rest) < count:  # A copy frees its chunk before the next comes.
+            self._rest = self._rest.take(range(len(self._rest)), moves=True)
         while count:
             while (rows := self._rest or next(self._chunks, None)) is None:
                 self._chunks = next(self._opened)
