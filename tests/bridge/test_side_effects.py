@@ -268,6 +268,22 @@ def test_an_error_is_raised_by_its_own_call_alone():
 
 
 @pytest.mark.needs("jax")
+def test_large_calls_keep_to_one_thread_and_may_nest():
+    import jax
+
+    threads, x = set(), make("jax", np.ones((1024, 1024)))
+    same = bridge("numpy", result_shapes=lambda x: x)
+    note = same(lambda x: threads.add(threading.get_ident()) or x)
+    step = jax.jit(lambda x: note(note(x @ x) @ x) @ x)
+    for _ in range(4):
+        step(x @ x)  # A program whose input is not ready runs on XLA's threads.
+    assert len(threads - {threading.get_ident()}) == 1
+    inner = jax.jit(note)
+    outer = jax.jit(same(lambda x: np.asarray(inner(x + 1))))
+    assert host(outer(x @ x))[0, 0] == 1025
+
+
+@pytest.mark.needs("jax")
 def test_a_program_that_deletes_all_live_arrays(python):
     code = """
         import jax

@@ -25,6 +25,7 @@ from jax._src.interpreters import mlir, pxla
 from bridgecore import BridgeError, PluginError
 from bridgecore_jax._loops import keep_in_place
 from bridgecore_jax._runs import LEDGERS, Ledger
+from bridgecore_jax._threads import on_own_thread
 
 
 class BridgeEffect(effects.Effect):
@@ -37,6 +38,7 @@ class BridgeEffect(effects.Effect):
 EFFECT = BridgeEffect()
 
 _UNWINDING_SECONDS = 2.0
+_LARGE_BYTES = 4 << 20
 
 _idle = threading.Condition()
 _executing: set[_Execution] = set()
@@ -89,6 +91,10 @@ class _Program:
                 _idle.notify_all()
         return outputs
 
+    def is_callers_thread(self) -> bool:
+        """Return whether XLA runs this callback on the thread that called the program."""
+        return threading.get_ident() in [each.thread.ident for each in self._executions.copy()]
+
     def call(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
         """Run a callback, with the context variables of the thread that called the program."""
         if not (executions := self._executions.copy()):
@@ -120,11 +126,15 @@ def lower(ctx: Any, operands: Sequence[Any], function: Callable[..., list[Any]])
         with turn:
             return program.call(function, values)
 
+    def run_large(*values: Any) -> Any:
+        return run(*values) if program.is_callers_thread() else on_own_thread(run, *values)
+
+    size = sum(aval.size * aval.dtype.itemsize for aval in (*ctx.avals_in, *ctx.avals_out))
     # io_callback would make a JAX array of each operand, which takes longer than a small function.
     sharding = callback._callback_op_sharding(module.axis_context, None, ctx.avals_out)
     outputs, token, _ = callback.emit_python_callback(
         ctx,
-        run,
+        run if size < _LARGE_BYTES else run_large,
         ctx.tokens_in.get(EFFECT),
         list(operands),
         ctx.avals_in,
