@@ -258,4 +258,25 @@ def test_nor_has_a_custom_gradient_that_leaves_tensorflow():
 
     double = tf.custom_gradient(lambda x: (2 * x, lambda seed: tf.constant(2 * seed.numpy())))
     with pytest.raises(GradientError, match="leaves TensorFlow"):
-        pushed("jax", bridge("tensorflow")(double), make("jax", X), make("jax", X))
+        pushed("jax", bridge("tensorflow")(lambda x: x + double(x)), make("jax", X), make("jax", X))
+
+
+@pytest.mark.needs("jax", "tensorflow")
+def test_derivatives_around_and_inside_a_tensorflow_graph():
+    both = bridge("jax")(lambda x: ((x**3).sum(), x**0.5))
+
+    def cubes(x):
+        return both(x)[0]
+
+    def tangent(x):
+        return pushed("tensorflow", cubes, x, x)[1]
+
+    def second(x):
+        return curvature("tensorflow", cubes, x)
+
+    x, graph = make("tensorflow", X), compiled("tensorflow", cubes)
+    close(curvature("tensorflow", graph, x), 6 * X)
+    close(pushed("tensorflow", graph, x, x)[1], 3 * X**2 @ X)
+    close(compiled("tensorflow", second)(make("tensorflow", [0, 1])), [0, 6])
+    with pytest.raises(GradientError, match=r"inside tf\.function"):
+        compiled("tensorflow", tangent)(x)

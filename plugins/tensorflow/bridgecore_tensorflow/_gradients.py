@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any
@@ -159,15 +159,32 @@ class _Taped(Tape):
             return [_dense(gradient) for gradient in self._tape.gradient(ends, inputs, seeds)]
         self._tape.watch(seeds)
         found = [_dense(gradient) for gradient in self._tape.gradient(ends, inputs, seeds)]
-        # A gradient is linear in its seeds, so one that is not zero must depend on them.
-        for gradient in found:
-            is_nonzero = gradient is not None and tf.reduce_any(tf.abs(gradient) > 0)
-            if is_nonzero and _all_none(self._tape.gradient(gradient, seeds)):
-                raise GradientError(
-                    "A custom gradient in this bridged function leaves TensorFlow, so it has no "
-                    "second or forward-mode derivative. Write it in TensorFlow's operations."
-                )
+        self._require_linear([gradient for gradient in found if gradient is not None], seeds)
         return found
+
+    def _require_linear(self, gradients: Sequence[Any], seeds: Sequence[Any]) -> None:
+        """Raise if the tape missed a part of the pass. Such a part has no slope in the seeds."""
+        if not gradients:
+            return
+        weights = [
+            tf.math.divide_no_nan(g, tf.cast(tf.reduce_max(tf.abs(g)), g.dtype)) for g in gradients
+        ]
+        slopes = self._tape.gradient(gradients, seeds, weights, unconnected_gradients="zero")
+        ours, theirs = _products(gradients, weights), _products(seeds, map(_dense, slopes))
+        rounding = 0.1 if any(x.dtype.size < 4 for x in (*gradients, *seeds)) else 1e-3
+        if abs(ours.sum() - theirs.sum()) > rounding * (ours.sum() + abs(theirs).sum()):
+            raise GradientError(
+                "A custom gradient in this bridged function leaves TensorFlow or is not linear, so "
+                "it has no second or forward-mode derivative. Write it in TensorFlow's operations."
+            )
+
+
+def _products(firsts: Iterable[Any], seconds: Iterable[Any]) -> Any:
+    """Return the terms of the real inner product of two lists of tensors."""
+    pairs = zip(firsts, seconds, strict=True)
+    wide = [[np.asarray(x).astype(np.complex128).ravel() for x in pair] for pair in pairs]
+    with np.errstate(all="ignore"):
+        return np.concatenate([(x.conj() * y).real for x, y in wide])
 
 
 def _attach_now(call: Call, inputs: Sequence[Any]) -> Sequence[Any]:
@@ -222,10 +239,12 @@ def _differentiate(
         return [None] * len(operands)
     steps = (*steps, Step(False, tuple(given), tuple(moved)))
     sources = [*operands, *given.values()]
+    if not tf.executing_eagerly():  # The next derivative's graph can capture only from this one.
+        token, *sources = map(tf.identity, [token, *sources])
     first = len(sources) - sum(len(step.seeded) for step in steps)
     tracked = [_is_float(x) and ENGINE.tracks(x) for x in sources]
     # An unused output's seed comes as zeros, and zero times an infinite slope is NaN.
-    needed = {index for step in steps[1:] for index in step.wanted}
+    needed = {index for step in steps[:-1] for index in step.wanted}
     if tf.executing_eagerly():
         needed.update(index for index, is_tracked in enumerate(tracked) if is_tracked)
 
@@ -236,7 +255,11 @@ def _differentiate(
             unused = [i for i in own if len(own) > 1 and not tf.reduce_any(seeds[i] != 0)]
             for index in set(unused) - needed if len(unused) < len(own) else ():
                 seeds[index] = None
-        return _redeem(token).derive(steps, seeds[first:])
+        found = _redeem(token).derive(steps, seeds[first:])
+        if dropped := [place for place, index in enumerate(moved) if seeds[index] is None]:
+            whole = _redeem(token).derive(steps, values[first:])  # A zero may have a gradient.
+            found = [whole[place] if place in dropped else x for place, x in enumerate(found)]
+        return found
 
     def pull_in_graph(token: Any, *values: Any) -> list[Any]:
         pairs = zip(pull(token, *values), moved, strict=True)
@@ -263,7 +286,24 @@ def _differentiate(
 
 def _with_gradient(inputs: Sequence[Any], build: Callable[[], Any]) -> Sequence[Any]:
     """Return the outputs that `build` gives, with the backward function that it gives."""
-    return tf.custom_gradient(lambda *_inputs: build())(*inputs)  # type: ignore[no-any-return]
+    is_attaching = not tf.executing_eagerly()
+
+    def forward(*_inputs: Any) -> tuple[Any, Callable[..., Any]]:
+        outputs, backward = build()
+
+        def checked(*cotangents: Any) -> Any:
+            if is_attaching:  # Only forward mode asks so early. In a graph it then gives zeros.
+                raise GradientError(
+                    "A forward-mode derivative cannot pass a bridged call inside tf.function. "
+                    "Open the ForwardAccumulator outside the function."
+                )
+            return backward(*cotangents)
+
+        return outputs, checked
+
+    outputs = tf.custom_gradient(forward)(*inputs)
+    is_attaching = False
+    return outputs  # type: ignore[no-any-return]
 
 
 def _in_python(
