@@ -14,6 +14,7 @@ import pytest
 
 from bridgecore import (
     ArgumentError,
+    GradientError,
     LossError,
     NoRouteError,
     ShapeError,
@@ -474,7 +475,13 @@ def clamping(self, x):
     return self.inner(x)
 
 
+def keeping_a_view():
+    inner = nn.Linear(4, 4)
+    return nets.Forward(lambda self, x: x @ self.view, inner=inner, view=inner.weight[1:].T)
+
+
 REFUSED = {
+    "'view' is a view of 'inner.weight'": keeping_a_view,
     "through a closure": closing_over_a_layer,
     "same memory": sharing_memory,
     "lazy module": lambda: nn.LazyLinear(2),
@@ -525,6 +532,32 @@ def test_state_in_a_plain_attribute_is_refused_and_a_cache_is_not(name, is_compi
     step(params, jnp.asarray(X))
     with pytest.raises(NoRouteError, match=r"'1\.kept") if name in STATEFUL else nullcontext():
         step(params, jnp.asarray(X[:3]))
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_reentrant_checkpoint_does_not_give_zeros(order):
+    def forward(self, x):  # transformers does this where the embeddings are frozen.
+        return checkpoint(self.inner, x.clone().requires_grad_(), use_reentrant=True)
+
+    params, state, apply = bridge_module(nets.Forward(forward, inner=nn.Linear(4, 2)), "jax")
+    derive = jax.grad if order == 1 else jax.jacfwd
+    with pytest.raises(GradientError, match="use_reentrant=False"):
+        derive(lambda params: apply(params, state, jnp.asarray(X))[0].sum())(params)
+
+
+def test_eval_mode_for_a_part_of_the_result_is_refused():
+    module = bridge_module(nnx.Sequential(nnx.BatchNorm(4, rngs=nnx.Rngs(0))), "torch")
+    module.get_submodule("layers.0").eval()
+    with pytest.raises(NoRouteError, match=r"'layers\.0' is in eval mode"):
+        module(torch.tensor(X))
+
+
+def test_flax_s_bare_arrays_in_a_container():
+    rngs = nnx.Rngs(0)
+    model = nnx.WeightNorm(nnx.Linear(4, 2, rngs=rngs), rngs=rngs)  # Its scales are in a dict.
+    module = bridge_module(model, "torch")
+    close(module(torch.tensor(X)), nnx.clone(model)(X))
+    write_back(model, module)
 
 
 def test_flax_s_state_in_a_plain_attribute_is_refused():

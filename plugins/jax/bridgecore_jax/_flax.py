@@ -27,8 +27,7 @@ def take_apart(module: Any) -> Parts:
     leaves, structure = jax.tree.flatten(state)
     names, parameters = _names(state)
     weights = {name: _array(x) for name, x in zip(names, leaves, strict=True)}
-    specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in weights.values()]
-    blank = nnx.merge(graph, streams, jax.tree.unflatten(structure, specs), copy=True)
+    blank = nnx.merge(graph, streams, jax.tree.map(_blank, state, is_leaf=_is_variable), copy=True)
     flags = _flags(blank)
     is_training = not (flags and all(flags.values()))
     signature = inspect.signature(module.__call__)
@@ -48,10 +47,21 @@ def _array(x: Any) -> Any:
     return x if isinstance(x, (jax.Array, jax.ShapeDtypeStruct)) else jnp.asarray(x)
 
 
+def _is_variable(x: object) -> bool:
+    return isinstance(x, nnx.Variable)
+
+
+def _blank(node: Any) -> Any:
+    """Return a variable without its values. A bare array stays, or Flax could take it as static."""
+    if not _is_variable(node):
+        return node
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), _array(x).dtype), node)
+
+
 def _names(state: Any) -> tuple[list[str], dict[str, bool]]:
     """Return the name of each of the state's leaves, and which of them are parameters."""
     names, parameters = [], {}
-    for path, node in jax.tree.leaves_with_path(state, lambda x: isinstance(x, nnx.Variable)):
+    for path, node in jax.tree.leaves_with_path(state, _is_variable):
         for inner, x in jax.tree.leaves_with_path(node):
             # A variable's first key only leads to its value.
             names.append(jax.tree_util.keystr((*path, *inner[1:]), simple=True, separator="."))

@@ -59,6 +59,16 @@ def differences(first: object, second: object) -> list[tuple[Any, ...]]:
     return [path for path in paths if not _same(ours.get(path, _ABSENT), theirs.get(path, _ABSENT))]
 
 
+def recorded_tensors(module: nn.Module) -> Leaves:
+    """Return the dense tensors among a module's attributes that autograd has recorded."""
+    tensors = ((path, x) for path, x in _leaves(module, (), set()).items() if isinstance(x, Tensor))
+    return {path: x for path, x in tensors if x.grad_fn and x.layout is torch.strided}
+
+
+def name_of(path: tuple[Any, ...]) -> str:
+    return ".".join(str(key) for key in path if key != "_modules")
+
+
 def _leaves(value: Any, path: tuple[Any, ...], seen: set[int]) -> Leaves:
     if isinstance(value, nn.Module):
         if id(value) in seen:

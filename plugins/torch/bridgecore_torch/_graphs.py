@@ -74,14 +74,28 @@ class Graph(Tape):
         # Only the caller knows whether another pass follows. The graph goes with this object.
         grad = partial(torch.autograd.grad, ends, leaves, retain_graph=True, allow_unused=True)
         if not self._depth:
-            return list(map(dense, grad(seeds)))
-        custom: list[Any] = [node for node in nodes(ends) if isinstance(node, BackwardCFunction)]
+            gradients = grad(seeds)
+            if any(gradient is None for gradient in gradients):
+                _custom_nodes(ends)
+            return list(map(dense, gradients))
+        custom = _custom_nodes(ends)
         hooks = [node.register_hook(partial(_require_graph, node.name())) for node in custom]
         try:
             return list(map(dense, grad(list(map(leaf, seeds)), create_graph=True)))
         finally:
             for hook in hooks:
                 hook.remove()
+
+
+def _custom_nodes(outputs: Sequence[Tensor]) -> list[Any]:
+    """Return the nodes of custom functions. Raise for one that hides the weights that it uses."""
+    custom: list[Any] = [node for node in nodes(outputs) if isinstance(node, BackwardCFunction)]
+    if any(node.name() == "CheckpointFunctionBackward" for node in custom):
+        raise GradientError(
+            "This bridged function has a reentrant checkpoint, which hides the weights in it from "
+            "the gradient. Pass use_reentrant=False to checkpoint."
+        )
+    return custom
 
 
 def _require_graph(name: str, gradients: Tensors, cotangents: Tensors) -> None:

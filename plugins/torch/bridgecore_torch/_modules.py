@@ -23,7 +23,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from bridgecore import NoRouteError
 from bridgecore.plugin import Parts, Weights
-from bridgecore_torch._attributes import copy_of, differences, own_tensor
+from bridgecore_torch._attributes import copy_of, differences, name_of, own_tensor, recorded_tensors
 
 _seeding = threading.RLock()
 
@@ -66,6 +66,13 @@ def _check(module: nn.Module, weights: Weights) -> None:
             raise NoRouteError(
                 f"{other!r} and {name!r} are two parameters over the same memory, and their copies "
                 "would train apart. Tie them by assigning one Parameter to both."
+            )
+    storages = {weights[name].untyped_storage().data_ptr(): name for name in owners.values()}
+    for path, x in recorded_tensors(module).items():
+        if viewed := storages.get(x.untyped_storage().data_ptr()):
+            raise NoRouteError(
+                f"The attribute {name_of(path)!r} is a view of {viewed!r}, and would not follow "
+                "its training. Take the view in forward."
             )
 
 
@@ -132,10 +139,9 @@ class _Runner:
             moving = {*differences(used, twin)} & {*differences(after, twin)}
             if moving or differences(result, expected):
                 path = next(iter(moving or differences(self._blank, used)))
-                name = ".".join(str(key) for key in path if key != "_modules")
                 raise NoRouteError(
-                    f"{type(module).__name__} keeps state in its attribute {name!r}, but only "
-                    "parameters and buffers last from one call to the next. Make it a buffer."
+                    f"{type(module).__name__} keeps state in its attribute {name_of(path)!r}, but "
+                    "only parameters and buffers last from one call to the next. Make it a buffer."
                 )
         self._checked_modes.add(call.training)
         self._after_first_call.pop(call.training, None)

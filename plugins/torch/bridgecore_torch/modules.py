@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bridgecore import LossError, convert
+from bridgecore import LossError, NoRouteError, convert
 from bridgecore.plugin import ModuleCall, Weights, traits_of
 
 __all__ = ["BridgedModule"]
@@ -34,6 +34,8 @@ class BridgedModule(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Run the module, and update the buffers."""
         call, state = self._call, self.bridged_weights()
+        if self.training:
+            self._check_modes()
         parameters = {name: state.pop(name) for name in call.parameters}
         seed, dtype = None, self._cast_dtype(parameters)
         if self.training in call.random_modes:
@@ -50,6 +52,14 @@ class BridgedModule(nn.Module):
     def extra_repr(self) -> str:
         """Name the source's class and framework."""
         return f"{self._call.name}, in {self._call.framework}"
+
+    def _check_modes(self) -> None:
+        for name, part in self.named_modules():
+            if not part.training:
+                raise NoRouteError(
+                    f"{name!r} is in eval mode, but it only holds weights, and the layer would "
+                    "still train. Put the source's layer in eval mode before you bridge it."
+                )
 
     def _cast_dtype(self, parameters: Weights) -> str | None:
         """Return the dtype that `to` gave the parameters, which float results then have too."""
