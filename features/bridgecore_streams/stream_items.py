@@ -183,10 +183,11 @@ def _facts_of(graph: Graph, cls: type) -> _Facts:
     is_function = is_callable and not (is_declared or is_iterable)
     # Iterating over a table would give its columns or their names. A dataset gives its rows.
     tables = [k for k in graph.candidates(cls) if k.layout == "table" and k.when is None]
-    is_table = any(kind.role != "source" or not is_iterable for kind in tables)
+    is_dataset = hasattr(cls, "__getitems__")  # torch's mark of a map-style one.
+    is_table = not is_dataset and any(kind.role != "source" or not is_iterable for kind in tables)
     is_one_batch = is_table or issubclass(cls, (str, bytes, Mapping))
     can_open = is_iterable or is_callable or hasattr(cls, "__getitem__")
-    is_map = hasattr(cls, "__len__") and not (is_iterable or is_function)
+    is_map = hasattr(cls, "__len__") and (is_dataset or not (is_iterable or is_function))
     is_sized = not is_declared and (is_map or issubclass(cls, Sequence))
     return _Facts(
         is_stream=is_declared or (can_open and not is_one_batch),

@@ -57,6 +57,12 @@ def test_shards_of_an_arrow_file_have_each_row_once(tmp_path, rows):
     assert sorted(n for shard in shards for n in column(shard, "id")) == [*range(100_000)]
 
 
+@pytest.mark.parametrize("rows", [50, 5000])
+def test_a_batch_draws_on_ten_record_batches_however_well_they_compress(tmp_path, rows):
+    path = write_ipc(tmp_path / "a", rows, compression="lz4", id=np.arange(20 * rows) // rows)
+    assert len({*TableReader(path, 256, shuffle=True).read_example()["id"].tolist()}) >= 10
+
+
 @pytest.mark.needs("pandas", "polars")
 def test_feather_files_of_pandas_and_polars(tmp_path):
     import pandas as pd

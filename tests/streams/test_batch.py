@@ -90,3 +90,11 @@ def test_it_resumes_behind_workers(last_batch, taken):
     rest = [*range(3 * taken, 14 if last_batch == "short" else 12)]
     assert column(resumed, "id") == column(batches, "id") == rest
     assert column(resumed, "id")[:3] == [0, 1, 2]
+
+
+@pytest.mark.needs("datasets")
+def test_a_hugging_face_dataset_gives_its_rows():
+    from datasets import Dataset
+
+    rows = Dataset.from_dict({"id": range(5)})
+    assert [batch["id"].tolist() for batch in Stream(rows).batch(3)] == [[0, 1, 2], [3, 4]]

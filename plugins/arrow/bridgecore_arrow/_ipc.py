@@ -15,6 +15,8 @@ from bridgecore_arrow._files import File
 from bridgecore_arrow._pieces import FilePieces
 from bridgecore_arrow._streams import empty, slices
 
+_FEWEST_PIECES, _MOST_JOINED_ROWS = 32, 4096
+
 
 class RecordBatches(FilePieces):
     """Files with a footer. A piece is a record batch, or several small ones."""
@@ -45,10 +47,10 @@ class RecordBatches(FilePieces):
         reader = pa.ipc.open_file(handle, options=_only([min(widths, key=widths.get, default=0)]))  # type: ignore[arg-type]
         sizes = [len(reader.get_batch(number)) for number in range(reader.num_record_batches)]
         width, parts = handle.size() / max(1, sum(sizes)), list[tuple[int, int, int]]()
+        # A shuffle mixes whole pieces, and compressed rows may be far wider than they look.
+        enough = min(THREAD_BYTES / width, sum(sizes) / _FEWEST_PIECES, _MOST_JOINED_ROWS)
         for number, rows in enumerate(sizes):
-            first, before, _ = (
-                parts.pop() if parts and parts[-1][2] < THREAD_BYTES else (number, 0, 0)
-            )
+            first, before, _ = parts.pop() if parts and parts[-1][1] <= enough else (number, 0, 0)
             parts.append((first, before + rows, int((before + rows) * width)))
         return parts
 
