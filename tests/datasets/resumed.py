@@ -96,9 +96,9 @@ def recipe(code, stop):
 
     def noting(self, id, x, valid):
         nonlocal steps
+        if distributed.is_initialized():
+            distributed.barrier()  # As a step of DistributedDataParallel does.
         if steps == stop:
-            if distributed.is_initialized():
-                distributed.barrier()
             sys.exit()
         steps += 1
         with open(f"rows{os.environ.get('RANK', 0)}", "a") as file:

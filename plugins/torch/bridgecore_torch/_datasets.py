@@ -36,7 +36,7 @@ class Batches(IterableDataset[Any]):
         self._parent_loader: Dispatcher | Picker | None = None
         self._parent_progress: _lightning.Progress | None = None
         # A state that this worker has loaded, and the progress of the trainer that gave it.
-        self._loaded: Place | None = None
+        self._loaded: dict[str, Any] | None = None
         self._progress: _lightning.Progress | None = None
         # If Accelerate has prepared its loader, how many batches make one of the loop's.
         self._prepared = 0
@@ -75,6 +75,8 @@ class Batches(IterableDataset[Any]):
         Args:
             batches_taken: How many it has taken in this iteration, if workers read for it.
         """
+        if self._loaded:  # A dataset that wraps this one has not begun to read it.
+            return dict(self._loaded)
         if self._prepared and batches_taken is not None:
             batches_taken *= self._prepared
         elif self._prepared and not (_workers.current() or _accelerate.is_calling()):
@@ -95,7 +97,7 @@ class Batches(IterableDataset[Any]):
         if _workers.current() is None:
             self._divided.go_to(self._as_trained(place))
         else:
-            self._loaded = place
+            self._loaded = dict(state)
 
     def __len__(self) -> int:
         loader = self._loader()
@@ -132,7 +134,7 @@ class Batches(IterableDataset[Any]):
     def _epoch(self, rank: tuple[int, int]) -> Iterator[Any]:
         divided, info = self._divided, _workers.current()
         member = self._member if self._member and self._member.group.size == rank[1] else None
-        if info is None and (epoch := self._trainer_s_epoch(self._epochs.upcoming)):
+        if info is None and (epoch := self._restored_epoch(self._epochs.upcoming)):
             divided.set_epoch(epoch)
         if info is None and member is None and not divided.divides(rank):
             return self._converted(divided.whole())
@@ -155,11 +157,10 @@ class Batches(IterableDataset[Any]):
 
         A StatefulDataLoader gives each worker its own state, and goes on with the one that is due.
         """
-        place, loaded, self._loaded = self._divided.start(), self._loaded, None
-        if loaded is None:
-            if not (epoch := self._trainer_s_epoch(place.epoch)):
-                return place, index
-            loaded = Place(epoch)
+        place, state, self._loaded = self._divided.start(), self._loaded, None
+        if state is None and not (epoch := self._restored_epoch(place.epoch)):
+            return place, index
+        loaded = Place(epoch) if state is None else self._divided.place_in(state)
         if loaded.workers == workers > 1:
             steps, turn = self._epochs.exchange(loaded.steps, index, workers), self._divided.turn
             first = min(steps)
@@ -170,11 +171,12 @@ class Batches(IterableDataset[Any]):
         self._epochs.renumber(place.epoch)
         return place, index
 
-    def _trainer_s_epoch(self, own: int) -> int:
+    def _restored_epoch(self, own: int) -> int:
         """Return the epoch that Lightning has restored, if nothing else has chosen one; or 0."""
         progress = _lightning.find() or self._parent_progress
-        is_ahead = progress is not None and progress.epoch >= own and not self._epochs.was_set
-        return progress.epoch if progress and is_ahead else 0
+        if progress is None or progress.epoch < own or self._epochs.was_set:
+            return 0
+        return progress.epoch
 
     def _as_trained(self, place: Place) -> Place:
         """Return the place at which Lightning is, if that has loaded this one."""
@@ -215,10 +217,8 @@ class Batches(IterableDataset[Any]):
             reader = divided.reader
             fewest = divided.rows // (reader.batch_size * rank[1]) if reader else None
             deal = check.deal(fewest, is_resumed=bool(place.legs))
-            place, divided.bookmark.looks = (
-                place._replace(epoch=deal),
-                self._epochs.turn.epoch - deal,
-            )
+            place = place._replace(epoch=deal)
+            divided.bookmark.looks = self._epochs.turn.epoch - deal
         part = divided.part(rank, worker, place, None if index else check.report)
         if index:
             return self._converted(part)
