@@ -82,6 +82,11 @@ class Divided:
         return int(self.sources[0]._source.total)
 
     @property
+    def seed(self) -> int | None:
+        """The seed of `reader`, if there is one that shuffles."""
+        return self.reader._plan.seed if self.reader else None
+
+    @property
     def is_shuffled(self) -> bool:
         """Whether the batches come from a reader that has another order in each epoch."""
         first = self.sources[0]

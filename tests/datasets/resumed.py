@@ -149,7 +149,7 @@ def loaders():
 
 
 def looks():
-    """Rank 0 looks at a sample alone, and its state still fits rank 1."""
+    """Rank 0 looks at a sample alone, and its state still fits rank 1. Others are refused."""
     for source in ("table", "[table]"):
         reader = f"TableReader({source}, 8, shuffle=True, last_batch='pad')"
         made = f"dataset = make_torch_dataset({reader})"
@@ -160,6 +160,12 @@ def looks():
     run(recipe, 2, f"{RANK}{made}\n{code}", 3)
     run(recipe, 1, f"{RANK}{made}\n{code}", None)
     assert "a reader of a stream cannot resume on 1" in Path("refusal").read_text()
+    in_new_folder()
+    made = "dataset = make_torch_dataset(TableReader(table, 8, seed=RANK, **OPTIONS))"
+    code = f"{RANK}OPTIONS = dict(shuffle=True, last_batch='pad')\n{made}\n{code}"
+    run(recipe, 2, code, 3)
+    run(recipe, 1, code, None)
+    assert "had different seeds" in Path("refusal").read_text()
 
 
 def lightning():

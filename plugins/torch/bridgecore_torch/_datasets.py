@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from bridgecore import BridgeError, LossError
+from bridgecore import ArgumentError, BridgeError, LossError
 from bridgecore.streams import Divided, Place, Selection, Stream, TableReader
 from bridgecore_torch import _accelerate, _lightning, _ranks, _store, _workers
 from bridgecore_torch._accelerate import Dispatcher, Picker
@@ -19,6 +19,7 @@ from bridgecore_torch._passes import Pass
 from bridgecore_torch._times import shielded
 
 _ALONE = (0, 1)
+_ONLY_ON = "only_on_ranks"
 _SAMPLE = 32
 """How many rows of a table are compared in each epoch, in case it was shuffled in place."""
 
@@ -54,6 +55,7 @@ class Batches(IterableDataset[Any]):
                 transforms = shard is not None and not self._divided.is_split
                 self._member = member = _ranks.admit(transforms=transforms)
                 member.compare(member.group.board(), "", self._divided.contents())
+                member.offer_seed(self._divided.seed)
         except Exception as error:
             self._failure = error
 
@@ -84,7 +86,10 @@ class Batches(IterableDataset[Any]):
                 "A loader that Accelerate has prepared reads ahead of the loop. Pass "
                 "state_dict(batches_taken=n), or use a StatefulDataLoader."
             )
-        return self._divided.state(batches_taken, in_worker=_workers.current() is not None)
+        state = self._divided.state(batches_taken, in_worker=_workers.current() is not None)
+        if self._member and any(state["legs"][2::3]) and self._member.seeds_differ:
+            state[_ONLY_ON] = self._member.group.size
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration give the rest of the state's epoch.
@@ -92,7 +97,13 @@ class Batches(IterableDataset[Any]):
         Raises:
             ArgumentError: If the state is from other data, other options or a newer release.
         """
-        place = self._divided.place_in(state)
+        place, ranks = self._divided.place_in(state), (self._divided.shard or self._rank())[1]
+        if state.get(_ONLY_ON, ranks) != ranks:
+            raise ArgumentError(
+                f"The {state[_ONLY_ON]} ranks that saved this state had different seeds, so it "
+                f"does not tell which rows are left for {ranks}. Resume on as many, each from its "
+                "own state, or give all ranks one seed."
+            )
         self._progress = _lightning.find() or self._parent_progress
         if _workers.current() is None:
             self._divided.go_to(self._as_trained(place))

@@ -10,7 +10,9 @@ import importlib
 import json
 import os
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from torch import distributed
@@ -57,6 +59,19 @@ class Member:
         if not own.agrees(first, transforms=self.transforms):
             board.write(f"{self.number}/failed/{turn}", 1)
             raise LossError(OTHER_ROWS)
+
+    def offer_seed(self, seed: int | None) -> None:
+        """Tell the other ranks if this one's seed is not theirs."""
+        board = self.group.board()
+        if board.settle(f"{self.number}/seed", seed) != str(seed):
+            board.write(f"{self.number}/seeds differ", 1)
+
+    @cached_property
+    def seeds_differ(self) -> bool:
+        """Whether they do. It is known once the ranks have taken a step together."""
+        with suppress(RuntimeError, ValueError):  # The group or its store has gone.
+            return self.group.board().read(f"{self.number}/seeds differ") is not None
+        return False
 
 
 def admit(*, transforms: bool) -> Member:
