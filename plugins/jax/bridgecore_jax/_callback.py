@@ -24,10 +24,12 @@ from bridgecore.plugin import STANDARD
 from bridgecore_jax import _ops, _runs
 
 
+def as_array(x: Any) -> Any:
+    return x if isinstance(x, jax.Array) else jnp.asarray(x)
+
+
 def _evaluate(*operands: Any, operation: Any) -> Sequence[Any]:
-    arrays = [
-        x if isinstance(x, jax.Array) else jnp.asarray(x) for x in operands[operation.unread :]
-    ]
+    arrays = list(map(as_array, operands[operation.unread :]))
     return _runs.eagerly(lambda: operation.run(arrays, jnp))
 
 

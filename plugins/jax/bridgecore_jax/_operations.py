@@ -19,7 +19,7 @@ from jax.interpreters import ad
 from bridgecore import ShapeError
 from bridgecore.plugin import Call, Spec, State, Step
 from bridgecore_jax import _runs
-from bridgecore_jax._callback import CALL
+from bridgecore_jax._callback import CALL, as_array
 
 
 class Level(NamedTuple):
@@ -186,7 +186,7 @@ class Operation:
             steps=(*earlier, Step(not is_forward, *places)),
             results=tuple(_row(aval, self._depth(index)) for index, aval in linear.items()),
         )
-        seeds = [conjugate(jnp.asarray(seed)) for seed in given.values()]
+        seeds = [conjugate(as_array(seed)) for seed in given.values()]
         pulled = transposed(*operands[:start], *seeds, operands[-1])
         found = {}
         for (index, aval), gradient in zip(linear.items(), pulled, strict=True):
