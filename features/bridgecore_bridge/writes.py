@@ -10,7 +10,6 @@ import numpy as np
 
 from bridgecore import BridgeError, LossError, convert
 from bridgecore.extend import HOST, Graph, attributes_of
-from bridgecore.plugin import STANDARD
 from bridgecore_bridge.arrays import engine_of, facts_of
 from bridgecore_bridge.engine import Engine
 from bridgecore_bridge.trees import Filled, Path, spell
@@ -26,13 +25,14 @@ def differs(graph: Graph, to: str | type, source: Any, given: Any, dtype: str | 
     It compares the values, because version counters miss the writes of native kernels, such as
     those to a batch norm's statistics. If the two share memory, the source has the write too.
     """
+    is_small = type(source) is np.ndarray and source.nbytes <= _SMALL_BYTES
+    if is_small and source.dtype.kind == "f" and dtype is None:
+        seen = convert(given, HOST, readonly=True)
+        if seen.dtype == source.dtype:
+            return bool(seen.shape != source.shape or seen.tobytes() != source.tobytes())
     theirs, ours = facts_of(graph, source), facts_of(graph, given)
     if not (theirs and ours and ours.is_dense) or theirs.is_source:
         return False
-    is_small = type(source) is np.ndarray and source.nbytes <= _SMALL_BYTES
-    if is_small and theirs.dtype == ours.dtype in STANDARD and source.dtype.isnative:
-        seen = convert(given, HOST, readonly=True)
-        return seen.shape != source.shape or seen.tobytes() != source.tobytes()  # type: ignore[no-any-return]
     engine = engine_of(graph, ours.framework)
     if type(engine).equal is Engine.equal:
         engine, to, given = engine_of(graph, HOST), HOST, convert(given, HOST, readonly=True)

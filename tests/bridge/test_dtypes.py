@@ -76,6 +76,7 @@ def test_offsets_are_spared_and_a_write_to_a_cast_is_refused():
     assert found == ("int8", [100, 200])
     with pytest.raises(LossError, match="wrote to its argument 0"):
         bridge("numpy", dtype="float64")(lambda x: x.fill(0))(make("torch", [1]))
+    assert bridge("torch", dtype="bfloat16")(len)(np.float32([0.1])) == 1  # Rounding is no write.
 
 
 def test_mistakes():

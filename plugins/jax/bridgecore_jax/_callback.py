@@ -49,15 +49,20 @@ def _evaluate_abstractly(*inputs: Any, operation: Any) -> tuple[list[Any], set[A
 
 def _lower(ctx: Any, *operands: Any, operation: Any) -> Any:
     x64, dtypes = jax.enable_x64.value, [aval.dtype for aval in operation.avals()]
-    host = _ops.devices().get("cpu")
+    host, is_on_host = _ops.devices().get("cpu"), jax.default_backend() == "cpu"
     # NumPy arrays are quicker, but in a dtype such as bfloat16 they cross by other rules.
     xp = np if all(str(aval.dtype) in STANDARD for aval in ctx.avals_in) else jnp
 
+    def call(*values: Any) -> list[Any]:
+        arrays = values if xp is np else [convert(x, "jax", copy=True) for x in values]
+        return list(map(_as_result, operation.run(arrays, xp), dtypes))
+
     def run(*values: Any) -> list[Any]:
+        if is_on_host and jax.enable_x64.value == x64:
+            return call(*values)
         # These settings belong to a thread, and this may be the runtime's.
         with jax.enable_x64(x64), jax.default_device(host):
-            arrays = values if xp is np else [convert(x, "jax", copy=True) for x in values]
-            return list(map(_as_result, operation.run(arrays, xp), dtypes))
+            return call(*values)
 
     try:
         inner = ctx.replace(avals_in=ctx.avals_in[operation.unread :])
