@@ -91,8 +91,8 @@ class Stream:
         Raises:
             ArgumentError: If the state is from other data, other options or a newer release.
         """
-        items = self._last.first.items
-        items.go_to(place_in(state, items.identity(self._last.takes)))
+        items, takes = self._last.first.items, self._last.takes
+        items.go_to(place_in(state, items.identity(takes)), takes)
 
     def map(self, function: Callable[[Any], Any], workers: int = 0) -> Stream:
         """Replace each batch with `function(batch)`.

@@ -49,6 +49,7 @@ class Items:
         self.source: Any = source
         self.bookmark = source._bookmark if isinstance(source, BlockReader) else Bookmark()
         self._was_read = False
+        self._takes = 1  # That of the stream which has loaded a state.
 
     def identity(self, takes: int) -> Identity:
         """Return what a state belongs to, if each batch takes that many items."""
@@ -57,8 +58,9 @@ class Items:
             return source._identity if takes == 1 else source._identity | {TAKES: takes}
         return {"source": "batches", "items": length_of(source), TAKES: takes}
 
-    def go_to(self, place: Place) -> None:
+    def go_to(self, place: Place, takes: int) -> None:
         """Make the next epoch begin there."""
+        self._takes = takes
         if isinstance(self.source, BlockReader):
             return self.source._go_to(place)
         check_repeats(self.source, place)
@@ -72,7 +74,8 @@ class Items:
             return
         place = self.bookmark.place_of(self.bookmark.epochs.take())
         self.bookmark.tally = tally = Tally(place.of_worker(1, 1, 0, 1))
-        yield from self.dealt(tally) if place.legs or self.facts.is_indexed else self._opened(tally)
+        is_plain = not (place.legs or self.facts.is_indexed)
+        yield from self._opened(tally) if is_plain else self.dealt(tally, 0, self._takes)
 
     def dealt(
         self,

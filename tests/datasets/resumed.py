@@ -175,9 +175,10 @@ def lightning():
         RECIPES["Lightning"], ("logger=False", "logger=False, enable_progress_bar=False")
     )
     at_ends = ("every_n_train_steps=1", "save_on_train_epoch_end=True")
-    check_exact(code, 16, 10)
+    # After a resume at an epoch's last batch, Lightning loads no more states.
+    check_exact(code, 4, 9, 3, 10)
     check_exact(changed(code, NO_WORKERS, at_ends), STEPS, STEPS)
-    check_exact(changed(code, ("return Stateful", "return "), at_ends), STEPS)
+    check_exact(changed(code, ("return Stateful", "return ")), 3, 10, 4)
     # Lightning reads a loader without a len one batch ahead.
     stream = "dataset = make_torch_dataset(TableReader([table], 8, last_batch='pad'))\n"
     in_order = [ids(batch) for batch in TableReader({"id": range(ROWS)}, 8)] * 3

@@ -225,6 +225,15 @@ def test_other_sources_are_read_again(make, stop):
     assert [listed(other), listed(other)] == [listed(batches), listed(stream)]
 
 
+def test_a_state_at_a_short_last_batch_loads():
+    def make():
+        return Stream([{"id": n} for n in range(9)]).batch(4)
+
+    stream = make()
+    list(islice(stream, 3))
+    assert listed(resumed(make(), stream.state_dict())) == []
+
+
 def test_no_step_and_no_dataset_sees_the_rows_that_are_passed_over():
     stream, samples, mapped = Stream(Samples()).batch(3), Samples(), []
     list(islice(stream, 2))

@@ -41,6 +41,7 @@ class Batches(IterableDataset[Any]):
         self._progress: _lightning.Progress | None = None
         # If Accelerate has prepared its loader, how many batches make one of the loop's.
         self._prepared = 0
+        self._has_joined = False  # A persistent worker keeps the call stack of its first pass.
         _ranks.enlist(self)
         self._check_ranks()
 
@@ -145,8 +146,8 @@ class Batches(IterableDataset[Any]):
     def _epoch(self, rank: tuple[int, int]) -> Iterator[Any]:
         divided, info = self._divided, _workers.current()
         member = self._member if self._member and self._member.group.size == rank[1] else None
-        if info is None and (epoch := self._restored_epoch(self._epochs.upcoming)):
-            divided.set_epoch(epoch)
+        if info is None and (restored := self._restored(self._epochs.upcoming, 1)):
+            divided.go_to(restored)
         if info is None and member is None and not divided.divides(rank):
             return self._converted(divided.whole())
         if info is None:  # An iterator that is never used takes no epoch, and no loaded place.
@@ -169,9 +170,10 @@ class Batches(IterableDataset[Any]):
         A StatefulDataLoader gives each worker its own state, and goes on with the one that is due.
         """
         place, state, self._loaded = self._divided.start(), self._loaded, None
-        if state is None and not (epoch := self._restored_epoch(place.epoch)):
+        loaded = self._divided.place_in(state) if state else self._restored(place.epoch, workers)
+        self._has_joined = True
+        if loaded is None:
             return place, index
-        loaded = Place(epoch) if state is None else self._divided.place_in(state)
         if loaded.workers == workers > 1:
             steps, turn = self._epochs.exchange(loaded.steps, index, workers), self._divided.turn
             first = min(steps)
@@ -182,12 +184,23 @@ class Batches(IterableDataset[Any]):
         self._epochs.renumber(place.epoch)
         return place, index
 
-    def _restored_epoch(self, own: int) -> int:
-        """Return the epoch that Lightning has restored, if nothing else has chosen one; or 0."""
-        progress = _lightning.find() or self._parent_progress
-        if progress is None or progress.epoch < own or self._epochs.was_set:
-            return 0
-        return progress.epoch
+    def _restored(self, epoch: int, workers: int) -> Place | None:
+        """Return where Lightning resumes, if nothing else has chosen an epoch or a place."""
+        progress, divided = _lightning.find() or self._parent_progress, self._divided
+        if progress is None or self._epochs.was_set or self._has_joined:
+            return None
+        if not progress.is_within:
+            return Place(progress.epoch) if progress.epoch >= max(1, epoch) else None
+        places = []
+        for state in progress.states:
+            with suppress(ArgumentError):  # It is another loader's.
+                places.append(divided.place_in(state))
+        if not places:
+            return divided.place_after(progress.epoch, progress.batches, self._rank()[1], workers)
+        # The worker that is due tells how far the loop is. Of a stream, only one reads.
+        place = (min if divided.is_shared else max)(places, key=lambda each: each.steps)
+        self._progress = progress
+        return self._as_trained(place._replace(workers=1))
 
     def _as_trained(self, place: Place) -> Place:
         """Return the place at which Lightning is, if that has loaded this one."""
