@@ -5,7 +5,7 @@ A plugin for a framework needs only `bridgecore.plugin`. See docs/plugin-api.md.
 
 from typing import TYPE_CHECKING
 
-from bridgecore._containers.attributes import attributes_of, store_attribute
+from bridgecore._containers.attributes import attributes_of, is_plain, native_base, store_attribute
 from bridgecore._containers.hidden import (
     MOST_OBJECTS,
     arrays_in,
@@ -120,6 +120,7 @@ __all__ = [
     "is_host",
     "is_kept",
     "is_nest",
+    "is_plain",
     "is_scalar",
     "is_spread",
     "labeller",
@@ -127,6 +128,7 @@ __all__ = [
     "loaded_type",
     "located",
     "loose_attributes",
+    "native_base",
     "observe",
     "package_of",
     "packages_of",

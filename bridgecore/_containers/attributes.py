@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import chain
-from types import MemberDescriptorType, SimpleNamespace
+from types import FunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from bridgecore._containers.numbers import is_scalar
@@ -28,6 +28,18 @@ def attributes_of(value: object) -> dict[str, Any]:
         with suppress(AttributeError):
             found[name] = slot.__get__(value)
     return found
+
+
+def native_base(cls: type) -> type:
+    """Return the closest base that makes its instances in C."""
+    # Some built-in classes, such as a dict's views, have no `__new__`.
+    makers = (b for b in cls.__mro__ if "__new__" in vars(b) or b.__module__ == "builtins")
+    return next(base for base in makers if not isinstance(base.__new__, FunctionType))
+
+
+def is_plain(cls: type) -> bool:
+    """Return whether the class's instances have no state but their attributes."""
+    return native_base(cls) in (object, SimpleNamespace)
 
 
 def copy_attributes(value: object, built: Any) -> None:

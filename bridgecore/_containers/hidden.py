@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from types import MappingProxyType, ModuleType
 from typing import Any
 
-from bridgecore._containers.attributes import attributes_of
+from bridgecore._containers.attributes import attributes_of, is_plain
 from bridgecore._containers.numbers import is_nest, is_scalar
 from bridgecore._containers.structures import structure_of
 from bridgecore._errors import NoRouteError, type_name
@@ -140,7 +140,10 @@ def _sort_of(graph: Graph, cls: type, keep: Classes) -> str | None:
 
 def refusal(cls: type, cause: str) -> NoRouteError:
     """Return the error for a class that cannot be converted, with its two fixes."""
+    fix = f"Call bridgecore.container({cls.__name__}) to convert it by its attributes"
     return NoRouteError(
-        f"A {type_name(cls)} {cause}. Call bridgecore.container({cls.__name__}) to convert it by "
-        f"its attributes, or pass keep=({cls.__name__},) to leave it as it is."
+        f"A {type_name(cls)} {cause}. {fix if is_plain(cls) else 'Put its arrays in a list'}, "
+        f"or pass keep=({cls.__name__},) to leave it as it is."
+        + " For its weights or state, pass its state_dict()."
+        * hasattr(cls, "state_dict")
     )

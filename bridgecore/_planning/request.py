@@ -249,7 +249,10 @@ def _device_name(graph: Graph, device: object) -> str:
     if isinstance(text, Placement):
         return text
     if isinstance(device, Mapping):
-        raise DeviceNameError("device= goes by name only in a container. Pass one device.")
+        raise DeviceNameError(
+            "device= goes by name only in a container, and the mapping cannot be nested. "
+            "Pass one device, or a whole tree of shardings as like=."
+        )
     if text is None:
         raise DeviceNameError(
             f"device={device!r} is not a device. Pass 'cpu', 'cuda:0' or a device object."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from datetime import datetime
 from functools import lru_cache
 from importlib.util import find_spec
 
@@ -17,7 +18,7 @@ from bridgecore_tables.adjust import in_dtype
 from bridgecore_tables.casting import as_numbers
 from bridgecore_tables.codes import as_categories, encoded, labelled
 from bridgecore_tables.column import TEXT, Column, decoded, stored
-from bridgecore_tables.objects import OBJECTS
+from bridgecore_tables.objects import OBJECTS, from_objects
 from bridgecore_tables.schema import Attribute, described
 from bridgecore_tables.times import in_unit, is_time
 
@@ -30,11 +31,13 @@ def held(column: Column, attribute: Attribute) -> Column:
     """Return the column as the attribute describes it, or raise. It is the same one if it fits."""
     if attribute.dtype == "object" or None in attribute.shape:
         return column  # Lists and Python objects have no one dtype to hold them to.
+    if not (attribute.dtype in NUMERIC and NUMERIC[attribute.dtype].has_nan):
+        column = without_nan(column)
     if attribute.categories is not None:
         return as_categories(encoded(column, attribute), attribute)
     column = column if column.vocabulary is None else decoded(column)
     if is_time(attribute.dtype) and column.dtype == "object":
-        column = _parsed_times(column)
+        column = parsed_times(column)
     if column.shape == attribute.shape:
         if column.dtype == attribute.dtype and not column.is_time:
             return column
@@ -59,16 +62,25 @@ def restored(column: Column, attribute: Attribute) -> Column:
     is_coded = attribute.categories is not None
     if attribute.dtype in NUMERIC and NUMERIC[attribute.dtype].has_nan:
         return held(column, attribute)
-    if NUMERIC[column.dtype].has_nan:
-        column = column.replaced(marked=True)
     if not (is_coded or is_time(attribute.dtype)) or column.shape != attribute.shape:
         return held(column, attribute)
-    values, nulls = in_dtype(column, Choice("int64", fix=_WHOLE)).whole(copy=True)
+    values, nulls = in_dtype(without_nan(column), Choice("int64", fix=_WHOLE)).whole(copy=True)
     if is_coded:
         codes = stored(column.name, "int64", values, nulls, obstacle="its codes become labels")
         return labelled(codes.replaced(exact=True), attribute)
     facts = {"zone": attribute.zone, "obstacle": "its counts become times"}
     return stored(column.name, attribute.dtype, values.view(attribute.dtype), nulls, **facts)
+
+
+def without_nan(column: Column) -> Column:
+    """Return the column with NaN and NaT as nulls. pandas' `to_dict` writes its nulls so."""
+    if column.dtype in NUMERIC and NUMERIC[column.dtype].has_nan:
+        return column.replaced(marked=True)
+    if column.dtype != "object" or column.arrow is not None or column.shape:
+        return column
+    values = column.whole().with_nones()
+    gaps = np.array([isinstance(x, (float, datetime)) and x != x for x in values], bool)
+    return from_objects(column.name, values, gaps) if gaps.any() else column
 
 
 def blank(attribute: Attribute, length: int) -> Column:
@@ -99,7 +111,7 @@ def _rules(graph: Graph, dtype: str | None) -> Cast:
     return Cast(Request(graph, None, dtype=dtype), graph.host(), graph.host())
 
 
-def _parsed_times(column: Column) -> Column:
+def parsed_times(column: Column) -> Column:
     """Return `datetime` objects, as records have them, as times. Arrow checks that none changes."""
     if column.arrow is not None or find_spec("pyarrow") is None:
         return column

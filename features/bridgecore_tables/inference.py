@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime, timedelta
 from typing import Any
 
 from bridgecore import LossError, NoRouteError, convert
@@ -13,6 +15,7 @@ from bridgecore_numpy.lists import joined
 from bridgecore_tables.codes import words_in
 from bridgecore_tables.column import TEXT, Column
 from bridgecore_tables.example import Example
+from bridgecore_tables.holding import parsed_times, without_nan
 from bridgecore_tables.objects import from_list
 from bridgecore_tables.records import table_of
 from bridgecore_tables.schema import Attribute, Unknown, described
@@ -31,7 +34,7 @@ def attributes_of(source: Any, unknown: Unknown) -> list[Attribute]:
     for batch in _tables_in(source):
         table = table_of(batch)
         rows = len(table) - (batch.padding if isinstance(batch, Example) else 0)
-        columns = [column for column in table.columns if not column.is_index]
+        columns = [_typed(column) for column in table.columns if not column.is_index]
         for name, column in zip(text_names(columns), columns, strict=True):
             if (column.vocabulary or column).dtype in TEXT and not column.declared:
                 found = _of_text(replace(undeclared, name=name), column)
@@ -51,6 +54,8 @@ def attributes_of(source: Any, unknown: Unknown) -> list[Attribute]:
 
 def _tables_in(source: Any) -> Iterable[Any]:
     graph, cls = current_graph(), type(source)
+    if isinstance(source, (list, tuple)) and all(map(_is_table, source[:1])):
+        return source
     if isinstance(source, (str, Mapping, list, tuple)) or graph.container(cls):
         return [source]
     if not isinstance(source, Iterable) or graph.leaf_kind(source):
@@ -58,6 +63,23 @@ def _tables_in(source: Any) -> Iterable[Any]:
     # A stream of single rows is one table to `convert`, which leaves any other stream unread.
     whole = convert(source, "numpy.table", readonly=True) if graph.handler(cls, {}, None) else None
     return [whole] if isinstance(whole, Table) else source
+
+
+def _is_table(value: object) -> bool:
+    kind = current_graph().leaf_kind(value)
+    return isinstance(value, Example) or bool(kind and kind.layout == "table")
+
+
+def _typed(column: Column) -> Column:
+    """Return Python objects as the text or times that they are, as a frame's records have them."""
+    if column.dtype != "object" or column.arrow is not None:
+        return column
+    column = without_nan(column)
+    if (row := column.first_row(null=False)) is not None and not column.shape:
+        with suppress(LossError):  # Times of mixed kinds stay objects.
+            if isinstance(column.whole().values[row], (datetime, timedelta)):
+                return parsed_times(column)
+    return column
 
 
 def _of_text(undeclared: Attribute, column: Column) -> Attribute:
@@ -97,11 +119,16 @@ def _merged(first: Attribute, other: Attribute) -> Attribute:
     """Return what holds the values of both batches."""
     if first == other:
         return first
+    if None not in (first.categories, other.categories):
+        raise LossError(
+            f"Column {first.name!r} changes its declared categories, and a schema has one list. "
+            "Declare the same in every table, or pass the column as text."
+        )
     is_numbers = all(each.dtype in NUMERIC and each.categories is None for each in (first, other))
     if not is_numbers or len(first.shape) != len(other.shape):
         raise LossError(
             f"Column {first.name!r} changes from {described(first)} to {described(other)}, and a "
-            "schema has one of them. Give it one type, and one list of categories, in the source."
+            "schema has one of them. Give it one type in the source."
         )
     shape = tuple(a if a == b else None for a, b in zip(first.shape, other.shape, strict=True))
     return replace(first, dtype=common_dtype(frozenset({first.dtype, other.dtype})), shape=shape)

@@ -162,7 +162,7 @@ class Schema(ByName):
     @overload
     def __getitem__(self, key: list[str]) -> Schema: ...
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, list):
+        if isinstance(key, list) or getattr(key, "ndim", 0):  # Such as a frame's columns.
             return Schema([self[each] for each in key])
         return super().__getitem__(key)
 
@@ -250,5 +250,5 @@ def _length(name: object, column: Any) -> int:
             pass
     raise NoRouteError(
         f"Column {name!r} is a {type_name(type(column))} with no rows. "
-        "Pass an array or a list, with one entry for each row."
+        "Pass an array or a list, with one entry for each row. Put a single record in a list."
     )

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from bridgecore import ArgumentError, LossError
+from bridgecore.extend import type_name
 from bridgecore.plugin import NUMERIC
 from bridgecore_tables import CATEGORY, column_dtype
 from bridgecore_tables.codes import could_be_labels, words_in
@@ -30,8 +31,9 @@ class Wanted:
     def __init__(self, schema: object, dtype: Any) -> None:
         schema = Schema([schema]) if isinstance(schema, Attribute) else schema
         if not (schema is None or (isinstance(schema, Schema) and schema)):
+            found = "empty" if isinstance(schema, Schema) else f"a {type_name(type(schema))}"
             raise ArgumentError(
-                f"schema= takes a Schema with columns, and this is a {type(schema).__name__}. "
+                f"schema= takes a bridgecore.Schema with columns, and this is {found}. "
                 "Make one with Schema.of(table), or Schema.from_dict(stored)."
             )
         self.schema, self.named, self.bare = schema, dict[str, Attribute](), None
@@ -117,7 +119,8 @@ def _asked_by(dtype: Any) -> Attribute | None:
     if name != CATEGORY:
         if not is_time(name):
             raise ArgumentError(
-                f"dtype={dtype!r} has no fixed unit. Name one, as in 'datetime64[s]'."
+                f"dtype={dtype!r} has no fixed unit, or more than a unit. Name one alone, as in "
+                "'datetime64[s]'. For a zone too, pass a dtype of pandas, Arrow or Polars."
             )
         zone = getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None)
         return Attribute("", name, zone=zone_name(zone))

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 from bridgecore import ArgumentError, register
-from bridgecore.extend import attributes_of, current_graph, loaded_type, store_attribute, type_name
+from bridgecore.extend import (
+    attributes_of,
+    current_graph,
+    is_plain,
+    loaded_type,
+    native_base,
+    store_attribute,
+    type_name,
+)
 from bridgecore.extend import structure_of as declared_structure
 from bridgecore.plugin import Registry, Structure, hookimpl, traits_of
 
@@ -17,7 +25,7 @@ def structure_of(cls: type) -> Structure | None:
     if issubclass(cls, loaded_type("keras.src.backend:Variable") or ()):
         return _KERAS_VARIABLE
     is_namespace = issubclass(cls, (SimpleNamespace, loaded_type("argparse:Namespace") or ()))
-    return _BY_ATTRIBUTES if is_namespace and _native_base(cls) in _EMPTY else None
+    return _BY_ATTRIBUTES if is_namespace and is_plain(cls) else None
 
 
 def declare(cls: object) -> None:
@@ -27,10 +35,10 @@ def declare(cls: object) -> None:
     graph = current_graph()
     if graph.container(cls) or any(object not in kind.types for kind in graph.candidates(cls)):
         raise ArgumentError(f"A plugin already converts a {type_name(cls)}. Drop this call.")
-    if (base := _native_base(cls)) not in _EMPTY:
+    if not is_plain(cls):
         raise ArgumentError(
-            f"A {type_name(cls)} is a {type_name(base)}, whose data is not in attributes. "
-            "Drop this call if that is a container, and otherwise declare it in a plugin."
+            f"A {type_name(cls)} is a {type_name(native_base(cls))}, whose data is not in "
+            "attributes. Drop this call if that is a container, or else declare it in a plugin."
         )
     if declared_structure(graph, cls) is not _BY_ATTRIBUTES:
         register(_Declared(cls))
@@ -47,18 +55,8 @@ class _Declared:
         registry.structures(self._find)
 
     def _find(self, cls: type) -> Structure | None:
-        fits = issubclass(cls, self._cls) and _native_base(cls) in _EMPTY
+        fits = issubclass(cls, self._cls) and is_plain(cls)
         return _BY_ATTRIBUTES if fits else None
-
-
-_EMPTY = (object, SimpleNamespace)
-"""The classes written in C whose instances have no state but their attributes."""
-
-
-def _native_base(cls: type) -> type:
-    """Return the closest base that makes its instances in C."""
-    makers = (base for base in cls.__mro__ if "__new__" in vars(base))
-    return next(base for base in makers if not isinstance(base.__new__, FunctionType))
 
 
 def _split(value: object) -> tuple[Sequence[Any], list[Any]]:
@@ -67,7 +65,7 @@ def _split(value: object) -> tuple[Sequence[Any], list[Any]]:
 
 
 def _join(value: object, names: Sequence[Any], children: list[Any]) -> Any:
-    built: object = _native_base(type(value)).__new__(type(value))  # type: ignore[call-overload]
+    built: object = native_base(type(value)).__new__(type(value))  # type: ignore[call-overload]
     for name, child in zip(names, children, strict=True):
         store_attribute(built, name, child)
     return built

@@ -19,6 +19,7 @@ from bridgecore.extend import (
     is_kept,
     is_nest,
     leaf_router,
+    loaded_type,
     parse,
     refuse_hidden,
     structure_of,
@@ -110,6 +111,8 @@ class _Matcher:
         if (structure := _structure(graph, model)) is None:
             return self._leaf(choices, model, value)
         if structure.box:
+            if type(value) is dict and list(value) == ["value"]:  # A checkpoint stores a box so.
+                value = value["value"]
             inner = self.visit(choices, unboxed(graph, model), value)
             return structure.box(model, inner) if conversion.builds else inner
         if is_repeat:
@@ -129,10 +132,15 @@ class _Matcher:
         structure = self._conversion.structure(choices, type(value))
         if not structure and (kind := self._graph.leaf_kind(value)) and kind.layout == "table":
             return self._children(choices, model, keys, convert(value, "example"))
+        if value is None and not keys:  # A checkpoint stores an empty container so.
+            return []
         if structure is None:
             raise _mismatch(model, value)
         items = _static_fields(model) | dict(zip(*structure.split(value), strict=True))
         known = set(keys)
+        for key in known - items.keys():  # Most formats store only keys that are text.
+            if type(key) is int and str(key) in items and str(key) not in known:
+                items[key] = items.pop(str(key))
         missing = [key for key in keys if key not in items]
         extra = [key for key in items if key not in known]
         if missing or extra:
@@ -154,6 +162,11 @@ class _Matcher:
             return value
         if not all(map(_has_numbers, [model] * (not wants_array) + [value] * (not is_array))):
             raise _mismatch(model, value)
+        if _is_key(model) and not _is_key(value):
+            raise ArgumentError(
+                "The value is plain numbers, and the template a random key. "
+                "Make it one with jax.random.wrap_key_data."
+            )
         shape, wanted = _shape(graph, value), _shape(graph, model)
         if shape != wanted and None not in (shape, wanted):
             raise ArgumentError(
@@ -174,6 +187,11 @@ def _static_fields(model: Any) -> dict[Any, Any]:
 
 def _has_numbers(value: object) -> bool:
     return is_numbers(value) and not isinstance(value, (str, bytes, type(None)))
+
+
+def _is_key(value: object) -> bool:
+    scalar = getattr(getattr(value, "dtype", None), "type", None)
+    return scalar is not None and scalar is loaded_type("jax.dtypes:prng_key")
 
 
 def _shape(graph: Graph, value: Any) -> tuple[int, ...] | None:

@@ -240,3 +240,12 @@ def test_a_list_that_dtype_names_is_an_array():
     assert (y["ids"].dtype, y["sizes"], y["inner"]["ids"].shape) == ("i1", [5], (2, 1))
     with pytest.raises(LossError, match=r"At \['ids'\]"):
         convert({"ids": [300]}, dtype={"ids": "int8"})
+
+
+@pytest.mark.parametrize("hide", [lambda x: {Holder(x)}, lambda x: {0: x}.values(), ValueError])
+def test_container_is_not_offered_for_a_class_that_it_refuses(hide):
+    hidden = hide(ones())
+    with pytest.raises(NoRouteError, match=r"behind\. Put its arrays in a list, or pass keep="):
+        half({"a": hidden})
+    with pytest.raises(ArgumentError, match="not in attributes"):
+        bridgecore.container(type(hidden))

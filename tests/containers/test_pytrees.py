@@ -294,3 +294,28 @@ def test_a_registry_is_asked_only_once_its_framework_is_imported(python):
         print({"jax", "torch", "flax", "keras"} & set(sys.modules))
     """
     assert python(code) == "set()"
+
+
+@pytest.mark.needs("ecosystem", "jax", "torch")
+def test_a_checkpoint_that_was_read_without_a_target_is_restored(tmp_path):
+    import optax
+    import orbax.checkpoint as ocp
+    from flax import nnx
+
+    def state(seed):
+        rngs = nnx.Rngs(seed)
+        model = nnx.Sequential(nnx.Linear(2, 3, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
+        return {"model": nnx.state(model), "moments": optax.adam(0.1).init(jax.numpy.ones(2))}
+
+    def plain(tree):
+        is_key = lambda x: jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)  # noqa: E731
+        return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, tree)
+
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(tmp_path / "saved", saved := state(0))
+        checkpointer.wait_until_finished()
+        restored = convert(checkpointer.restore(tmp_path / "saved"), like=state(1))
+    assert jax.tree.structure(restored) == jax.tree.structure(saved)
+    assert jax.tree.all(jax.tree.map(np.array_equal, plain(restored), plain(saved)))
+    with pytest.raises(bridgecore.ArgumentError, match=r"\['key'\]: .*wrap_key_data"):
+        convert(plain(saved), like=saved)

@@ -60,7 +60,9 @@ def test_the_result_has_the_template_s_types_and_its_own_values(target):
     [
         (lambda x: x["moments"].pop("count"), r"At \.moments: The value lacks 'count'"),
         (lambda x: x["layers"][0].update(b=1), r"At \.layers\[0\]: The value has 'b'"),
-        (lambda x: x.update(layers={"0": x["layers"][0]}), "lacks 0 and has '0'"),
+        (lambda x: x.update(layers={"00": x["layers"][0]}), "lacks 0 and has '00'"),
+        (lambda x: x["layers"].update({"0": {}}), "has '0', which the template lacks"),
+        (lambda x: x.update(layers=None), r"At \.layers: .*NoneType where .* list"),
         (
             lambda x: x["layers"][0].update(w=np.ones((3, 2))),
             r"At \.layers\[0\]\['w'\]: .*\(3, 2\), and the template \(2, 3\)",
@@ -156,3 +158,10 @@ def test_a_schema_applies_before_the_template():
     schema = Schema.of({"count": np.arange(2), "mean": np.ones(2)})
     y = convert(table, like=Moments(np.zeros(2), np.zeros(2)), schema=schema)
     assert (y.mean.tolist(), y.count.tolist()) == ([1, 1], [0, 1])
+
+
+def test_text_stands_for_a_position_only_where_the_template_lacks_that_text():
+    x = {"1": np.ones(1), "0": np.zeros(1)}
+    assert [leaf[0] for leaf in convert(x, like=[np.ones(1)] * 2)] == [0, 1]
+    with pytest.raises(ArgumentError, match="lacks 0"):
+        convert(x, like={0: np.ones(1), "0": np.ones(1), "1": np.ones(1)})

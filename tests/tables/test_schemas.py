@@ -331,3 +331,43 @@ def test_codes_follow_the_sorted_words_of_training(train, test):
     codes = np.ma.masked_less(np.array(expected, int), 0)
     labels = convert(codes, "arrow", schema=schema).to_pylist()
     assert labels == [word if word in words else None for word in test]
+
+
+def test_a_frame_s_records_give_what_the_frame_gives():
+    frame = pd.DataFrame(
+        {
+            "size": ["S", None, "L"],
+            "t": pd.to_datetime([None, "1970-01-02", "1970-01-03"], utc=True).as_unit("us"),
+            "wait": pd.to_timedelta([1, 2, None], "s").as_unit("us"),
+        }
+    )
+    records, schema = frame.astype(object).fillna(np.nan).to_dict("records"), Schema.of(frame)
+    assert Schema.of(records) == Schema.of(frame.to_dict("records")) == schema
+    rows = convert(frame, "numpy", schema=schema, fill=-1).tolist()
+    for record, row in zip(frame.to_dict("records"), rows, strict=True):
+        assert convert([record], "numpy", schema=schema, fill=-1).tolist() == [row]
+    assert convert(records, "numpy", schema=schema, fill=-1).tolist() == rows
+
+
+@pytest.mark.parametrize("make", [dict, pa.table, pl.DataFrame])
+@pytest.mark.parametrize("target", ["pandas", "arrow", "polars"])
+def test_nan_is_a_null_where_the_schema_has_no_floats(make, target):
+    table = make({"age": [np.nan, 3.0], "size": [np.nan, np.nan]})
+    held = convert(convert(table, target, schema=SCHEMA), "arrow")
+    assert held.to_pydict() == {"age": [None, 3], "size": [None, None]}
+    refused(LossError, "null", table, "numpy", schema=SCHEMA)
+
+
+def test_a_schema_is_made_from_a_list_of_tables(library):
+    parts = [library.frame(size=("text", words)) for words in (["S"], ["M", "L"])]
+    assert Schema.of(parts) == Schema.of(tuple(parts)) == Schema([SIZE])
+    assert Schema.of([Example({"size": ["S", "M"]}), parts[1]]) == Schema([SIZE])
+    with pytest.raises(NoRouteError, match="no columns"):
+        Schema.of([])
+    with pytest.raises(LossError, match=r"declared categories.* as text"):
+        Schema.of([pd.DataFrame({"size": pd.Categorical([word])}) for word in "SM"])
+
+
+def test_a_frame_s_columns_pick_a_schema():
+    assert list(SCHEMA[pd.DataFrame(columns=["size", "age"]).columns]) == ["size", "age"]
+    refused(ArgumentError, "is a pyarrow.Schema", {"a": [1]}, "numpy", schema=pa.schema([]))
