@@ -67,9 +67,9 @@ def arrays_in(
         level = gc.get_referents(*holders)
 
 
-def holds_arrays(graph: Graph, value: object, keep: Classes = (), skip: Iterable[int] = ()) -> bool:
+def holds_arrays(graph: Graph, value: object, keep: Classes = ()) -> bool:
     """Return whether `arrays_in` finds any."""
-    return any(_is_data(graph, found) for found in arrays_in(graph, value, keep, skip))
+    return any(_is_data(graph, found) for found in arrays_in(graph, value, keep))
 
 
 def refuse_hidden(
@@ -90,9 +90,9 @@ def refuse_hidden(
 def loose_attributes(
     graph: Graph, value: object, rebuilt: Callable[[], object], keep: Classes, skip: Iterable[int]
 ) -> dict[str, Any]:
-    """Return the attributes with arrays that rebuilding a container passes on as they are.
+    """Return the attributes with an array that rebuilding a container passes on as it is.
 
-    `skip` has the ids of its children, and of the containers around it.
+    `skip` has the ids of the new container's children, and of the containers around it.
     """
     if not (old := attributes_of(value)):
         return old
@@ -100,12 +100,14 @@ def loose_attributes(
     names = [n for n, item in old.items() if id(item) not in skip and type(item) not in NO_ARRAYS]
     if not names:
         return {}
-    new = attributes_of(rebuilt())
-    return {
-        name: old[name]
-        for name in names
-        if new.get(name) is old[name] and holds_arrays(graph, old[name], keep, skip)
-    }
+    new = attributes_of(built := rebuilt())
+    skip.add(id(built))
+
+    def arrays(item: object) -> set[int]:
+        found = () if id(item) in skip else arrays_in(graph, item, keep, skip)
+        return {id(each) for each in found if _is_data(graph, each)}
+
+    return {n: old[n] for n in names if (left := arrays(new.get(n))) and left & arrays(old[n])}
 
 
 def _is_data(graph: Graph, found: Any) -> bool:

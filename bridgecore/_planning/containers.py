@@ -156,20 +156,26 @@ class Conversion:
     def _rebuilt(self, structure: Structure, choices: Choices, value: Any, visited: Visited) -> Any:
         """Return the new container. Arrays in its other attributes are converted too."""
         result = self.join(value, structure, visited)
-        if not structure.has_attributes:
-            return result
-        keys, children, _ = visited
-        rebuilt = (
-            (lambda: result) if self.builds else partial(structure.join, value, keys, children)
-        )
-        skip = chain(map(id, children), self.walk.open_ids())
-        if loose := loose_attributes(self.graph, value, rebuilt, self.keep, skip):
+        if loose := self.loose(value, structure, visited, result):
             others = Structure(lambda _: (list(loose), list(loose.values())), structure.join, ".{}")
             names, _, results = visited = self._descend(others, choices, value)
             self._note_changes(type(value), visited)
             for name, item in zip(names, results, strict=True) if self.builds else ():
                 store_attribute(result, name, item)
         return result
+
+    def loose(
+        self, value: object, structure: Structure, visited: Visited, result: Any
+    ) -> dict[str, Any]:
+        """Return the attributes with arrays that the result of `join` still has from the value."""
+        if not structure.has_attributes:
+            return {}
+        keys, children, results = visited
+        rebuilt = (
+            (lambda: result) if self.builds else partial(structure.join, value, keys, children)
+        )
+        skip = chain(map(id, results if self.builds else children), self.walk.open_ids())
+        return loose_attributes(self.graph, value, rebuilt, self.keep, skip)
 
     def _router(self, choices: Choices) -> Router:
         if choices not in self._routers:

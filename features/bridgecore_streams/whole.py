@@ -10,12 +10,13 @@ from bridgecore.plugin import cannot_share
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_streams import epoch_of
 from bridgecore_streams.readers.items import gives_batches
-from bridgecore_streams.readers.recognise import recognised, tables_of
+from bridgecore_streams.readers.recognise import Names, recognised, tables_of
 from bridgecore_tables import builds
 from bridgecore_tables.joins import join
 from bridgecore_tables.records import table_of
 from bridgecore_tables.sources import UNREAD
 from bridgecore_tables.table import Held, Table
+from bridgecore_tables.wanted import Wanted
 from bridgecore_trees import has_template
 
 __all__ = ["convert_whole", "described", "explain_whole", "refuse_sharing"]
@@ -36,7 +37,9 @@ def is_one_table(stream: object, to: object, options: dict[str, Any]) -> bool:
 def convert_whole(source: object, to: Any, options: dict[str, Any]) -> Any:
     """Return all the source's rows in the target."""
     _check(source, to, options)
-    return convert(Held(described(source), is_constant=True), to, **options)
+    schema = Wanted(options.get("schema"), None).schema
+    table = described(source, None if schema is None else tuple(schema))
+    return convert(Held(table, is_constant=True), to, **options)
 
 
 def explain_whole(source: object, to: Any, options: dict[str, Any]) -> Plan:
@@ -46,10 +49,10 @@ def explain_whole(source: object, to: Any, options: dict[str, Any]) -> Plan:
     return Plan(name, (Step(name, "numpy.table", None, UNREAD, None),))
 
 
-def described(source: object) -> Table:
-    """Return one pass over the source as one table."""
+def described(source: object, names: Names = None) -> Table:
+    """Return one pass over the source as one table. It may leave out columns of other names."""
     tables, nbytes = [], 0
-    for each in tables_of(source, *recognised(source, None)):
+    for each in tables_of(source, *recognised(source, names)):
         tables.append(table := table_of(each))
         # A stream may be endless.
         nbytes = check_size(nbytes + sum(column.stored_bytes() for column in table.columns))

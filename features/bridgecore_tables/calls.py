@@ -17,6 +17,7 @@ from bridgecore.extend import (
     structure_of,
     type_name,
 )
+from bridgecore.plugin import Placement
 from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_tables import builds
 from bridgecore_tables.adjust import filled
@@ -99,7 +100,10 @@ class _Call:
         self.graph = graph = current_graph()
         self.kind = graph.leaf_kind(value)
         if to is None and options.get("like") is None:
-            if builds(graph, type(value)) or (self.kind and self.kind.role != "source"):
+            device = options.get("device")
+            if device is not None and isinstance(place := graph.spell(device), Placement):
+                self.to = place.framework
+            elif builds(graph, type(value)) or (self.kind and self.kind.role != "source"):
                 self.rest["like"] = value
             elif not isinstance(value, Mapping):
                 self.to = HOST

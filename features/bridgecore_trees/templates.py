@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from bridgecore import ArgumentError, Plan, convert, explain
@@ -14,6 +15,7 @@ from bridgecore.extend import (
     Graph,
     Router,
     Structure,
+    attributes_of,
     current_graph,
     holds_arrays,
     is_kept,
@@ -22,6 +24,7 @@ from bridgecore.extend import (
     loaded_type,
     parse,
     refuse_hidden,
+    store_attribute,
     structure_of,
     type_name,
     unboxed,
@@ -125,7 +128,14 @@ class _Matcher:
             structure._replace(split=lambda _: (keys, children)),
             lambda child: self.visit(conversion.below(choices), next(remaining), child),
         )
-        return conversion.join(model, structure, visited)
+        result = conversion.join(model, structure, visited)
+        if loose := conversion.loose(model, structure, (keys, models, visited[2]), result):
+            # The template's own arrays must not reach the result, so these are paths too.
+            own = {name: item for name, item in attributes_of(value).items() if name in loose}
+            found = self.visit(choices, SimpleNamespace(**loose), SimpleNamespace(**own))
+            for name, item in vars(found).items() if conversion.builds else ():
+                store_attribute(result, name, item)
+        return result
 
     def _children(self, choices: Any, model: object, keys: Sequence[Any], value: Any) -> list[Any]:
         """Return the value's children in the order of the template's keys."""

@@ -249,3 +249,37 @@ def test_container_is_not_offered_for_a_class_that_it_refuses(hide):
         half({"a": hidden})
     with pytest.raises(ArgumentError, match="not in attributes"):
         bridgecore.container(type(hidden))
+
+
+@dataclasses.dataclass
+class Noted:
+    x: object
+
+
+def noted(note):
+    value = Noted(ones())
+    value.note = note(value.x)
+    return value
+
+
+def test_an_attribute_that_shows_an_item_hides_no_array():
+    y = half(noted(lambda x: [x, ones()]))
+    assert (y.note[0] is y.x, y.note[1].dtype) == (True, "f2")
+    hidden = noted(Holder)
+    with pytest.raises(NoRouteError, match=r"At \.note: .*Holder holds"):
+        half(hidden)
+    assert half(hidden, keep=Holder).note is hidden.note
+    assert convert(hidden, "numpy") is hidden
+    bridgecore.container(Holder)
+    y = half(hidden)
+    assert (y.note.inner is y.x, hidden.note.inner.dtype) == (True, "f8")
+
+
+@pytest.mark.parametrize("call", [convert, explain])
+def test_a_template_s_attributes_give_no_values(call):
+    like = noted(lambda x: x * 2)
+    assert convert(noted(lambda x: x * 3), like=like).note.tolist() == [3, 3]
+    call(noted(lambda x: x * 3), like=like)
+    with pytest.raises(ArgumentError, match="lacks 'note'"):
+        call({"x": ones()}, like=like)
+    assert convert({"x": ones() * 5}, like=noted(lambda x: [x])).note[0].tolist() == [5, 5]

@@ -114,6 +114,19 @@ def test_a_mesh_holds_no_data():
     assert (convert(x, "jax")["mesh"], stack([x])["mesh"]) == (mesh, [mesh])
 
 
+@pytest.mark.needs("tensorflow")
+def test_the_lists_and_dicts_of_a_tensorflow_module():
+    import tensorflow as tf
+
+    module = tf.Module()
+    module.layers, module.sizes = [{"w": tf.Variable([1.0])}], [2, 3]
+    (layer,) = convert(module.layers, "numpy")
+    assert (type(layer), type(layer["w"]), layer["w"].tolist()) == (dict, np.ndarray, [1])
+    assert isinstance(convert([layer], like=module.layers)[0]["w"], tf.Variable)
+    assert convert(module.sizes, "numpy").tolist() == [2, 3]
+    assert convert({"n": module.sizes}, "numpy") == {"n": [2, 3]}
+
+
 def flax_model(seed):
     from flax import nnx
 

@@ -13,6 +13,7 @@ from bridgecore import (
     DeviceError,
     Example,
     LossError,
+    Schema,
     bridge,
     concat,
     convert,
@@ -102,6 +103,16 @@ def check_names_templates_and_keys():
     assert convert(keys, device="cpu").devices() == {jax.devices()[0]}
     traced = jax.jit(lambda a: convert(a + 1, device=ROWS))(placed["params"]["w"])
     assert traced.sharding.is_equivalent_to(ROWS, 2)
+
+
+def check_a_schema_with_a_sharding():
+    table = {"size": ["S", "L", "L", "S"]}
+    schema = Schema.of(table)
+    for y in (
+        convert(table, schema=schema, device=ROWS)["size"],
+        convert(np.array(table["size"]), schema=schema, device=ROWS),
+    ):
+        assert (y.sharding, y.tolist()) == (ROWS, [1, 0, 0, 1])
 
 
 def check_streams_and_joins():

@@ -191,3 +191,11 @@ def test_convert_reads_the_files_that_a_reader_does(tmp_path):
     assert explain(tmp_path / "absent", "pandas").copies is None
     assert convert({"path": path}, "numpy")["path"] is path
     refused(NoRouteError, "pathlib.Path", str(path), "pandas")
+
+
+def test_convert_reads_only_the_schema_s_columns_of_files(tmp_path):
+    pq.write_table(pa.table({"age": [1], "size": ["S"]}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"size": ["L"], "age": [2], "t": [0.5]}), tmp_path / "2.parquet")
+    assert convert(tmp_path, "numpy", schema=SCHEMA[["size", "age"]]).tolist() == [[2, 1], [0, 2]]
+    with pytest.raises(LossError, match="column 't'"):
+        convert(tmp_path, "numpy", schema=FLAT)

@@ -79,7 +79,7 @@ class FilePieces(ABC):
                 raise LossError(
                     f"{file.path} {'has' if name in names else 'lacks'} column {name!r}, unlike "
                     f"{self._pieces[0][0].path}. Choose the columns that all have with columns=, "
-                    "or pass schema= to get nulls for those that a file lacks."
+                    "or give a TableReader schema= to get nulls for those that a file lacks."
                 )
             names = self._names
         file.keys = {name: file.keys[name] for name in keys if name in names}

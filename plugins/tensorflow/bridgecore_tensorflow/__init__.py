@@ -74,6 +74,10 @@ def bridgecore_register(registry: Registry) -> None:
     registry.dataset("tensorflow", datasets.from_stream, "tensorflow:data.Dataset")
     registry.stream("tensorflow:data.Dataset", datasets.batches)
     registry.gives_batches("bridgecore_tensorflow._rows:gives_batches")
+    # A module's own lists and dicts also note their variables for checkpoints. They become plain.
+    tracked = "tensorflow.python.trackable.data_structures"
+    registry.container(f"{tracked}:_DictWrapper")
+    registry.container(f"{tracked}:ListWrapper", items=ops.numbered, rebuild=ops.plain_list)
 
 
 def _declare_dense(registry: Registry) -> None:

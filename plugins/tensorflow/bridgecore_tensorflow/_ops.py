@@ -253,3 +253,11 @@ def _check_numpy() -> None:
             f"TensorFlow {tf.__version__} crashes on this dtype under NumPy 1. "
             'Install "tensorflow<2.22", or NumPy 2.'
         )
+
+
+def numbered(items: Any) -> dict[int, Any]:
+    return dict(enumerate(items))
+
+
+def plain_list(_wrapper: object, items: dict[int, Any]) -> list[Any]:
+    return list(items.values())
