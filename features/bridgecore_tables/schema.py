@@ -162,7 +162,7 @@ class Schema(ByName):
     @overload
     def __getitem__(self, key: list[str]) -> Schema: ...
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, list) or getattr(key, "ndim", 0):  # Such as a frame's columns.
+        if isinstance(key, list) or getattr(key, "ndim", 0) == 1:  # Such as a frame's columns.
             return Schema([self[each] for each in key])
         return super().__getitem__(key)
 

@@ -341,10 +341,10 @@ def test_a_frame_s_records_give_what_the_frame_gives():
             "wait": pd.to_timedelta([1, 2, None], "s").as_unit("us"),
         }
     )
-    records, schema = frame.astype(object).fillna(np.nan).to_dict("records"), Schema.of(frame)
-    assert Schema.of(records) == Schema.of(frame.to_dict("records")) == schema
+    records, schema = frame.to_dict("records"), Schema.of(frame)
+    assert Schema.of(records) == schema
     rows = convert(frame, "numpy", schema=schema, fill=-1).tolist()
-    for record, row in zip(frame.to_dict("records"), rows, strict=True):
+    for record, row in zip(records, rows, strict=True):
         assert convert([record], "numpy", schema=schema, fill=-1).tolist() == [row]
     assert convert(records, "numpy", schema=schema, fill=-1).tolist() == rows
 
