@@ -75,6 +75,11 @@ class Stream:
         bookmark = self._last.first.items.bookmark
         return bool(bookmark.place_of(bookmark.epochs.upcoming).legs)
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether an iteration has begun since the last `set_epoch` or `load_state_dict`."""
+        return self._last.first.items.bookmark.tally is not None
+
     def state_dict(self, *, batches_taken: int | None = None) -> dict[str, Any]:
         """Return the place after the batches that the loop has taken. See docs/resuming.md.
 

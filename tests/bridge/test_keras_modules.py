@@ -1,11 +1,16 @@
 """`bridge_module` to Keras. The other backends run this file again, in a process of their own."""
 
+import re
+import warnings
 from collections import UserDict
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from bridgecore import NoRouteError, bridge_module, write_back
+from bridgecore import NoRouteError, bridge_module, convert, write_back
 from support.environment import AVAILABLE
 
 pytestmark = [
@@ -116,6 +121,38 @@ def test_a_module_that_does_not_pickle_still_saves_its_weights(tmp_path):
     np.testing.assert_equal(other.get_weights(), model.get_weights())
 
 
+def test_the_documented_callback_resumes_each_batch_once():
+    from torch.utils.data import DataLoader
+
+    from bridgecore.streams import Stream, TableReader
+
+    def as_loader(reader):  # The other backends' processes have no TensorFlow.
+        pairs = Stream(reader).map(lambda batch: (batch["x"], batch["y"]))
+        return SimpleNamespace(map=lambda _: DataLoader(convert(pairs, "torch"), batch_size=None))
+
+    def loss(y, predicted):
+        with suppress(Exception):  # It is traced first.
+            seen.append(keras.ops.convert_to_numpy(y).ravel().tolist())
+        return predicted
+
+    def saved(**options):
+        states.append(TableReader.state_dict(reader, **options))
+        return states[-1]
+
+    page = (Path(__file__).parents[2] / "docs/resuming.md").read_text()
+    recipe, seen, states = {"make_tf_dataset": as_loader}, [], []
+    exec(re.search(r"```python\n(import keras.*?)```", page, re.DOTALL)[1], recipe)
+    reader = TableReader({"x": X[:6], "y": np.arange(6)}, 2, shuffle=True)
+    expected, reader.state_dict = [batch["y"].tolist() for _ in "12" for batch in reader], saved
+    for taken in (0, 1, 3):
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+        model.compile("sgd", loss, run_eagerly=True)
+        with warnings.catch_warnings(action="ignore"):
+            recipe["train"](model, reader, 2, states[taken - 1] if taken else None)
+        assert [y for y in seen if y in expected] == expected[taken:]
+        seen.clear()
+
+
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_another_backend(python, backend):
     code = f"""
@@ -123,4 +160,4 @@ def test_another_backend(python, backend):
         sys.modules["tensorflow"] = None  # Keras does not need it, and it is slow to import.
         sys.exit(pytest.main([{__file__!r}, "-q", "-k", "not another_backend"]))
     """
-    assert "7 passed" in python(code, KERAS_BACKEND=backend)
+    assert "8 passed" in python(code, KERAS_BACKEND=backend)

@@ -425,12 +425,29 @@ def test_tf_data_resumes_and_keeps_its_cardinality(steps):
 
     source = make()
     dataset = make_tf_dataset(source)
-    first, state, second = epoch(dataset), source.state_dict(batches_taken=2), epoch(dataset)
+    first = epoch(dataset)
+    state, last = (source.state_dict(batches_taken=count) for count in (2, 7))
+    second = epoch(dataset)
     other = make_tf_dataset(resumed(make(), state))
     assert (len(other), epoch(other), epoch(other)) == (7, first[2:], second)
+    at_end = make_tf_dataset(resumed(make(), last))
+    assert (epoch(at_end), epoch(at_end)) == ([], second)
     source.load_state_dict(state)
     with pytest.raises(tf.errors.InvalidArgumentError, match="older than the loaded state"):
         epoch(dataset)
+
+
+@pytest.mark.needs("tensorflow")
+@pytest.mark.parametrize("steps", ["reader", "map"])
+def test_tf_data_follows_a_later_set_epoch(steps):
+    from bridgecore_tensorflow import make_tf_dataset
+
+    reader = TableReader(source_of("memory", 20), 3, shuffle=True)
+    dataset = make_tf_dataset(STEPS[steps](reader))
+    reader.set_epoch(5)
+    found = [batch["id"].numpy().tolist() for batch in dataset]
+    reader.set_epoch(5)
+    assert found == [batch["id"].tolist() for batch in reader]
 
 
 def on_disk(kind, folder):

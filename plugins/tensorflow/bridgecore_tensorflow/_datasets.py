@@ -88,7 +88,7 @@ def _dataset(source: Any, selection: Selection, options: dict[str, Any], *, pick
         first = stream.source
         schema = first.read_schema() if isinstance(first, DataReader) else Schema()
         pad = (options if "pad" in options else stream.collated or {}).get("pad")
-        dataset = generated(*_sampled(epochs.__iter__, schema, pad))
+        dataset = generated(*_sampled(stream, epochs.__iter__, schema, pad))
     elif isinstance(source, TableReader):
         spec = _specs.from_schema(source.read_schema(), source.ragged, tensors)
         blocks = generated(Detached(lambda: map(tensors, source.blocks())).__iter__, spec)
@@ -114,7 +114,7 @@ def _up_to(dataset: Any, count: int) -> Any:
     Keras would otherwise cut all epochs to the first one's length. An empty dataset that repeats
     counts as endless, and ends at once.
     """
-    nothing = tf.data.Dataset.range(1).filter(lambda _: False).flat_map(lambda _: dataset)
+    nothing = tf.data.Dataset.range(1).filter(lambda _number: False).flat_map(lambda _: dataset)
     return dataset.concatenate(nothing.repeat()).take(count)
 
 
@@ -129,12 +129,22 @@ def _ragged_in(reader: DataReader) -> list[str]:
     return [name for name in names if type(getattr(batch[name], "shape", (0, 0))[1]) is not int]
 
 
-def _sampled(epoch: Epoch, schema: Schema, pad: object) -> tuple[Epoch, Any]:
+def _sampled(stream: Stream, epoch: Epoch, schema: Schema, pad: object) -> tuple[Epoch, Any]:
     """Return the epochs and spec of a stream whose steps may change the schema. One starts now."""
-    rest = iter(epoch())
-    sample = list(islice(rest, _SAMPLE))
-    begun = [chain(sample, rest)]
-    return lambda: begun.pop() if begun else epoch(), _specs.from_sample(sample, schema, pad)
+    begun: list[Iterable[Any]] = []
+    for _ in range(1 + stream.is_resuming):  # A state may leave nothing of its epoch.
+        rest = iter(epoch())
+        sample = list(islice(rest, _SAMPLE))
+        begun.insert(0, chain(sample, rest))
+        if sample:
+            break
+
+    def next_epoch() -> Iterable[Any]:
+        if not stream.has_begun:  # Another epoch or place has been chosen since.
+            begun.clear()
+        return begun.pop() if begun else epoch()
+
+    return next_epoch, _specs.from_sample(sample, schema, pad)
 
 
 def _generated(epoch: Epoch, spec: Any) -> Any:
