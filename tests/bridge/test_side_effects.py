@@ -273,11 +273,12 @@ def test_large_calls_keep_to_one_thread_and_may_nest():
 
     threads, x = set(), make("jax", np.ones((1024, 1024)))
     same = bridge("numpy", result_shapes=lambda x: x)
-    note = same(lambda x: threads.add(threading.get_ident()) or x)
+    note = same(lambda x: threads.add(threading.current_thread()) or x)
     step = jax.jit(lambda x: note(note(x @ x) @ x) @ x)
     for _ in range(4):
         step(x @ x)  # A program whose input is not ready runs on XLA's threads.
-    assert len(threads - {threading.get_ident()}) == 1
+    others = [thread.name for thread in threads - {threading.current_thread()}]
+    assert others in ([], ["bridgecore_0"])  # JAX 0.12 may run all on the caller's thread.
     inner = jax.jit(note)
     outer = jax.jit(same(lambda x: np.asarray(inner(x + 1))))
     assert host(outer(x @ x))[0, 0] == 1025

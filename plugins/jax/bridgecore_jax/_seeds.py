@@ -13,16 +13,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 _seeded: ContextVar[list[bool]] = ContextVar("seeded")
 
+
+def _drop_unseeded(_residuals: None, seeds: Sequence[Any]) -> tuple[list[Any]]:
+    # With None for a zero, JAX 0.8 fails a second pass that has other seeds.
+    pairs = zip(seeds, _seeded.get(), strict=True)
+    return ([seed if given else SymbolicZero(jax.typeof(seed)) for seed, given in pairs],)
+
+
 _gate = jax.custom_vjp(lambda outputs: outputs)
-_gate.defvjp(
-    lambda outputs: (outputs, None),
-    lambda _, seeds: (
-        [s if given else None for s, given in zip(seeds, _seeded.get(), strict=True)],
-    ),
-)
+_gate.defvjp(lambda outputs: (outputs, None), _drop_unseeded)
 
 
 def gated(outputs: Sequence[Any]) -> list[Any]:
