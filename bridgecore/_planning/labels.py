@@ -65,6 +65,13 @@ def _like_route(graph: Graph, value: object, like: object) -> LikeRoute:
     """Return the route for all values and models with the signatures of these two."""
     router = router_for(parse(graph, None, {"like": like}))
     request, route = router.request, router.route(value)
+    if (model := graph.kind_of(like)).role == "source" and model.is_named:
+
+        def checked(value: object, like: object) -> Any:
+            graph.check_can_keep(model, like)  # A signature does not show a unit.
+            return route(value)
+
+        return checked
     if labeller(request, like) is None:
         return lambda value, _like: route(value)
     shortcut = router.shortcut(graph.kind_of(value))

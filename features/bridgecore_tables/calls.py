@@ -17,7 +17,7 @@ from bridgecore.extend import (
     structure_of,
     type_name,
 )
-from bridgecore.plugin import Placement
+from bridgecore.plugin import NUMERIC, Placement
 from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_tables import builds
 from bridgecore_tables.adjust import filled
@@ -136,6 +136,7 @@ class _Call:
         if schema is not None:
             columns = [c.replaced(name=name) for name, c in zip(given, columns, strict=True)]
             self._name_as_text()
+            self._cast_lists(schema)
         joined = 0 if by_column else len({c.dtype for c in columns if not c.is_index})
         columns = [self._timed(column, joined=joined) for column in columns]
         if by_column:
@@ -197,6 +198,21 @@ class _Call:
             check_unit(column)
         is_kept = self.makes_table or column.zone is None
         return column if is_kept else column.derive(column.read, "its zone is dropped", zone=None)
+
+    def _cast_lists(self, schema: Schema) -> None:
+        """Ask for the schema's dtype by name, for the lists that become tensors."""
+        dtype, pad, layout = map(self.rest.get, ("dtype", "pad", "layout"))
+        if not self._has_rows or self.makes_table:
+            return
+        given = [option for option in (pad, layout) if option is not None]
+        chosen = [{*map(str, each)} if isinstance(each, Mapping) else schema for each in given]
+        lists = {
+            name: own.dtype
+            for name, own in schema.items()
+            if None in own.shape and own.dtype in NUMERIC and any(name in n for n in chosen)
+        }
+        if lists and (dtype is None or isinstance(dtype, Mapping)):
+            self.rest["dtype"] = lists | dict(dtype or {})
 
     def _name_as_text(self) -> None:
         for option in ("dtype", "fill"):

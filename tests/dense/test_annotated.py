@@ -86,3 +86,12 @@ class Wrapper:
 def test_an_unknown_array_that_loses_something_is_refused(attributes, cause):
     with pytest.raises(LossError, match=cause):
         convert(Wrapper(**attributes), "numpy")
+
+
+@pytest.mark.parametrize("name", ["astropy", "column", "pint"])
+def test_like_a_quantity_gives_no_bare_numbers(name):
+    for _ in range(3):  # The route is remembered.
+        assert convert(np.ones(1), like=QUANTITIES[name]("")).tolist() == [1]
+    for options in ({}, {"dtype": "float32"}):
+        with pytest.raises(LossError, match="has the unit k"):
+            convert(np.ones(1), like=QUANTITIES[name]("km"), **options)

@@ -371,3 +371,16 @@ def test_a_schema_is_made_from_a_list_of_tables(library):
 def test_a_frame_s_columns_pick_a_schema():
     assert list(SCHEMA[pd.DataFrame(columns=["size", "age"]).columns]) == ["size", "age"]
     refused(ArgumentError, "is a pyarrow.Schema", {"a": [1]}, "numpy", schema=pa.schema([]))
+
+
+@pytest.mark.parametrize("make", [dict, pa.table, pd.DataFrame])
+@pytest.mark.parametrize("rows", [[[1], [2, 3]], [[1], [2]]])
+def test_lists_that_become_tensors_get_the_schema_s_dtype(make, rows):
+    schema = Schema([Attribute("ids", "int16", (None,)), Attribute("w", "float32", (None,))])
+    table, pad = make({"ids": [[1.0], [2.0, 3.0]], "w": rows}), {"ids": 0, "w": 0}
+    for options in ({"pad": pad}, {"layout": dict.fromkeys(pad, "ragged")}):
+        batch = convert(table, "numpy", schema=schema, **options)
+        assert [batch[name].dtype.name for name in schema] == ["int16", "float32"]
+    assert convert(table, "numpy", schema=schema, pad=pad, dtype={"w": "int8"})["w"].dtype == "i1"
+    with pytest.raises(LossError, match=r"2\.5"):
+        convert(make({"ids": [[1.0], [2.5, 3.0]], "w": rows}), "numpy", schema=schema, pad=pad)

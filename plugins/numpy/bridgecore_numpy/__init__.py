@@ -140,6 +140,7 @@ def _declare_arrays(registry: Registry) -> None:
         "numpy:ndarray",
         "numpy.ma:MaskedArray",
         when=annotated_ops.is_annotated,
+        is_named=annotated_ops.has_labels,
         role="source",
         dtypes=ANY_DTYPE,
         signature=array_ops.signature,
@@ -242,7 +243,7 @@ def _declare_sources(registry: Registry) -> None:
     registry.cast("python", "numpy", masked.filled, **copy)
     registry.kind("python.bytes", bytes, bytearray, leaf=False, **facts)
     registry.as_("python.bytes", "numpy", sources.from_buffer)
-    facts["is_named"] = _protocols.has_labels
+    facts["is_named"] = annotated_ops.has_labels
     registry.kind("foreign.dlpack", object, when=_protocols.speaks_dlpack, **facts)
     registry.load("foreign.dlpack", "numpy", sources.load_dlpack, strict=sources.share_dlpack)
     registry.kind("foreign.buffer", object, when=_protocols.has_buffer, **facts)

@@ -40,13 +40,6 @@ def speaks_array(value: object) -> bool:
     return may_forward and callable(getattr(value, "__array__", None))
 
 
-def has_labels(_kind: object, value: object) -> bool:
-    """Return whether it names its axes, as in xarray, or its rows, as in Dask's frames."""
-    cls = type(value)
-    names_axes = hasattr(cls, "dims") and hasattr(cls, "isel")
-    return names_axes or (hasattr(cls, "index") and hasattr(cls, "loc"))
-
-
 def declares(value: object, name: str) -> bool:
     """Look the name up without calling it: an interface property may decode a whole file."""
     own = () if issubclass(type(value), (type, ModuleType)) else getattr(value, "__dict__", ())

@@ -48,6 +48,14 @@ def check_unit(value: Any) -> None:
             )
 
 
+def has_labels(_kind: object, value: object) -> bool:
+    """Return whether it names its axes, as in xarray, or its rows, as in Dask's frames."""
+    check_unit(value)  # No result can keep that either.
+    cls = type(value)
+    names_axes = hasattr(cls, "dims") and hasattr(cls, "isel")
+    return names_axes or (hasattr(cls, "index") and hasattr(cls, "loc"))
+
+
 def check_columns(value: object) -> None:
     """Raise for a table, as one array would merge its dtypes and drop its names and nulls."""
     if declares(value, "columns"):
