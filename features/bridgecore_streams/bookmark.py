@@ -18,6 +18,8 @@ from bridgecore_streams.place import TAKES, Identity, Place
 
 T = TypeVar("T")
 _UNKNOWN = Place(0)
+_MOST_LOOKS = 100
+_LIGHTNING = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
 
 class EpochCounter(Protocol):
@@ -105,17 +107,18 @@ class Bookmark:
 
     def __init__(self, epochs: EpochCounter | None = None) -> None:
         self.epochs = epochs or LocalEpochs()
-        self.looks = 0
+        self.looks = self._looks_in_a_row = self._open_passes = 0
         self.tally: Tally | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"tally": None}
+        return vars(self) | {"tally": None, "_open_passes": 0}
 
     def set_epoch(self, epoch: int) -> None:
         """Make that epoch the next. If a state of it has been loaded, its place stays."""
         if integer("epoch", epoch, 0) != self.epochs.upcoming:
             self.epochs.resumed = ()
         self.epochs.upcoming, self.looks, self.tally = int(epoch), 0, None
+        self._looks_in_a_row = 0
 
     def go_to(self, place: Place) -> None:
         """Make the next pass begin there."""
@@ -164,7 +167,7 @@ class Bookmark:
         if self.tally is not None:
             tally.start, tally.first, self.tally = self.tally.start, self.tally.first, tally
 
-    def looked_at(self, batches: Iterator[T]) -> Iterator[T]:
+    def looked_at(self, batches: Iterator[T], *, is_shuffled: bool) -> Iterator[T]:
         """Yield the batches of a shard's pass, which is a look until it goes past the first."""
         # How far a thread or a loader's worker has read ahead is chance, and shards must agree.
         multiprocessing = sys.modules.get("multiprocessing")
@@ -173,9 +176,26 @@ class Bookmark:
         for batch in islice(batches, is_main):
             is_fresh = self.tally is None or not any(leg.steps for leg in self.tally.start.legs)
             self.looks += is_fresh
+            self._looks_in_a_row += is_shuffled and not self._open_passes
+            self.check_looks(self._looks_in_a_row)
             yield batch
             self.looks = max(0, self.looks - is_fresh)
-        yield from batches
+        self._looks_in_a_row = 0
+        self._open_passes += 1
+        try:
+            yield from batches
+        finally:
+            self._open_passes -= 1
+
+    @staticmethod
+    def check_looks(in_a_row: int) -> None:
+        """Raise if a loop seems to take each of its batches by a look, and so trains on one."""
+        if in_a_row > _MOST_LOOKS:
+            raise LossError(
+                f"{_MOST_LOOKS} passes in a row stopped at their first batch. On a shard or a rank "
+                "such a pass is no epoch, so all gave the same rows. Keep one iterator for many "
+                "steps, or call set_epoch before each pass."
+            )
 
     def state(self, identity: Identity, taken: int | None = None) -> dict[str, Any]:
         """Return the state after the batches that the loop has taken, or after that many."""
@@ -200,6 +220,25 @@ class Bookmark:
         if begun:  # Only the workers know whether earlier passes were looks.
             return Place(begun[0][0] + 1).state(identity)
         return self.place_of(self.epochs.upcoming).state(identity)
+
+
+def check_trainer() -> None:
+    """Raise if a run of Lightning that resumes is about to iterate over the caller itself.
+
+    It restores its own counts, to which only the torch dataset fits its place.
+    """
+    has_lightning = _LIGHTNING[0] in sys.modules or _LIGHTNING[1] in sys.modules
+    frame = sys._getframe(1).f_back if has_lightning else None
+    if frame is None or frame.f_code.co_name != "_check_dataloader_iterable":
+        return
+    loop = frame.f_back
+    is_training = loop and loop.f_globals.get("__name__") in _LIGHTNING
+    if loop and is_training and getattr(loop.f_locals.get("self"), "is_resuming", False):
+        raise LossError(
+            "Lightning tells a bare reader or Stream neither its epoch nor its progress, so this "
+            "resume would lose or repeat batches. Give it make_torch_dataset(reader) in its place, "
+            "which resumes from the same checkpoint."
+        )
 
 
 def skip_epochs(source: object, done: int, epoch: int) -> None:

@@ -9,6 +9,7 @@ from bridgecore import NoRouteError
 from bridgecore.extend import current_graph, type_name, without_module
 from bridgecore_streams.arguments import choice, integer
 from bridgecore_streams.batching import Batch
+from bridgecore_streams.bookmark import check_trainer
 from bridgecore_streams.place import place_in
 from bridgecore_streams.prefetch import Prefetch
 from bridgecore_streams.steps import Convert, Later, Map, Source, StreamStep
@@ -39,6 +40,7 @@ class Stream:
         )
 
     def __iter__(self) -> Iterator[Any]:
+        check_trainer()
         last = self._last
         return last.first.items.bookmark.counted(last.epoch(), last.takes)
 

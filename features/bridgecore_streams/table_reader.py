@@ -11,7 +11,14 @@ from typing import Any, Literal
 
 from bridgecore import ArgumentError, NoRouteError
 from bridgecore_streams import arguments
-from bridgecore_streams.bookmark import Bookmark, EpochCounter, LocalEpochs, Tally, skip_epochs
+from bridgecore_streams.bookmark import (
+    Bookmark,
+    EpochCounter,
+    LocalEpochs,
+    Tally,
+    check_trainer,
+    skip_epochs,
+)
 from bridgecore_streams.data_reader import DataReader
 from bridgecore_streams.place import Identity, Place, place_in
 from bridgecore_streams.readers.batches import batches_of
@@ -191,6 +198,7 @@ class TableReader(BlockReader, DataReader):
             self._cursor = self._bookmark.tally = None
 
     def __iter__(self) -> Iterator[Example]:
+        check_trainer()
         blocks = self._blocks(large=False)
         return self._counted(chain.from_iterable(map(batches_of, blocks, repeat(self.batch_size))))
 
@@ -279,7 +287,7 @@ class TableReader(BlockReader, DataReader):
             total = self._source.total
             # A pass that stops at its first batch is a look, if every shard has more than one.
             if total is None or total >= 2 * self.batch_size * shards:
-                batches = self._bookmark.looked_at(batches)
+                batches = self._bookmark.looked_at(batches, is_shuffled=self._plan.seed is not None)
         return self._bookmark.counted(batches)
 
     def _at(self, place: Place, *, large: bool) -> Cursor:

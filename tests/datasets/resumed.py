@@ -24,7 +24,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from bridgecore import LossError
-from bridgecore.streams import TableReader
+from bridgecore.streams import Stream, TableReader
 from bridgecore_torch import make_torch_dataset
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -106,7 +106,7 @@ def recipe(code, stop):
         return forward(self, id, x, valid)
 
     names["Model"].forward = noting
-    exec(code, names | {"itemgetter": itemgetter})
+    exec(code, names | {"itemgetter": itemgetter, "Stream": Stream})
 
 
 def unbroken():
@@ -166,6 +166,8 @@ def looks():
     run(recipe, 2, code, 3)
     run(recipe, 1, code, None)
     assert "had different seeds" in Path("refusal").read_text()
+    run(recipe, 2, "for _ in range(101): next(iter(dataset))", None)
+    assert "100 passes in a row" in Path("refusal").read_text()
 
 
 def lightning():
@@ -182,7 +184,15 @@ def lightning():
     # Lightning reads a loader without a len one batch ahead.
     stream = "dataset = make_torch_dataset(TableReader([table], 8, last_batch='pad'))\n"
     in_order = [ids(batch) for batch in TableReader({"id": range(ROWS)}, 8)] * 3
-    check_exact(stream + code, 5, 7, 1, expected=in_order)
+    check_exact(stream + code, 5, 7, 1, 3, expected=in_order)
+    loader = "StatefulDataLoader(dataset, batch_size=None, num_workers=2)"
+    bare = "Stream(TableReader(table, 8, shuffle=True, last_batch='pad')).convert('torch')"
+    in_new_folder()
+    steps = run(recipe, 1, changed(code, (loader, bare)), STEPS)
+    assert not run(recipe, 1, changed(code, (loader, bare)), None)
+    assert "make_torch_dataset" in Path("refusal").read_text()
+    steps += run(recipe, 1, changed(code, (loader, f"make_torch_dataset({bare})")), None)
+    assert steps == unbroken()
     launched = "plugins=[lightning.fabric.plugins.environments.TorchElasticEnvironment()]"
     devices = "devices=int(os.environ.get('WORLD_SIZE', 1))"
     ranks = f"{devices}, **dict(strategy='ddp', {launched}) if 'RANK' in os.environ else {{}})"
@@ -217,9 +227,10 @@ def accelerate():
         code,
         ("dataloader=True", "dataloader=True, dispatch_batches=False"),
         ("batch_size=None", "batch_size=1, collate_fn=itemgetter(0)"),
-        ("    for batch in", "    loader.set_epoch(epoch)\n    for batch in"),
     )
-    check_elastic(code, (2, 9), (2, None))
+    in_new_folder()
+    assert not run(recipe, 2, code, None)
+    assert "register_for_checkpointing" in Path("refusal").read_text()
 
 
 def trainer():
@@ -235,6 +246,16 @@ def trainer():
         trainer.train(resume_from_checkpoint=Path("output/checkpoint-16").exists())
     """
     check_exact(code, 16)
+    stream = "dataset = make_torch_dataset(TableReader([table], 8, last_batch='pad'))\n"
+    code = stream + changed(code, ("num_train_epochs=3", "max_steps=30"))
+    in_new_folder()
+    run(recipe, 1, code, 16)
+    assert not run(recipe, 1, code, None)
+    assert "ignore_data_skip=True" in Path("refusal").read_text()
+    assert (
+        len(run(recipe, 1, changed(code, ("use_cpu", "ignore_data_skip=True, use_cpu")), None))
+        == 14
+    )
 
 
 def train_until_killed(workers):

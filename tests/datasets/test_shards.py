@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridgecore import ArgumentError, NoRouteError
+from bridgecore import ArgumentError, LossError, NoRouteError
 from bridgecore.streams import Selection, Stream, TableReader
 from bridgecore_streams.readers import contents
 from support.readers import SOURCES, ids, source_of
@@ -37,6 +37,19 @@ def test_each_seed_has_its_own_order_which_no_look_changes():
 
     firsts = [{tuple(ids(next(iter(each)))) for _ in range(3)} for each in map(reader, range(3))]
     assert [*map(len, firsts), len(set.union(*firsts))] == [1, 1, 1, 3]
+
+
+def test_a_loop_that_only_looks_is_refused():
+    reader = TableReader(source_of("memory", 400), 20, shuffle=True, shard=(0, 2))
+    for _ in reader:  # Within an epoch, any number of looks is fine.
+        for _ in range(20):
+            next(iter(reader))
+    for _ in range(100):
+        next(iter(reader))
+    with pytest.raises(LossError, match="Keep one iterator"):
+        next(iter(reader))
+    reader.set_epoch(1)
+    assert len(next(iter(reader))["id"]) == 20
 
 
 def summary(table, cut):

@@ -102,7 +102,7 @@ class BridgedLayer(keras.layers.Layer):  # type: ignore[misc]
             raise ArgumentError(
                 "This model holds a pickled module, and loading a pickle can run any code. If you "
                 "trust the file, pass safe_mode=False. Otherwise build the model, and call "
-                "load_weights."
+                "load_weights. In place of clone_model, use copy.deepcopy."
             )
         config = dict(config)
         call = pickle.loads(base64.b64decode(config.pop("module")))

@@ -132,13 +132,42 @@ def is_calling() -> bool:
     return any(_frames())
 
 
-def _dispatcher(loader: Any) -> Dispatcher:
-    if getattr(loader, "use_stateful_dataloader", False):
+def skipped(loader: Dispatcher | Picker | None) -> int:
+    """Return the fewest of the dataset's batches that fill those which the caller skips."""
+    for caller in _callers():
+        if count := getattr(caller, "skip_batches", 0):
+            return int((count - 1) * (loader.run if loader else caller.batch_size or 1) + 1)
+    return 0
+
+
+def at_least(fewest: int, batches: Iterator[Any]) -> Iterator[Any]:
+    """Yield the batches, and raise if the loader would skip more than there are."""
+    for batch in batches:
+        fewest -= 1
+        yield batch
+    if fewest > 0:
         raise LossError(
-            "Accelerate reads this dataset on rank 0 alone and ahead of the loop, and all ranks "
-            "write the loader's state to one file, so a resume would lose or repeat rows. Do not "
-            "prepare the StatefulDataLoader; pass it to accelerator.register_for_checkpointing."
+            "This resume skips more batches than the stream has, and would then repeat some. The "
+            "Trainer counts epochs only of data with a len. Read a table or files, or pass "
+            "ignore_data_skip=True to go on with a whole epoch."
         )
+
+
+def _callers() -> Iterator[Any]:
+    return (frame.f_locals.get("self") for frame in _frames())
+
+
+def _refuse_a_state() -> None:
+    if any(getattr(caller, "use_stateful_dataloader", False) for caller in _callers()):
+        raise LossError(
+            "On several ranks, Accelerate's loader cannot save this dataset's place and epoch, so "
+            "a resume would lose or repeat rows. Do not prepare the StatefulDataLoader; pass it to "
+            "accelerator.register_for_checkpointing."
+        )
+
+
+def _dispatcher(loader: Any) -> Dispatcher:
+    _refuse_a_state()
     # Tensor parallelism gives every rank the whole batch.
     parts = 1 if getattr(loader, "submesh_tp", None) else loader.state.num_processes
     joined, stacks = 1 if loader.split_batches else parts, loader.collate_fn is default_collate
@@ -146,6 +175,7 @@ def _dispatcher(loader: Any) -> Dispatcher:
 
 
 def _picker(shard: Any, dataset: object) -> Picker:
+    _refuse_a_state()
     rank = shard.process_index, shard.num_processes
     run = (shard.batch_size or 1) // (rank[1] if shard.split_batches else 1)
     return Picker(rank, run, shard.drop_last, shard.dataset is dataset)

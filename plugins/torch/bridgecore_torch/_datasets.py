@@ -41,6 +41,7 @@ class Batches(IterableDataset[Any]):
         self._progress: _lightning.Progress | None = None
         # If Accelerate has prepared its loader, how many batches make one of the loop's.
         self._prepared = 0
+        self._skipped = 0  # The fewest that this pass must have, if that loader skips some.
         self._has_joined = False  # A persistent worker keeps the call stack of its first pass.
         _ranks.enlist(self)
         self._check_ranks()
@@ -68,6 +69,7 @@ class Batches(IterableDataset[Any]):
         if _accelerate.is_iterating():
             loader = self._loader()
             self._prepared = loader.run if loader else 1
+            self._skipped = _accelerate.skipped(loader)
             if self._epochs.was_loaded:  # Accelerate counts from 0 again after a resume.
                 return
         self._divided.set_epoch(epoch)
@@ -122,10 +124,14 @@ class Batches(IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         self._check_ranks()
-        loader = self._loader()
+        loader, info = self._loader(), _workers.current()
         if isinstance(loader, Picker):
-            return loader.spread(self._epoch(loader.rank))
-        return self._dispatched(loader) if loader else self._epoch(self._rank())
+            batches = self._epoch(loader.rank)
+        else:
+            batches = self._dispatched(loader) if loader else self._epoch(self._rank())
+        if self._skipped and not (self._divided.is_shared or (info and info.id)):
+            batches = _accelerate.at_least(self._skipped, batches)
+        return loader.spread(batches) if isinstance(loader, Picker) else batches
 
     def __getstate__(self) -> dict[str, Any]:
         if not get_spawning_popen():
@@ -147,7 +153,7 @@ class Batches(IterableDataset[Any]):
         divided, info = self._divided, _workers.current()
         member = self._member if self._member and self._member.group.size == rank[1] else None
         if info is None and (restored := self._restored(self._epochs.upcoming, 1)):
-            divided.go_to(restored)
+            divided.go_to(self._as_trained(restored))
         if info is None and member is None and not divided.divides(rank):
             return self._converted(divided.whole())
         if info is None:  # An iterator that is never used takes no epoch, and no loaded place.
@@ -200,7 +206,7 @@ class Batches(IterableDataset[Any]):
         # The worker that is due tells how far the loop is. Of a stream, only one reads.
         place = (min if divided.is_shared else max)(places, key=lambda each: each.steps)
         self._progress = progress
-        return self._as_trained(place._replace(workers=1))
+        return place._replace(workers=1)
 
     def _as_trained(self, place: Place) -> Place:
         """Return the place at which Lightning is, if that has loaded this one."""
@@ -209,9 +215,11 @@ class Batches(IterableDataset[Any]):
             return place
         try:
             self._divided.length(_ALONE)
-        except TypeError:  # Lightning then reads one batch ahead.
-            ahead = place.steps - progress.batches * self._divided.turn
-            return place.after(-ahead) if ahead == self._divided.turn else place
+        except TypeError:
+            # Its count can show that it has not read ahead, but may have run on from past epochs.
+            turn = self._divided.turn
+            is_ahead = progress.reads_ahead and 0 < place.steps != progress.batches * turn
+            return place.after(-turn) if is_ahead else place
         return Place(place.epoch + 1) if progress.is_over else place
 
     def _published(self, batches: Iterator[Any]) -> Iterator[Any]:
@@ -242,7 +250,10 @@ class Batches(IterableDataset[Any]):
             fewest = divided.rows // (reader.batch_size * rank[1]) if reader else None
             deal = check.deal(fewest, is_resumed=bool(place.legs))
             place = place._replace(epoch=deal)
-            divided.bookmark.looks = self._epochs.turn.epoch - deal
+            turn = self._epochs.turn
+            divided.bookmark.looks = looks = turn.epoch - deal
+            if looks == turn.number - turn.first:  # Others may be made within a pass that is open.
+                divided.bookmark.check_looks(looks + 1)
         part = divided.part(rank, worker, place, None if index else check.report)
         if index:
             return self._converted(part)

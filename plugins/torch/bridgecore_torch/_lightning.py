@@ -27,6 +27,7 @@ class Progress:
         batches: How many it has trained on in its latest epoch.
         is_over: The last of them ended its epoch. It never asks a loader with a `len` for more.
         is_within: It resumes within that epoch.
+        reads_ahead: It had read one batch more, if the loader has no `len`.
         states: The datasets' states in its checkpoint, if it has not loaded them.
     """
 
@@ -34,6 +35,7 @@ class Progress:
     batches: int
     is_over: bool
     is_within: bool
+    reads_ahead: bool
     states: tuple[dict[str, Any], ...]
 
     def check(self, length: int, left: int) -> None:
@@ -68,7 +70,10 @@ def _progress_of(loop: Any) -> Progress:
         is_over or epochs.processed > epochs.completed
     )
     states = _states_in(getattr(loop, "_combined_loader_states_to_load", ()))
-    return Progress(epochs.processed + is_at_last, batches.ready, is_over, is_within, (*states,))
+    # A count of batches as the limit serves as a len.
+    reads_ahead = not (is_over or isinstance(loop.trainer.limit_train_batches, int))
+    epoch = epochs.processed + is_at_last
+    return Progress(epoch, batches.ready, is_over, is_within, reads_ahead, (*states,))
 
 
 def _states_in(value: object) -> Iterator[dict[str, Any]]:
