@@ -105,6 +105,16 @@ def keys_in(tree):
     return set(own).union(*map(keys_in, branches))
 
 
+def without_named_lists(tree, named, key=None):
+    """Return the tree with tuples for the lists that `dtype=` names, as those may be arrays."""
+    if isinstance(tree, int):
+        return tree + (key in named and tree < 0 and type(OTHERS[tree]) is list)
+    sort, branches = tree
+    keys = NAMES if sort in RECORDS else NAMES[::-1] if sort in MAPPINGS else [None] * len(branches)
+    below = [without_named_lists(b, named, k) for b, k in zip(branches, keys, strict=False)]
+    return "tuple" if sort == "list" and key in named else sort, below
+
+
 def call_for(leaf, source, call):
     """Return the call as it applies to one leaf."""
 
@@ -122,6 +132,7 @@ def call_for(leaf, source, call):
 
 def container(case):
     tree, leaf_recipes, call, by_name = case
+    tree = without_named_lists(tree, by_name["dtype"])
     call = call._replace(**{option: named for option, named in by_name.items() if named})
     sources, leaves = list(map(build, leaf_recipes)), []
     value = {"root": grow(tree, [source.value for source in sources], leaves)}
