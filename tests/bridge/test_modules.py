@@ -480,7 +480,14 @@ def keeping_a_view():
     return nets.Forward(lambda self, x: x @ self.view, inner=inner, view=inner.weight[1:].T)
 
 
+def masking_a_gradient():
+    net = nn.Linear(4, 4)
+    net.weight.register_hook(torch.tril)
+    return net
+
+
 REFUSED = {
+    "'weight' has a gradient hook": masking_a_gradient,
     "'view' is a view of 'inner.weight'": keeping_a_view,
     "through a closure": closing_over_a_layer,
     "same memory": sharing_memory,

@@ -61,6 +61,11 @@ def _check(module: nn.Module, weights: Weights) -> None:
     for name, x in weights.items():
         if nn.parameter.is_lazy(x):
             raise NoRouteError(f"{name!r} has no shape yet. Call the lazy module once first.")
+        if x.requires_grad and getattr(x, "_backward_hooks", None):
+            raise NoRouteError(
+                f"{name!r} has a gradient hook, which its copy would lack. Remove the hook, and "
+                "change the gradient in the framework that trains."
+            )
         address = x.data_ptr() if x.requires_grad and x.layout is torch.strided else 0
         if address and (other := owners.setdefault(address, name)) != name:
             raise NoRouteError(
