@@ -180,6 +180,7 @@ class Crossing:
         found: results.Found = {}
         paths: list[Path] = []
         built: list[Given] = []
+        classes: set[type] = set()
 
         def build(differentiated: Sequence[Any]) -> Given:
             chosen = arrays.copy()
@@ -192,7 +193,9 @@ class Crossing:
             return built[0].args, built[0].kwargs
 
         def split(returned: object) -> tuple[list[Any], list[Any]]:
-            found.update(self._split(returned, inputs, built.pop())[0])
+            arrays_found, parts = self._split(returned, inputs, built.pop())
+            found.update(arrays_found)
+            classes.update(map(type, parts.values()))
             floats, rest = [], []
             for index, (path, (array, own)) in enumerate(found.items()):
                 if own and own.is_float and own.is_dense and own.framework == target.framework:
@@ -222,7 +225,8 @@ class Crossing:
                 "closes over, but only arguments are differentiated. Pass it as an argument "
                 "through each bridged call, or freeze it."
             )
-        if sources and self._tree and isinstance(self._tree.whole, (float, complex)):
+        # Beside a float array, a number is a metric. A traced caller gets it as a cut result.
+        if sources and not (sinks or cuts) and classes & {float, complex}:
             raise GradientError(
                 f"A gradient is being recorded, but {self._name} returns a Python number, which "
                 "has none. Return an array, or stop the gradient at this call."

@@ -314,8 +314,12 @@ def test_a_function_that_leaves_its_framework_raises(caller, callee):
     through = bridge(callee)(lambda x: make(callee, np.sum(host(x))))
     with pytest.raises(GradientError, match="No result of <lambda> depends"):
         gradients(caller, through, make(caller, X))
-    with pytest.raises(GradientError, match="returns a Python number"):
-        gradients(caller, bridge(callee)(lambda x: float(host(x)[0])), make(caller, X))
+    for nest in (lambda n, _: n, lambda n, _: {"loss": n}, lambda n, x: ([n], x > 0)):
+        number = bridge(callee)(lambda x, nest=nest: nest(float(host(x)[0]), x))
+        with pytest.raises(GradientError, match="returns a Python number"):
+            gradients(caller, number, make(caller, X))
+    logged = bridge(callee)(lambda x: (x * 2, {"mean": float(host(x).mean())}))
+    close(gradients(caller, lambda x: ops(caller).sum(logged(x)[0]), make(caller, X))[0], [2] * 3)
     partly = bridge(callee)(lambda x: (x, np.sin(host(x))))
     with pytest.raises(GradientError, match=rf"result\[1\] of <lambda> is not a dense {callee}"):
         gradients(caller, lambda x: ops(caller).sum(sum(partly(x))), make(caller, X))
