@@ -151,14 +151,16 @@ class _OwnType:
 def _strictly(options: dict[str, Any]) -> list[tuple[str, object]]:
     """Return the items for a cache key. An invalid option must never compare equal to them."""
     return [
-        (name, _OwnType(item) if name == "fill" or _poses(item) else item)
+        (name, _OwnType(item) if name == "fill" or _poses(name, item) else item)
         for name, item in options.items()
     ]
 
 
-def _poses(item: object) -> bool:
-    # Arrow's float32 equals the string "float", which means float64.
-    return not isinstance(item, bool) and (item == hash(item) or hash(item) == hash("float"))
+def _poses(name: str, item: object) -> bool:
+    if name == "dtype" and not isinstance(item, (str, tuple)):
+        # One library's dtype may equal another's, or warn when the two are compared.
+        return type(item).__eq__ is not object.__eq__
+    return not isinstance(item, bool) and item == hash(item)
 
 
 @lru_cache(maxsize=1)

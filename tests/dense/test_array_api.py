@@ -104,6 +104,11 @@ def test_it_shares_what_may_be_written():
     refused(CopyRequiredError, "float32", values, xp, dtype="float32", copy=False)
 
 
+def test_its_dtypes_are_not_compared_with_numpys():
+    for dtype in (np.dtype("int16"), xp.int16, np.dtype("int16"), xp.int16):
+        assert convert(np.ones(1, "int8"), "numpy", dtype=dtype).dtype == "int16"  # It would warn.
+
+
 def test_it_keeps_its_kind_and_device_without_a_target():
     x = xp.asarray(VALUES, device=OTHER)
     assert convert(x) is convert(x, xp) is convert(x, like=x) is convert(x, dtype=xp.int32) is x

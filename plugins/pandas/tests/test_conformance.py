@@ -30,8 +30,13 @@ VIEWS = {"every other row": lambda x: x.iloc[::2], "rows in reverse": lambda x: 
 
 class TestPandas(Conformance):
     plugin = "pandas"
-    # These edges require rank 2, which no Series has.
-    marks = {"*:pandas.sparse_series->tensor.cs?": pytest.mark.without("pandas")}
+    marks = {
+        # These edges require rank 2, which no Series has.
+        "*:pandas.sparse_series->tensor.cs?": pytest.mark.without("pandas"),
+        "shortcut:pandas.*:numpy": pytest.mark.xfail(
+            pd.__version__.startswith("2."), reason="It needs copy-on-write.", strict=True
+        ),
+    }
     natives = {
         "pandas.frame": Native(make=pd.DataFrame, read=pd.DataFrame.to_numpy, views=VIEWS),
         "pandas.series": Native(make=pd.Series, read=pd.Series.to_numpy, views=VIEWS),
