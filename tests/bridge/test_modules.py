@@ -8,6 +8,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -539,6 +540,25 @@ def test_state_in_a_plain_attribute_is_refused_and_a_cache_is_not(name, is_compi
     step(params, jnp.asarray(X))
     with pytest.raises(NoRouteError, match=r"'1\.kept") if name in STATEFUL else nullcontext():
         step(params, jnp.asarray(X[:3]))
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_state_in_a_plain_object_advances_once_for_each_call(is_compiled):
+    def forward(self, x):
+        self.scratch = len(x)  # So the second call runs twice.
+        self.counter.inner.calls += 1
+        return self.layer(x) * self.counter.inner.calls
+
+    def made():
+        torch.manual_seed(0)
+        net = nets.Forward(forward, layer=nn.Linear(4, 2))
+        net.counter = nets.Counter(SimpleNamespace(calls=0))
+        return net
+
+    net, (params, state, apply) = made(), bridge_module(made(), "jax")
+    step = jax.jit(apply) if is_compiled else apply
+    for rows in (8, 8, 3, 5):
+        close(step(params, state, jnp.asarray(X[:rows]))[0], net(torch.tensor(X[:rows])))
 
 
 @pytest.mark.parametrize("order", [1, 2])

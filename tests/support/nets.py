@@ -82,3 +82,8 @@ def sgd_steps(module, x, y, steps, rate=0.1):
 
     optimizer = nnx.Optimizer(module, optax.sgd(rate), wrt=nnx.Param)
     return [float(step(module, optimizer)) for _ in range(steps)]
+
+
+class Counter:
+    def __init__(self, inner):
+        self.inner = inner

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import partial
-from types import MethodType
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -13,7 +14,11 @@ from torch import Tensor, nn
 
 Leaves = dict[tuple[Any, ...], Any]
 
+IN_DRY_RUN = ContextVar("IN_DRY_RUN", default=False)
+"""Whether a function is being run only for the shapes of its results."""
+
 _ABSENT = object()
+_OBJECT_DEPTH = 3  # Further on lie loggers' registries and the like.
 
 
 def own_tensor(x: Tensor) -> Tensor:
@@ -50,6 +55,25 @@ def copy_of(
     else:
         return value
     return copy
+
+
+def stand_ins(value: Any, copies: dict[int, Any], depth: int = _OBJECT_DEPTH) -> None:
+    """Add copies of the plain objects in a value to `copies`, for a run that must leave no mark."""
+    found = {id(x): x for x in _leaves(value, (), set()).values() if _is_plain(x)}
+    objects = [x for key, x in found.items() if key not in copies]
+    copies |= {id(x): type(x).__new__(type(x)) for x in objects}
+    for x in objects if depth > 1 else ():
+        stand_ins(vars(x), copies, depth - 1)
+    for x in objects:
+        vars(copies[id(x)]).update(copy_of(vars(x), copies))
+
+
+def _is_plain(x: object) -> bool:
+    cls: Any = type(x)
+    is_special = any("__del__" in vars(c) or vars(c).get("__slots__") for c in cls.__mro__)
+    is_simple = cls.__new__ in (object.__new__, SimpleNamespace.__new__)
+    # An object without attributes may be a marker, which is known by its identity.
+    return is_simple and bool(getattr(x, "__dict__", None)) and not is_special
 
 
 def differences(first: object, second: object) -> list[tuple[Any, ...]]:

@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from bridgecore.plugin import Spec
+from bridgecore_torch._attributes import IN_DRY_RUN
 
 
 class _DryRun(TorchDispatchMode):
@@ -50,4 +51,8 @@ def dry_run(function: Callable[..., None], inputs: Sequence[Spec]) -> None:
         arrays = [torch.empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in inputs]  # type: ignore[arg-type]
     with _DryRun(fakes), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Accessing the data pointer of FakeTensor")
-        function(*arrays)
+        token = IN_DRY_RUN.set(True)
+        try:
+            function(*arrays)
+        finally:
+            IN_DRY_RUN.reset(token)

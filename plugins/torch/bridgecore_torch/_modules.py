@@ -23,7 +23,15 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from bridgecore import NoRouteError
 from bridgecore.plugin import Parts, Weights
-from bridgecore_torch._attributes import copy_of, differences, name_of, own_tensor, recorded_tensors
+from bridgecore_torch._attributes import (
+    IN_DRY_RUN,
+    copy_of,
+    differences,
+    name_of,
+    own_tensor,
+    recorded_tensors,
+    stand_ins,
+)
 
 _seeding = threading.RLock()
 
@@ -108,13 +116,15 @@ class _Runner:
                 module, result = self._run_and_check(call, watch)
         return result, {name: x.detach() for name, x in module.named_buffers()}
 
-    def _run(self, blank: nn.Module, call: _Call) -> tuple[nn.Module, Any]:
-        copies = {}
+    def _run(self, blank: nn.Module, call: _Call, *, extra: bool = False) -> tuple[nn.Module, Any]:
+        copies: dict[int, Any] = {}
         for name, x in call.weights.items():
             if not isinstance(place := self._blanks[name], nn.Parameter):
                 # The caller may keep integers in 32 bits. The module may write to a buffer.
                 x = x.to(x.dtype if place.is_floating_point() else place.dtype, copy=True)
             copies[id(place)] = x
+        if extra or IN_DRY_RUN.get():
+            stand_ins(blank, copies)
         module = copy_of(blank, copies)
         if call.training != module.training:  # Otherwise layers that were put in eval mode stay so.
             module.train(call.training)
@@ -131,7 +141,7 @@ class _Runner:
             seed = torch.randint(2**31 - 1, ()) if call.seed is None else call.seed
             call = call._replace(seed=seed)
             args, kwargs = copy.deepcopy((call.args, call.kwargs))
-            twin, expected = self._run(used, call._replace(args=args, kwargs=kwargs))
+            twin, expected = self._run(used, call._replace(args=args, kwargs=kwargs), extra=True)
         module, result = self._run(self._blank, call)
         if not watch.saw_only_values:
             return module, result
