@@ -16,7 +16,8 @@ from bridgecore_streams import prefetch
 
 
 def threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("bridgecore-")]
+    names = ("bridgecore-map", "bridgecore-prefetch")
+    return [thread for thread in threading.enumerate() if thread.name in names]
 
 
 def eventually(condition):
