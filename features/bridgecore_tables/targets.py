@@ -170,6 +170,8 @@ def leaf(
     is_foreign = column.zone is not None or (target != "numpy" and _is_no_tensor(column))
     if is_foreign and not (stays or is_cast):
         rides = value if column is given else EXAMPLE.write(column, copy=True)
+        if copy and framework_of(rides) and (column.is_time or column.arrow is not None):
+            return convert(rides, copy=True), True  # Polars' deep copy shares its buffers.
         return deepcopy(rides) if copy else rides, True
     if column.zone is not None and not stays:
         raise zoned(column)

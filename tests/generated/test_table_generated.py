@@ -96,7 +96,8 @@ def _leaf(c, target, options):
     dtype, fill = rules.option(options, "dtype", c), rules.option(options, "fill", c)
     if c.kind in ("text", "dictionary", "bytes") and target != "tensorflow":
         return rules.filled(replace(c, kind=c.kind.replace("dictionary", "text")), fill)
-    if c.unit and not (dtype and isinstance(options["dtype"], dict)):  # It rides along.
+    is_named = dtype and isinstance(options["dtype"], dict)
+    if (c.unit or c.kind == "date") and not is_named:  # It rides along.
         c = rules.filled(c, fill)
         if rules.SMALLEST in c.values:
             raise Refused

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from bridgecore import ArgumentError, LossError, NoRouteError
+from bridgecore import ArgumentError, Example, LossError, NoRouteError, convert
 from bridgecore.streams import TableReader
 from support.readers import column, write
 
@@ -278,3 +278,18 @@ def test_riders_come_through_a_data_loader():
     for source in (reader, Stream(reader).prefetch()):
         batches = list(DataLoader(make_torch_dataset(source), batch_size=None))
         check_riders(pickle.loads(pickle.dumps(batches)))
+
+
+@pytest.mark.needs("polars", "torch")
+def test_copy_reaches_a_column_that_rides_along():
+    import polars as pl
+
+    times = pl.Series(np.arange(3).astype("M8[us]"))
+    copied = convert(Example({"at": times}), "torch", copy=True)["at"]
+    assert copied.equals(times)
+    assert not np.shares_memory(copied.to_numpy(), times.to_numpy())
+
+
+@pytest.mark.needs("tensorflow")
+def test_an_empty_column_of_objects_takes_a_text_fill():
+    assert convert(Example({"x": np.array([], object)}), "tensorflow", fill="")["x"].shape == (0,)

@@ -21,7 +21,7 @@ def stays_text(value: object, cast: Cast) -> TypeGuard[Array]:
     if value.dtype != object:
         return hub.name_of(value.dtype) == "string"
     items = np.ma.compressed(value)
-    first = next((item for item in items if item is not None), cast.fill)
+    first = next((item for item in items if item is not None), cast.fill if value.size else None)
     return isinstance(first, _TEXT) and all(x is None or isinstance(x, _TEXT) for x in items)
 
 

@@ -61,7 +61,7 @@ def stand_ins(value: Any, copies: dict[int, Any], depth: int = _OBJECT_DEPTH) ->
     """Add copies of the plain objects in a value to `copies`, for a run that must leave no mark."""
     found = {id(x): x for x in _leaves(value, (), set()).values() if _is_plain(x)}
     objects = [x for key, x in found.items() if key not in copies]
-    copies |= {id(x): type(x).__new__(type(x)) for x in objects}
+    copies |= {id(x): x.__class__.__new__(x.__class__) for x in objects}
     for x in objects if depth > 1 else ():
         stand_ins(vars(x), copies, depth - 1)
     for x in objects:
