@@ -12,17 +12,11 @@ import pytest
 
 from bridgecore.streams import Stream
 from bridgecore_streams import prefetch
+from support.waiting import eventually
 
 
 def producers():
     return [thread for thread in threading.enumerate() if thread.name == "bridgecore-prefetch"]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 @pytest.fixture(autouse=True)

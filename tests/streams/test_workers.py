@@ -13,18 +13,12 @@ import pytest
 from bridgecore import ArgumentError
 from bridgecore.streams import Stream
 from bridgecore_streams import prefetch
+from support.waiting import eventually
 
 
 def threads():
     names = ("bridgecore-map", "bridgecore-prefetch")
     return [thread for thread in threading.enumerate() if thread.name in names]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 @pytest.fixture(autouse=True)
