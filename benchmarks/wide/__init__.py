@@ -4,6 +4,7 @@ import importlib
 import statistics
 import tempfile
 from dataclasses import dataclass
+from operator import attrgetter
 
 from harness import QUICK, compare, duration, ratio
 from wide import jobs as shared
@@ -40,6 +41,7 @@ def measure(group, job, size, seconds=SECONDS_PER_JOB):
     with tempfile.TemporaryDirectory() as folder:
         names = names_for(module, job, size, folder)
         options = {"view": job.view, "timed": getattr(module, "TIMED", "{}"), "seconds": seconds}
+        options["beside"] = {"checked": job.checked}
         row = compare(f"{job.name}, {size}", job.ours, job.peers, names, **options)
     if row.peer >= 1e-3:
         met = row.speedup >= (0.6 if job.narrows else 0.8)
@@ -49,8 +51,18 @@ def measure(group, job, size, seconds=SECONDS_PER_JOB):
     return row
 
 
-def mean(rows):
-    return statistics.geometric_mean(row.speedup for row in rows)
+def mean(rows, of=attrgetter("speedup")):
+    return statistics.geometric_mean(map(of, rows))
+
+
+def beside_checked(row):
+    """Return the speed-up over the checked peer, or over the peer if it skips no check."""
+    return max(row.speedup, row.beside.get("checked", 0))
+
+
+def ceiling(row):
+    """Return the speed-up that the job would have if we lost nothing to its checked peer."""
+    return row.speedup / min(1, beside_checked(row))
 
 
 @dataclass
@@ -68,17 +80,23 @@ class Summary:
     def __str__(self):
         parts = {GROUPS[group]: rows for group, rows in self.groups().items()}
         parts["all"] = sorted(self.rows, key=lambda row: row.speedup)
-        lines = [["group", "jobs", "geometric mean", "worst", "best"], ["---"] * 5]
+        headings = ["group", "jobs", "geometric mean", "beside checked peers", "worst", "best"]
+        lines = [headings, ["---"] * len(headings)]
         for title, rows in parts.items():
             count = len({(row.notes["group"], row.notes["name"]) for row in rows})
             ends = [f"{ratio(row.speedup)}: {row.job}" for row in (rows[0], rows[-1])]
-            lines.append([title, str(count), ratio(mean(rows)), *ends])
+            means = ratio(mean(rows)), ratio(mean(rows, beside_checked))
+            lines.append([title, str(count), *means, *ends])
         return "### Everyday jobs\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
     def listing(self):
-        lines = [f"{'':4} {'speed-up':>8} {'ours':>9} {'peer':>9}  job  [fastest peer]"]
+        lines = [
+            f"{'':4} {'speed-up':>8} {'ours':>9} {'peer':>9} {'checked':>9}  job  [fastest peer]"
+        ]
         for row in sorted(self.rows, key=lambda row: row.speedup):
             times = f"{ratio(row.speedup):>8} {duration(row.ours):>9} {duration(row.peer):>9}"
+            checked = row.beside.get("checked")
+            times += f" {duration(checked * row.ours) if checked else '':>9}"
             job = f"{row.notes['group']}: {row.job}  [{row.way.strip('`'):.70}]"
             lines.append(f"{'' if row.notes['met'] else 'MISS':4} {times}  {job}")
         return "\n".join(lines)
@@ -95,9 +113,14 @@ class Summary:
             "0.8x where the peer takes 1 ms, and 0.6x for a narrowing cast": long,
             "within 30 µs or 1.5 times of a quicker peer": short,
         }
+        ceilings = {group: mean(rows, ceiling) for group, rows in self.groups().items()}
+        ceilings["all"] = mean(self.rows, ceiling)
         return [
             f"Target: {goal}. {f'Missed: {miss}' if miss else 'Met'}."
             for goal, miss in misses.items()
+        ] + [
+            "If no job lost to its checked peer: "
+            + ", ".join(f"{group} {ratio(value)}" for group, value in ceilings.items())
         ]
 
 

@@ -56,7 +56,8 @@ def main():
     rows, failures = [], []
     for group, job in chosen:
         if arguments.list:
-            print(f"{group}: {job.name}", f"x = {job.data}", job.ours, *job.peers, sep="\n    ")
+            ways = job.ours, *job.peers, *job.checked
+            print(f"{group}: {job.name}", f"x = {job.data}", *ways, sep="\n    ")
             continue
         for size in arguments.size or SIZES:
             if arguments.profile:

@@ -34,6 +34,8 @@ class Job:
 
     They see the names of this module and of their group's. `counts` are the tiny and the usual
     `n`, where they differ from the group's. `narrows` marks a cast that the peers do not check.
+    Where the peers skip a check that an exact and safe result needs, `checked` holds the fastest
+    hand-written ways that make it.
     """
 
     name: str
@@ -43,6 +45,7 @@ class Job:
     counts: tuple | None = None
     narrows: bool = False
     view: Callable = plain
+    checked: tuple = ()
 
 
 def floats(*shape, dtype="f4"):
