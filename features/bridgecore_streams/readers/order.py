@@ -14,6 +14,7 @@ from bridgecore_numpy.hub import Array, allocate
 _LARGEST_SWAPPED = _TILE = 1 << 16
 _ROUNDS = 5
 _LARGEST_UNSHARED = 1 << 12
+_LARGEST_UNTIED = 1 << 17  # Up to here, the bits that are cut from a row's time decide nothing.
 _GOLDEN = 0.6180339887498949  # Its multiples spread most evenly around a circle.
 
 
@@ -54,6 +55,8 @@ def interleavings(*key: int | None) -> Callable[[tuple[int, ...], int], Array]:
     @lru_cache(maxsize=1)
     def twice(sizes: tuple[int, ...], window: int | None) -> Array:
         random, total = _generator((*key, window)), sum(sizes)
+        if total == max(sizes) <= _LARGEST_UNTIED:  # Sorting the times below would give the same.
+            return np.tile(inverse(random.permutation(total)), 2)
         times = np.concatenate([(random.permutation(n) + random.random(n)) / n for n in sizes if n])
         # A row's number fills the low bits, so there are no ties, and any sort gives one result.
         bits = total.bit_length()
@@ -68,6 +71,13 @@ def interleavings(*key: int | None) -> Callable[[tuple[int, ...], int], Array]:
         return twice(sizes, None)[start : start + total]
 
     return order_of
+
+
+def inverse(order: Array) -> Array:
+    """Return the permutation that undoes this one."""
+    back = np.empty_like(order)
+    back[order] = np.arange(len(order))
+    return back
 
 
 @cache

@@ -22,7 +22,7 @@ from bridgecore_streams.readers.conform import Conformer, Opened
 from bridgecore_streams.readers.flow import WINDOW_BYTES, WINDOW_ROWS, regrouped
 from bridgecore_streams.readers.order import interleavings
 from bridgecore_streams.readers.plan import EpochPlan, Lane, Part, Quota, cutter
-from bridgecore_streams.readers.rows import Rows, joined, mixed
+from bridgecore_streams.readers.rows import Rows, joined, reordered
 from bridgecore_streams.readers.sizes import bytes_in
 from bridgecore_streams.readers.sources import RowSource
 
@@ -146,9 +146,9 @@ class InPieces(RowSource):
             for window in range(first, last):
                 sizes = tuple(bound(window + 1) - bound(window) for bound in bounds)
                 start = start_of(window)
-                order = order_of(sizes, window)[max(0, wanted.start - start) : wanted.stop - start]
-                if len(order):
-                    yield mixed(_taken(feeds, sizes), order, 0)[1]
+                if own := range(sum(sizes))[max(0, wanted.start - start) : wanted.stop - start]:
+                    order = order_of(sizes, window)
+                    yield reordered(_taken(feeds, sizes), order).view(own.start, own.stop)
             for feed in feeds:
                 feed.finish()
 

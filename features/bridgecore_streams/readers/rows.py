@@ -17,11 +17,13 @@ from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.memory import Pool
 from bridgecore_numpy.hub.tiling import BYTES_PER_THREAD, in_parallel
 from bridgecore_ragged.offsets import of_lengths, spans
+from bridgecore_streams.readers.order import inverse
 from bridgecore_streams.readers.sizes import Sizes, sizes_of
 
 Positions = range | Array
 
 _BLANKS: dict[str, Any] = {"string": "", "bytes": b"", "object": None}
+_WIDE_BYTES = 128
 # Importing TensorFlow makes malloc return each large allocation to the system. The page faults of
 # a new block would then cost several times the copy into it.
 _blocks = Pool(least=256 << 10, most=16 << 20)
@@ -221,6 +223,35 @@ def mixed(parts: Sequence[Rows], order: Array, count: int) -> tuple[Rows, Rows]:
             half.values |= rows.values
             half.nulls |= rows.nulls
     return halves
+
+
+def reordered(parts: Sequence[Rows], order: Array) -> Rows:
+    """Return all of the parts' rows in that order. Objects are moved."""
+    first, places = parts[0], None
+    rows = Rows({}, {}, first.dtypes, len(order))
+    with_nulls = {name for part in parts for name in part.nulls}
+    # A column at a time, so that it is still in the cache when it is gathered.
+    for name, column in first.values.items():
+        if isinstance(column, Ragged) or name in with_nulls or column[:1].nbytes < _WIDE_BYTES:
+            own = joined([part.only(name) for part in parts]).take(order, moves=True)
+            rows.values |= own.values
+            rows.nulls |= own.nulls
+            continue
+        # Wide rows go straight to their places, without being joined first.
+        places, start = inverse(order) if places is None else places, 0
+        out = allocate((len(order), *column.shape[1:]), storage_of(first.dtypes[name]))
+        for part in parts:
+            _put(out, places[start : start + len(part)], cast("Array", part.values[name]))
+            start += len(part)
+        rows.values[name] = out
+    return rows
+
+
+def _put(out: Array, places: Array, values: Array) -> None:
+    if values.dtype == out.dtype and values.flags.c_contiguous and not out.dtype.hasobject:
+        row = np.dtype((np.void, out.strides[0]))  # As one item, a row moves much faster.
+        out, values = out.reshape(-1).view(row), values.reshape(-1).view(row)
+    out[places] = values
 
 
 @dataclass(slots=True)

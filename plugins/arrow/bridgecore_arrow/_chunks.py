@@ -15,7 +15,7 @@ from bridgecore_arrow._streams import CHUNK_BYTES
 CHUNK_ROWS, _UNEVEN_ROWS = 1 << 17, 256
 THREAD_BYTES = 256 << 10
 """The size from which a row group is worth handing to other threads."""
-_BUFFER_BYTES = 1 << 18
+_BUFFER_BYTES = 1 << 16
 
 
 def opened(handle: Any, footer: Any, **options: Any) -> Any:
@@ -103,11 +103,19 @@ def chunks(
         rows, nbytes = rows + len(batch), nbytes + batch.get_total_buffer_size()
         if (left := left - len(batch)) <= 0:
             batches.close()  # The decoder's pages can take more memory than the rows.
+        del batch
         if 2 * share * rows > CHUNK_ROWS or 2 * share * nbytes > CHUNK_BYTES:
-            yield held[0] if len(held) == 1 else pa.Table.from_batches(held)
-            held, rows, nbytes = [], 0, 0
+            yield _emptied(held)
+            rows = nbytes = 0
     if held:
-        yield held[0] if len(held) == 1 else pa.Table.from_batches(held)
+        yield _emptied(held)
+
+
+def _emptied(batches: list[Any]) -> Any:
+    """Return the batches as one table, and leave no reference to them."""
+    table = batches[0] if len(batches) == 1 else pa.Table.from_batches(batches)
+    batches.clear()
+    return table
 
 
 def _step(

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -167,17 +168,21 @@ class FilePieces(ABC):
         sizes: dict[Any, int] = {self._pieces[p][1]: self.sizes[p] for p in pieces if self.sizes[p]}
         with file.reading(), file.open() as handle:
             version = file.version(handle)
+            tables = self._tables(handle, file, version, sizes, decoding)
             try:
-                for table in self._tables(handle, file, version, sizes, decoding):
-                    file.check(handle)  # After the read, so that no write can come between.
-                    for name, key in file.keys.items():
-                        table = table.append_column(name, pa.repeat(key, len(table)))
-                    yield self._typed(table, file) if self._has_schemas else table
+                # A loop's variable would keep each table alive until the next is asked for.
+                yield from map(partial(self._completed, file, handle), tables)
             except (pa.ArrowException, OSError):
                 if file.is_other_than(version, handle):
                     raise file.changed() from None
                 raise
             file.check(handle)  # Its rows may have been in use for long.
+
+    def _completed(self, file: File, handle: Any, table: Any) -> Any:
+        file.check(handle)  # After the read, so that no write can come between.
+        for name, key in file.keys.items():
+            table = table.append_column(name, pa.repeat(key, len(table)))
+        return self._typed(table, file) if self._has_schemas else table
 
     def _typed(self, table: Any, file: File) -> Any:
         """Give a column the others' type if it has no value in this file, or a coarser unit."""
