@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from bridgecore_streams.divided import Divided
     from bridgecore_streams.place import Place
     from bridgecore_streams.prefetch import Detached
-    from bridgecore_streams.readers.conform import OwnArrays
     from bridgecore_streams.readers.contents import Contents
     from bridgecore_streams.readers.fields import IfPresent, to_read
+    from bridgecore_streams.readers.opening import OwnArrays
     from bridgecore_streams.readers.paths import PathOn
     from bridgecore_streams.stream import Stream
     from bridgecore_streams.table_reader import TableReader
@@ -37,7 +37,7 @@ else:
             "bridgecore_streams.prefetch": "Detached",
             "bridgecore_streams.divided": "Divided",
             "bridgecore_streams.readers.contents": "Contents",
-            "bridgecore_streams.readers.conform": "OwnArrays",
+            "bridgecore_streams.readers.opening": "OwnArrays",
             "bridgecore_streams.readers.fields": "IfPresent to_read",
             "bridgecore_streams.readers.paths": "PathOn",
             "bridgecore_streams.stream": "Stream",

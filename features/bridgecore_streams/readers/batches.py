@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, repeat
 from typing import Any, cast
 
@@ -14,6 +15,8 @@ from bridgecore_ragged.tensor import RaggedTensor
 from bridgecore_streams.readers.conform import VALID, Conformer
 from bridgecore_streams.readers.rows import Ragged, Rows, masked
 from bridgecore_tables.example import Example
+
+_MOST_WRITTEN_OUT = 15  # Python builds a longer display an entry at a time.
 
 
 def blocks_of(rows: Rows, conformer: Conformer, size: int, padding: int = 0) -> Iterable[Example]:
@@ -56,16 +59,31 @@ def _sparse(column: Ragged, shape: tuple[Any, ...], layout: str | None) -> CooTe
 
 def batches_of(block: Example, size: int) -> Iterable[Example]:
     """Return the block's batches."""
-    names = tuple(block)
-    if not names or block[names[0]].shape[0] <= size:
+    names = [*iter(block)]
+    columns = [*map(block.__getitem__, names)]
+    if not names or columns[0].shape[0] <= size:
         return (block,)
-    columns = [slices(block[name], size) for name in names]
-    return map(Example.unchecked, dicts_of(names, columns), repeat(block.schema))
+    batches = dicts_of(names, map(slices, columns, repeat(size)))
+    return map(Example.unchecked, batches, repeat(block.schema))
 
 
-def dicts_of(names: tuple[str, ...], columns: Iterable[Iterable[Any]]) -> Iterator[dict[str, Any]]:
-    """Return a dict for each batch, given each column batch by batch. No Python code runs."""
-    return map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
+def dicts_of(names: Sequence[str], columns: Iterable[Iterable[Any]]) -> Iterator[dict[str, Any]]:
+    """Return a dict for each batch, given each column batch by batch."""
+    rows = zip(*columns, strict=True)
+    if 0 < len(names) <= _MOST_WRITTEN_OUT:
+        return _written_out(len(names))(rows, *names)
+    return map(dict, map(zip, repeat(names), rows))
+
+
+@cache
+def _written_out(count: int) -> Callable[..., Iterator[dict[str, Any]]]:
+    """Compile a dict display of that many entries, which is three times as fast as `dict(zip())`.
+
+    The source depends on the count alone: the names are arguments.
+    """
+    keys, values = ("".join(f"{letter}{n}, " for n in range(count)) for letter in "kv")
+    entries = ", ".join(f"k{n}: v{n}" for n in range(count))
+    return eval(f"lambda rows, {keys}: ({{{entries}}} for {values} in rows)")  # type: ignore[no-any-return]
 
 
 def slices(column: Any, size: int) -> Iterable[Any]:

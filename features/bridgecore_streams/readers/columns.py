@@ -69,8 +69,9 @@ class ColumnReader:
     def read(self, column: Given) -> tuple[Array | Ragged, Array | None]:
         """Return the values and their nulls, or raise."""
         if isinstance(column, np.ndarray):
-            if self._dtype is None and self._codes is None and self.form is None:
-                found = _of_numbers(self._name, column.dtype, column.shape[1:])
+            found = of_numbers(self._name, column.dtype, column.shape[1:])
+            is_kept = cast_dtype(found.dtype, self._dtype, self._is_named) == found.dtype
+            if is_kept and self._codes is None and self.form is None:
                 if self.attribute is None:
                     self.attribute = self._first = found
                 if found is self.attribute:
@@ -210,7 +211,7 @@ class ColumnReader:
             if not is_plain or (value := fill_value(fill, Choice(dtype))) is None:
                 return None
             values, nulls = np.where(nulls, value, values), None
-        found = _of_numbers(self._name, storage_of(dtype), column.shape)
+        found = of_numbers(self._name, storage_of(dtype), column.shape)
         # A cast that loses nothing waits for the copy: images would grow fourfold as floats.
         waits = nulls is None and column.shape and holds(dtype, column.dtype)
         if dtype == column.dtype or waits:
@@ -245,7 +246,8 @@ def cast_dtype(source: str, dtype: str | None, is_named: bool) -> str | None:
 
 
 @lru_cache(maxsize=4096)
-def _of_numbers(name: str, dtype: NumpyDType, shape: tuple[int, ...]) -> Attribute:
+def of_numbers(name: str, dtype: NumpyDType, shape: tuple[int, ...]) -> Attribute:
+    """Return the attribute of an array's rows."""
     return Attribute(name, name_of(dtype), shape)
 
 

@@ -2,83 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from bridgecore import ArgumentError, BridgeError, LossError, NoRouteError, convert
-from bridgecore.extend import current_graph
-from bridgecore.plugin import NUMERIC, STANDARD, is_sparse
-from bridgecore_numpy.hub import Array
-from bridgecore_ragged import LAYOUT
+from bridgecore import ArgumentError, BridgeError, LossError
+from bridgecore.plugin import NUMERIC
+from bridgecore_numpy.hub import NumpyDType
 from bridgecore_ragged.reading import AsRows
 from bridgecore_streams.arguments import check_known
-from bridgecore_streams.readers.columns import ColumnReader, Given
-from bridgecore_streams.readers.fields import Frames, IfPresent, fields_in, owner, owners
+from bridgecore_streams.readers.columns import ColumnReader, Given, cast_dtype, of_numbers
+from bridgecore_streams.readers.fields import IfPresent, owner
 from bridgecore_streams.readers.groups import Group, Groups
 from bridgecore_streams.readers.lists import ListForm, lists_of
+from bridgecore_streams.readers.opening import Opened, Opener
 from bridgecore_streams.readers.rows import Rows, storage_of
 from bridgecore_streams.readers.sizes import sizes_of
 from bridgecore_tables.column import Column, from_array
-from bridgecore_tables.example import Attribute, Example, Schema, count_rows
+from bridgecore_tables.example import Attribute, Schema
 from bridgecore_tables.holding import blank
-from bridgecore_tables.records import columns_of, is_records
-from bridgecore_tables.sources import any_column
-from bridgecore_tables.table import Table, Vector
-from bridgecore_tables.targets import EXAMPLE
 from bridgecore_tables.times import check_unit
 from bridgecore_tables.wanted import Wanted
-from bridgecore_tables.writer import text_names
 
 VALID = "valid"
-NUMBERS = frozenset(map(np.dtype, STANDARD))
 # How far a stream is read ahead for a column's first value, and the least that a table counts for.
 _PREVIEW_BYTES, _TABLE_BYTES = 64 << 20, 64 << 10
+_MOST_PLANNED_COLUMNS = 4096
 
-
-class OwnArrays(dict[str, Array]):
-    """A table of NumPy arrays that nothing else refers to, so a reader need not copy them.
-
-    A table source may yield one in place of a table. The arrays are writable and row-major.
-    """
-
-    __module__ = "bridgecore.streams"
-
-
-@dataclass(slots=True)
-class Opened:
-    """A source's table. Its columns are examined when they are first needed.
-
-    Attributes:
-        length: Its rows, with the `padding` at their end.
-        columns: The chosen columns by name.
-        table: What describes them, unless all are bare arrays.
-        is_own: The arrays are `OwnArrays`.
-        rows: The columns of lists for which `table` has only placeholders.
-        is_held: The columns have been held to the reader's `schema=`.
-    """
-
-    length: int
-    padding: int
-    columns: Mapping[str, Given] | None
-    table: Table | None = None
-    is_own: bool = False
-    rows: Mapping[str, AsRows] | None = None
-    is_held: bool = False
+Signature = tuple[tuple[str, NumpyDType, tuple[int, ...]], ...]
+"""The name, dtype and shape of a row for each column, where all are bare arrays."""
 
 
 @dataclass(eq=False)
-class Conformer:
+class Conformer(Opener):
     """Turns tables into `Rows` of one schema. The arguments are the reader's, with names as text.
 
     Attributes:
         required: The reader's `schema=`.
         groups: Renames and joins columns once they are read. All else uses their own names.
         schema: What batches hold, once the first table is read.
-        readers: The reader of each column that comes from the source.
+        readers: The reader of each of the source's columns. Bare arrays that no option changes
+            need none, until a table differs from the first.
         outputs: What makes each column of the rows, which differs from `readers` under `groups`.
     """
 
@@ -94,11 +61,10 @@ class Conformer:
     schema: Schema | None = None
     readers: dict[str, ColumnReader] = field(default_factory=dict)
     outputs: Mapping[str, ColumnReader | Group] = field(default_factory=dict)
-    _frames: Frames = field(default_factory=Frames)
     _dtypes: dict[str, str] = field(default_factory=dict)
     _previewed: int = 0
     _wanted: Wanted | None = None
-    _chooser: str = "columns"
+    _plain: Signature | None = None
 
     def __post_init__(self) -> None:
         if self.required is None and self.dtype is None:
@@ -122,30 +88,48 @@ class Conformer:
         """Make a missing column an error. One table that lacks it has not drifted, but is wrong."""
         self.columns = self.columns and tuple(self.columns)
 
-    def open(self, value: object) -> Opened:
-        """Return a table of any library with its length, without fixing the schema."""
-        is_own = type(value) is OwnArrays
-        if self.columns is not None or not (is_own or type(value) is dict):
-            value = self._narrowed(value)
-        padding = value.padding if type(value) is Example else 0
-        arrays = _bare_arrays(value)
-        if arrays is None:
-            value, rows = (
-                self._without_rows(value) if isinstance(value, (dict, Example)) else (value, None)
-            )
-            table = _table(value).pinned()
-            return Opened(len(table), padding, None, table, rows=rows)
-        length = len(next(iter(arrays.values())))
-        if self.columns is not None:
-            arrays = {name: arrays[name] for name in self.columns if name in arrays}
-        return Opened(length, padding, arrays, None, is_own)
-
     def read(self, opened: Opened, *, copy: bool = False, joins: bool = True) -> Rows:
         """Return a table's rows, without its padding. Unless `copy`, they may share its memory.
 
         Without `joins`, the caller applies `groups`.
         """
         columns = self._columns_of(opened)
+        if self._is_plain(columns):
+            rows = Rows({**columns}, {}, self._dtypes, opened.length)  # type: ignore[dict-item]
+        else:
+            rows = self._by_readers(columns, opened.length)
+            if opened.table is not None:
+                rows.owns_objects = self.fill is None and not any(
+                    map(_shares_objects, columns.values())
+                )
+        if opened.padding:
+            rows = rows.view(0, opened.length - opened.padding)
+        if self.groups and joins:
+            return self.groups.apply(rows, copy=copy)
+        return rows.copy() if copy and not (opened.is_own and _is_final(rows)) else rows
+
+    def _is_plain(self, columns: Mapping[str, Given]) -> bool:
+        """Return whether the columns are rows as they are. If the first are, fix the schema."""
+        if self.readers or (self.schema is not None and self._plain is None):
+            return False
+        signature = _signature(columns)
+        is_first = self.schema is None and not self._has_rules()
+        if is_first and signature and (planned := _planned(signature, self.dtype)):
+            self._plain, (self.schema, self._dtypes) = signature, planned
+        return signature is not None and signature == self._plain
+
+    def _has_rules(self) -> bool:
+        is_named = isinstance(self.dtype, dict) or isinstance(self.fill, dict)
+        has_forms = self.categories or self.pad_values or self.ragged or self.groups
+        return bool(is_named or has_forms or self._wanted or self.marks_padding)
+
+    def _by_readers(self, columns: Mapping[str, Given], length: int) -> Rows:
+        if self._plain and not self.readers:
+            first = {name: np.empty((0, *shape), dtype) for name, dtype, shape in self._plain}
+            readers = self._new_readers(first)
+            for name, reader in readers.items():
+                reader.read(first[name])
+            self.readers = self.outputs = readers
         readers = self.readers or self._new_readers(columns if self.schema is None else ())
         if columns.keys() != readers.keys():
             name = min(columns.keys() ^ readers.keys())
@@ -153,22 +137,14 @@ class Conformer:
                 f"Column {name!r} is {'missing' if name in readers else 'new'}, and a reader has "
                 "one schema. Give all tables the same columns, or choose some with columns=."
             )
-        rows = Rows({}, {}, self._dtypes, opened.length)
+        rows = Rows({}, {}, self._dtypes, length)
         for name, reader in readers.items():
             rows.values[name], nulls = reader.read(columns[name])
             if nulls is not None:
                 rows.nulls[name] = nulls
         if self.schema is None:
             self._fix_schema(readers)
-        if opened.padding:
-            rows = rows.view(0, opened.length - opened.padding)
-        if opened.table is not None:
-            rows.owns_objects = self.fill is None and not any(
-                map(_shares_objects, columns.values())
-            )
-        if self.groups and joins:
-            return self.groups.apply(rows, copy=copy)
-        return rows.copy() if copy and not (opened.is_own and _is_final(rows)) else rows
+        return rows
 
     def preview(self, opened: Opened) -> bool:
         """Take the types that one of the first tables shows, and return whether to look no further.
@@ -177,10 +153,13 @@ class Conformer:
         """
         if not opened.length:
             return False
-        if opened.table is None and not (self.readers or self.pad_values or self.ragged):
+        is_first = not (self.readers or self.pad_values or self.ragged)
+        if is_first and opened.table is None:
             return True
         try:
             columns = self._columns_of(opened)
+            if is_first and {*map(type, columns.values())} == {np.ndarray}:
+                return True
             readers = self.readers or self._new_readers(columns)
             undecided = [name for name, reader in readers.items() if reader.attribute is None]
             shown = [n for n in undecided if n in columns and readers[n].is_shown_by(columns[n])]
@@ -196,9 +175,7 @@ class Conformer:
 
     def _columns_of(self, opened: Opened) -> Mapping[str, Given]:
         if opened.columns is None:
-            assert opened.table is not None
-            found = self._by_name(opened.table) or self._described(opened.table)
-            opened.columns = {**found, **opened.rows} if opened.rows else found
+            opened.columns = self._found_in(opened)
         if self._wanted is not None and not opened.is_held:
             opened.columns = self._held(self._wanted, opened.columns, opened.length)
             opened.is_held, opened.is_own = True, False
@@ -218,69 +195,6 @@ class Conformer:
                 check_unit(held)
             columns[name] = given if held is column else held
         return columns
-
-    def _check_present(self, known: Collection[str]) -> None:
-        if not isinstance(self.columns, IfPresent):
-            check_known(self._chooser, self.columns or (), known)
-
-    def _by_name(self, table: Table) -> dict[str, Given] | None:
-        """Return the chosen columns without describing plain numbers, if all names are ordinary."""
-        if not (numbers := table.numbers()):
-            return None
-        places = {name: place for place, name in enumerate(table.names())}
-        if len(places) < len(numbers) or set(map(type, places)) != {str}:
-            return None
-        columns: dict[str, Given] = {}
-        for name in self.columns or places:
-            if name not in places or name.startswith("__index_level_"):
-                return None
-            array = numbers[places[name]]
-            columns[name] = table.column(places[name]) if array is None else array
-        return columns
-
-    def _described(self, table: Table) -> dict[str, Column]:
-        found = EXAMPLE.select(table)
-        if self.columns is not None:
-            named = [(str(i if c.name is None else c.name), c) for i, c in enumerate(found)]
-            if missing := {*self.columns} - dict(named).keys():
-                named += [(name, level) for name, level in _levels(table) if name in missing]
-                fields = fields_in({name: Vector(None, [c]) for name, c in named}, missing)
-                named += [(name, any_column(name, each)) for name, each in fields.items()]
-            self._check_present(dict(named))
-            places = {name: place for place, name in enumerate(self.columns)}
-            found = [_named(column, name) for name, column in named if name in places]
-            found.sort(key=lambda column: places[column.name])
-        names = zip(text_names(found), found, strict=True)
-        return {name: _named(column, name) for name, column in names}
-
-    def _narrowed(self, value: Any) -> object:
-        """Leave out a mapping's other entries before they are examined: they may be no columns."""
-        if is_records(value):
-            value = columns_of(value)
-        elif isinstance(value, (tuple, list)):
-            if not (value and all(hasattr(column, "shape") for column in value)):
-                return value
-            value = dict(enumerate(value))
-        elif not isinstance(value, (dict, Example)):
-            if isinstance(value, Mapping):
-                value = dict(value)  # Iterating over a TensorDict gives its rows.
-            # As a table, a sparse matrix would have dense columns. A frame's have names, and stay.
-            elif self.columns is None and not hasattr(value, "index") and is_sparse(value):
-                return {0: value}
-            else:
-                return value
-        if self.columns is None:
-            return value
-        keys = {str(key): key for key in value}
-        wanted = owners(self.columns, keys)
-        fields = fields_in({name: value[keys[name]] for name in wanted}, self.columns)
-        self._check_present(keys | fields)
-        kept = {key: value[key] for key in value if str(key) in self.columns}
-        kept |= {n: fields[n] for n in self.columns if n in fields and n not in keys}
-        kept = kept or {key: value[key] for key in islice(value, 1)}  # It gives the length.
-        if isinstance(value, Example):
-            return Example(kept, filter(None, map(value.declared, kept)), value.padding)
-        return kept
 
     def _new_readers(self, names: Collection[str]) -> dict[str, ColumnReader]:
         dtype, fill, categories, pads = self.dtype, self.fill, self.categories, self.pad_values
@@ -321,54 +235,32 @@ class Conformer:
             attributes.append(_added(Attribute(VALID, "bool"), "last_batch='pad'", outputs))
         self.schema, self.readers, self.outputs = Schema(attributes), readers, outputs
 
-    def _without_rows(self, value: Mapping[Any, Any]) -> tuple[object, dict[str, AsRows]]:
-        """Set aside a mapping's ragged tensors and chosen lists, and make its frames matrices."""
-        graph, rows, rest = current_graph(), {}, {}
-        for key, column in value.items():
-            if type(column) is list:
-                is_rows = str(key) in self.pad_values or str(key) in self.ragged
-            else:
-                kind = None if isinstance(column, np.ndarray) else graph.leaf_kind(column)
-                is_rows = kind is not None and kind.layout == LAYOUT
-                if kind and kind.layout == "table":
-                    rest[key] = self._frames.matrix(str(key), column, self.dtype)
-            if is_rows:
-                rows[str(key)], rest[key] = (
-                    AsRows(column),
-                    np.zeros(count_rows({key: column}), bool),
-                )
-        if rest and isinstance(value, Example):
-            declared = (value.declared(name) for name in value if name not in rest)
-            return Example({**value, **rest}, filter(None, declared), value.padding), rows
-        return {**value, **rest} if rest else value, rows
 
-
-def _bare_arrays(value: object) -> dict[str, Array] | None:
-    """Return a mapping's columns, if they are all NumPy arrays of numbers and have one length."""
-    if type(value) is Example:
-        if any((each := value.declared(name)) and each.categories is not None for name in value):
+def _signature(columns: Mapping[str, Given]) -> Signature | None:
+    found = []
+    for name, column in columns.items():
+        if type(column) is not np.ndarray:
             return None
-    elif not isinstance(value, dict):
+        found.append((name, column.dtype, column.shape[1:]))
+    return tuple(found) if len(found) <= _MOST_PLANNED_COLUMNS else None
+
+
+@lru_cache(maxsize=32)
+def _planned(signature: Signature, asked: str | None) -> tuple[Schema, dict[str, str]] | None:
+    """Return the schema of such arrays and its dtypes, unless `dtype=` casts one of them."""
+    attributes = [of_numbers(*column) for column in signature]
+    if any(cast_dtype(each.dtype, asked, False) != each.dtype for each in attributes):
         return None
-    arrays = {}
-    for name, column in value.items():
-        if type(column) is np.memmap:
-            column = np.asarray(column)
-        if type(column) is not np.ndarray or not column.ndim or column.dtype not in NUMBERS:
-            return None
-        arrays[str(name)] = column
-    is_table = len(arrays) == len(value) and None not in value
-    return arrays if is_table and len(set(map(len, arrays.values()))) == 1 else None
+    return Schema(attributes), {each.name: each.dtype for each in attributes}
 
 
 def _is_final(rows: Rows) -> bool:
     """Return whether batches can hold these arrays as they are."""
-    return all(
-        isinstance(column, np.ndarray)
-        and column.flags.writeable
-        and column.dtype == storage_of(rows.dtypes[name])
-        for name, column in rows.values.items()
-    )
+    for name, column in rows.values.items():
+        is_writable = isinstance(column, np.ndarray) and column.flags.writeable
+        if not (is_writable and column.dtype == storage_of(rows.dtypes[name])):  # type: ignore[union-attr]
+            return False
+    return True
 
 
 def _shares_objects(column: Given) -> bool:
@@ -376,22 +268,6 @@ def _shares_objects(column: Given) -> bool:
     if not isinstance(column, Column) or (column.vocabulary or column).dtype != "object":
         return False
     return column.arrow is None or column.vocabulary is not None
-
-
-def _table(value: object) -> Table:
-    table = convert(value, "numpy.table", readonly=True)
-    if not isinstance(table, Table):
-        raise NoRouteError(
-            f"This {type(value).__name__} holds mappings, and a column is an array, a list or a "
-            "frame. Pass one flat mapping of columns, or choose fields, as in columns=['pos.x']."
-        )
-    return table
-
-
-def _named(column: Column, name: str) -> Column:
-    return (
-        column if type(column.name) is str and column.name == name else column.replaced(name=name)
-    )
 
 
 def _size(column: Given) -> int:
@@ -405,16 +281,6 @@ def _size(column: Given) -> int:
     if column.storage().hasobject:
         return int(sizes_of(column.whole().values, column.dtype).sum())
     return 0 if column.sparse is not None else column.nbytes
-
-
-def _levels(table: Table) -> Iterator[tuple[str, Column]]:
-    """Yield the named levels of an index, which are columns only if they are chosen."""
-    for level in table.index():
-        if level.index_name is not None:
-            yield str(level.index_name), level.replaced(is_index=False)
-    labels, name = table.span() or (range(0), None)
-    if name is not None:
-        yield str(name), from_array(name, np.arange(labels.start, labels.stop, labels.step))
 
 
 def _added(attribute: Attribute, option: str, taken: Collection[str]) -> Attribute:

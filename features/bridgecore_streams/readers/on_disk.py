@@ -12,7 +12,7 @@ import numpy as np
 from bridgecore.extend import packages_of
 from bridgecore_streams.arguments import check_known
 from bridgecore_streams.readers.batches import block_of
-from bridgecore_streams.readers.conform import Conformer, OwnArrays
+from bridgecore_streams.readers.conform import Conformer
 from bridgecore_streams.readers.disk_arrays import (
     MEASURED_ROWS,
     DiskArray,
@@ -22,6 +22,7 @@ from bridgecore_streams.readers.disk_arrays import (
 )
 from bridgecore_streams.readers.fields import IfPresent, fields_in, owners
 from bridgecore_streams.readers.items import has_columns
+from bridgecore_streams.readers.opening import OwnArrays
 from bridgecore_streams.readers.rows import Positions, Rows
 from bridgecore_streams.readers.sizes import deep_size, estimate
 from bridgecore_streams.readers.sources import Indexed

@@ -90,7 +90,10 @@ def checksum() -> int:
 
 def _generator(key: tuple[int | None, ...]) -> np.random.Generator:
     # Seeding ignores trailing zeros and splits long integers, so a list would let keys collide.
-    return np.random.default_rng(int.from_bytes(repr(key).encode(), "big"))
+    text = repr(key).encode()[::-1]
+    # These are the words of the text as one big-endian integer, which NumPy is slow to split.
+    words = np.frombuffer(text + bytes(-len(text) % 4), "<u4")
+    return np.random.Generator(np.random.PCG64(words))
 
 
 def _scrambled(count: int, random: np.random.Generator) -> Array:

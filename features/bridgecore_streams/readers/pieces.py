@@ -18,8 +18,9 @@ import numpy as np
 
 from bridgecore import LossError
 from bridgecore_streams.checksums import SAMPLE_ROWS, checksum_of
-from bridgecore_streams.readers.conform import Conformer, Opened
+from bridgecore_streams.readers.conform import Conformer
 from bridgecore_streams.readers.flow import WINDOW_BYTES, WINDOW_ROWS, regrouped
+from bridgecore_streams.readers.opening import Opened
 from bridgecore_streams.readers.order import interleavings
 from bridgecore_streams.readers.plan import EpochPlan, Lane, Part, Quota, cutter
 from bridgecore_streams.readers.rows import Rows, joined, reordered

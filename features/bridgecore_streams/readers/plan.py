@@ -41,6 +41,7 @@ class Share(NamedTuple):
 
 
 ALONE = Share(0, 1)
+_UNREAD = (Leg(1, 1, 0),)
 
 
 class Lane(NamedTuple):
@@ -68,7 +69,7 @@ class EpochPlan(NamedTuple):
     rank: Share = ALONE
     worker: Share = ALONE
     epoch: int = 0
-    legs: tuple[Leg, ...] = (Leg(1, 1, 0),)
+    legs: tuple[Leg, ...] = _UNREAD
     witness: Callable[[Iterator[Rows]], Iterator[Rows]] | None = None
     saw: Callable[[int], None] | None = None
 
@@ -117,15 +118,18 @@ class EpochPlan(NamedTuple):
         taken = len(range(index, min(leg.steps, count), leg.runs))
         return Lane(rank, own[start:stop]), range(stop - start)[taken * size :]
 
-    def rows(self, total: int, parts: Iterable[tuple[Lane, range]]) -> list[Positions]:
-        """Return the positions in a table of these parts of lanes."""
+    def positions(self, total: int) -> tuple[list[Positions], int]:
+        """Return the positions in a table of the rank's rows, and this process's batches."""
         dealt, found = self._dealt(total), []
+        if self.legs == _UNREAD and self.worker == ALONE and self.last_batch == "short":
+            return [dealt], -(-total // self.batch_size)
+        parts, steps = self.left(total)
         for lane, rows in parts:
             own, cut = dealt[lane.run.start : lane.run.stop], slice(rows.start, rows.stop)
             found.append(
                 np.take(own, self._order(len(own), lane)[cut]) if self._reorders else own[cut]
             )
-        return found
+        return found, len(steps[:: self.worker.among])
 
     def pieces(self, sizes: Sequence[int], lanes: Iterable[Lane]) -> Iterator[list[Part]]:
         """Yield the parts of pieces that make up each lane."""

@@ -17,9 +17,10 @@ from bridgecore import BridgeError, NoRouteError, PluginError
 from bridgecore.extend import Graph, current_graph, type_name
 from bridgecore.plugin import resolve
 from bridgecore_streams import epoch_of
-from bridgecore_streams.readers.conform import NUMBERS, OwnArrays
 from bridgecore_streams.readers.items import checked, has_columns
+from bridgecore_streams.readers.opening import NUMBERS, OwnArrays
 from bridgecore_streams.readers.paths import as_paths
+from bridgecore_streams.readers.rows import allocate
 from bridgecore_tables.example import Example
 from bridgecore_tables.records import is_records
 
@@ -28,7 +29,7 @@ SourceKind = Literal["table", "indexed", "pieces", "stream", "function"]
 
 PROBE_ROWS = 256
 """How many rows of an indexed source are fetched while their size is unknown."""
-_JOINED_TABLES, _JOINED_BYTES = 256, 4 << 20
+_FEWEST_BYTES, _JOINED_BYTES = 2 << 10, 4 << 20
 
 
 def recognised(source: object, columns: Names) -> tuple[SourceKind, Any]:
@@ -132,10 +133,15 @@ def tables_of(given: object, kind: SourceKind, source: Any) -> Iterable[object]:
 
 def _joined_dicts(tables: Sequence[object]) -> Iterator[object]:
     """Yield a list's tables, with small dicts of arrays joined: each table has a fixed cost."""
-    for start in range(0, len(tables), _JOINED_TABLES):
-        group = tables[start : start + _JOINED_TABLES]
+    start = 0
+    while start < len(tables):
+        first = tables[start]
+        columns = first.values() if type(first) is dict else ()
+        nbytes = sum([column.nbytes for column in columns if type(column) is np.ndarray])
+        group = tables[start : start + 1 + _JOINED_BYTES // 2 // max(_FEWEST_BYTES, nbytes)]
         arrays = _joined(group) if len(group) > 1 and set(map(type, group)) == {dict} else None
         yield from [arrays] if arrays else group
+        start += len(group)
 
 
 def _joined(group: Sequence[Any]) -> OwnArrays | None:
@@ -147,11 +153,12 @@ def _joined(group: Sequence[Any]) -> OwnArrays | None:
             if set(map(type, parts)) != {np.ndarray} or parts[0].dtype not in NUMBERS:
                 return None
             own = list(map(len, parts))
-            lengths, shape = lengths or own, (sum(own), *parts[0].shape[1:])
-            nbytes += shape[0] * parts[0].itemsize * math.prod(shape[1:])
+            lengths = lengths or own
+            nbytes += sum(own) * parts[0].itemsize * math.prod(parts[0].shape[1:])
             if own != lengths or nbytes > _JOINED_BYTES:
                 return None
-            arrays[name] = np.concatenate(parts, out=np.empty(shape, parts[0].dtype), casting="no")
+            out = allocate((sum(own), *parts[0].shape[1:]), parts[0].dtype)
+            arrays[name] = np.concatenate(parts, out=out, casting="no")
         return arrays
     return None
 

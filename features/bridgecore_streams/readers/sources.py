@@ -13,8 +13,9 @@ from bridgecore import BridgeError, LossError
 from bridgecore.extend import located, type_name
 from bridgecore_streams.checksums import SAMPLE_ROWS, checksum_of
 from bridgecore_streams.readers.batches import blocks_of
-from bridgecore_streams.readers.conform import Conformer, Opened
+from bridgecore_streams.readers.conform import Conformer
 from bridgecore_streams.readers.flow import regrouped
+from bridgecore_streams.readers.opening import Opened
 from bridgecore_streams.readers.order import as_array, ascending, deal
 from bridgecore_streams.readers.packed import for_shuffling
 from bridgecore_streams.readers.plan import BLOCK_BYTES, EpochPlan, Quota
@@ -129,15 +130,16 @@ class _RandomAccess(RowSource):
         return None
 
     def chunks(self, plan: EpochPlan, quota: Quota, *, large: bool) -> Iterator[Rows]:
-        (left, steps), size, workers = plan.left(self.total), plan.batch_size, plan.worker.among
-        quota.batches = len(steps[::workers])
-        parts = plan.rows(self.total, left)
+        size, workers = plan.batch_size, plan.worker.among
+        parts, quota.batches = plan.positions(self.total)
         # A loader takes a batch from each worker in turn, which restores the order.
         if workers > 1 and parts:
             positions = parts[0] if len(parts) == 1 else np.concatenate([*map(as_array, parts)])
             parts = [deal(positions, size, workers)]
-        small = min(BLOCK_BYTES, max(_CACHED_BYTES, _COLUMN_BYTES * len(self.conformer.readers)))
-        nbytes = BLOCK_BYTES if large or plan.seed is not None else small
+        nbytes = BLOCK_BYTES
+        if not large and plan.seed is None:
+            count = len(self.conformer.readers or self.conformer.schema or ())
+            nbytes = min(nbytes, max(_CACHED_BYTES, _COLUMN_BYTES * count))
         if len(parts) == 1:
             return self.taken(parts[0], size, nbytes)
         return regrouped(chain.from_iterable(self.taken(p, size, nbytes) for p in parts), size)

@@ -11,9 +11,10 @@ from typing import Any
 from bridgecore import BridgeError, NoRouteError
 from bridgecore.extend import type_name
 from bridgecore_streams.checksums import SAMPLE_ROWS, checksum_of
-from bridgecore_streams.readers.conform import Conformer, Opened
+from bridgecore_streams.readers.conform import Conformer
 from bridgecore_streams.readers.flow import dealt, in_batches, resumed
 from bridgecore_streams.readers.on_disk import by_parts
+from bridgecore_streams.readers.opening import Opened
 from bridgecore_streams.readers.plan import ALONE, EpochPlan, Quota
 from bridgecore_streams.readers.recognise import has_one_pass, recognised, tables_of
 from bridgecore_streams.readers.rows import Rows, joined

@@ -36,11 +36,8 @@ def speaks_arrow(value: object) -> bool:
     return hasattr(cls, "__arrow_c_stream__") or hasattr(cls, "__arrow_c_array__")
 
 
-def _is_a(value: object, module: str, *classes: str) -> bool:
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(
-        value, tuple([getattr(loaded, n, ()) for n in classes])
-    )
+def _is_a(value: object, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name, ()))
 
 
 def _is_file(value: object) -> bool:
@@ -85,7 +82,7 @@ def gives_batches(value: Any, item: object) -> bool | None:
 def adapt(value: Any, columns: tuple[str, ...] | None) -> Any:
     """Return what a TableReader reads in place of files, a dataset or an Arrow stream."""
     items = value if isinstance(value, (list, tuple)) and value else [value]
-    if _is_a(items[0], "pyarrow", "Table", "RecordBatch"):
+    if _is_a(items[0], "pyarrow", "Table") or _is_a(items[0], "pyarrow", "RecordBatch"):
         return resolve(streams.Listed)(value, columns) if items is value else None
     if type(items[0]) is dict or _is_a(value, "pyarrow", "ChunkedArray"):
         return None
@@ -135,6 +132,7 @@ def bridgecore_register(registry: Registry) -> None:
     )
     registry.load("arrow.stream", "arrow.table", ops.load, strict=ops.load)
     registry.table_source(adapt)
+    registry.stream("bridgecore_arrow._streams:Listed")
     registry.gives_batches(gives_batches)
     registry.handler(whole.convert_whole, whole.explain_whole, source=is_stored)
     registry.handler(hugging_face.refuse, hugging_face.refuse, source=lacks_plugin)

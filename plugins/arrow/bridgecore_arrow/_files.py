@@ -9,6 +9,7 @@ import re
 import sys
 import zlib
 from contextlib import AbstractContextManager, suppress
+from time import time_ns
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ from bridgecore_arrow._chunks import Leaf
 from bridgecore_arrow._streams import reading
 
 _TAIL_BYTES = 1 << 16
+_TICK_NS = 50_000_000
 _FIX = (
     'Restore the file, or leave it out with a pattern such as "folder/*.parquet". For CSV, pass '
     "lambda: pyarrow.csv.open_csv(path), and for other formats or encrypted files a "
@@ -48,6 +50,7 @@ class File:
         self.leaves: list[Leaf] = []
         self.longest: dict[tuple[int, int], int] = {}
         self._first: tuple[Any, ...] = ()
+        self._settled: tuple[int, ...] | None = None  # Its stamp, when it was last found unchanged.
         self._host = platform.node()
 
     def reading(self) -> AbstractContextManager[None]:
@@ -90,9 +93,12 @@ class File:
         """Return what a write changes. A copy can keep the time, so the footer counts too."""
         if self._buffer is not None:
             return ()
+        stamp = None
         if isinstance(self._filesystem, fs.LocalFileSystem):  # This is several times faster.
             status = os.stat(self.path)
             size, time = status.st_size, status.st_mtime_ns
+            if (stamp := _stamp(status)) and stamp == self._settled:
+                return self._first
         else:
             info = self._filesystem.get_file_info(self.path)
             size, time = info.size, info.mtime_ns
@@ -101,6 +107,7 @@ class File:
         self._first = self._first or found
         if self._host != platform.node():  # Another machine's copy has a time of its own.
             self._first, self._host = (*self._first[:2], time), platform.node()
+        self._settled = stamp if found == self._first else None
         return found
 
     def contents(self) -> tuple[Any, ...]:
@@ -124,6 +131,16 @@ class File:
     def changed(self) -> BridgeError:
         """Return the error for a file that has been written to."""
         return BridgeError(f"{self.path} has changed since the reader was made. Make a new one.")
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...] | None:
+    """Return what any write changes. No program can set the time of a file's last change.
+
+    A second write within one tick of the clock keeps that time, so it must be exact and past.
+    """
+    changed = status.st_ctime_ns
+    is_settled = os.name == "posix" and changed % 10**6 and time_ns() - changed > _TICK_NS
+    return (status.st_ino, status.st_size, status.st_mtime_ns, changed) if is_settled else None
 
 
 class _Ranges(io.RawIOBase):

@@ -8,7 +8,6 @@ import posixpath
 import sys
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from functools import cache
 from importlib import import_module
 from itertools import takewhile
 from pathlib import PurePath
@@ -69,7 +68,7 @@ def _place_of(source: str, filesystem: Any) -> tuple[Any, str]:
         source = rest
     if filesystem is None or isinstance(filesystem, fs.LocalFileSystem):
         # A worker may run in another folder.
-        return _LOCAL, PurePath(os.path.abspath(os.path.expanduser(source))).as_posix()
+        return _LOCAL, os.path.abspath(os.path.expanduser(source)).replace(os.sep, "/")
     if isinstance(filesystem, getattr(sys.modules.get("fsspec"), "AbstractFileSystem", ())):
         filesystem = fs.PyFileSystem(fs.FSSpecHandler(filesystem))
     if not isinstance(filesystem, fs.FileSystem):
@@ -95,9 +94,6 @@ def files_in(source: str, filesystem: Any = None) -> list[Found]:
     if not matches:
         raise BridgeError(f"There is no file or folder {source}. Check the path.")
 
-    def below(path: str) -> list[str]:
-        return path[len(base) :].strip("/").split("/")
-
     paths: set[str] = set()
     folders: set[str] = set()
     for match in sorted(matches):
@@ -110,11 +106,11 @@ def files_in(source: str, filesystem: Any = None) -> list[Found]:
         else:
             paths.add(match)
     found = [
-        Found(filesystem, path, below(path)[:-1], False)
+        Found(filesystem, path, names[:-1], False)
         for path in sorted(paths)
-        if _is_data(below(path), pattern)
+        if _is_data(names := path[len(base) :].strip("/").split("/"), pattern)
     ]
-    _refuse_logs(filesystem, base, {posixpath.dirname(each.path) for each in found})
+    _refuse_logs(filesystem, {posixpath.dirname(each.path) for each in found})
     return found
 
 
@@ -138,14 +134,14 @@ def _walk(filesystem: Any, folder: str, above: tuple[str, ...] = ()) -> Iterator
     if filesystem.type_name != "local":
         infos = filesystem.get_file_info(fs.FileSelector(folder, recursive=True))
         yield from (info.path for info in infos if info.is_file)
-    elif (real := os.path.realpath(folder)) not in above:
+    elif not above or os.path.realpath(folder) not in above:
         # pyarrow would pass over a link whose file is missing.
         for entry in list(os.scandir(folder)):
             path = posixpath.join(folder, entry.name)
             if not entry.is_dir():
                 yield path
             elif not _is_hidden(entry.name):
-                yield from _walk(filesystem, path, (*above, real))
+                yield from _walk(filesystem, path, (*above, os.path.realpath(folder)))
 
 
 def _is_hidden(name: str) -> bool:
@@ -165,24 +161,22 @@ def _is_data(names: list[str], pattern: list[str]) -> bool:
     return not is_marked or (is_asked and fnmatchcase(name, last))
 
 
-def _refuse_logs(filesystem: Any, base: str, folders: set[str]) -> None:
+def _refuse_logs(filesystem: Any, folders: set[str]) -> None:
     """Raise if a log says which of the files count. The others hold deleted or repeated rows."""
-
-    @cache
-    def check(folder: str) -> None:
-        parent, name = posixpath.split(folder)
-        # A table's log lies above its partitions.
-        if "=" not in name and (log := _log_in(filesystem, folder)):
-            what, reader = _LOGS[log]
-            raise BridgeError(
-                f"{folder} is {what}, whose log in {log} says which of its files count. Pass "
-                f"{reader}. To read the files as they are, pass a list of them."
-            )
-        if parent not in ("", folder):
-            check(parent)
-
-    for folder in sorted(folders):
-        check(folder)
+    checked = set()
+    for first in sorted(folders):
+        folder = first
+        while folder not in checked:
+            checked.add(folder)
+            parent, name = posixpath.split(folder)
+            # A table's log lies above its partitions.
+            if "=" not in name and (log := _log_in(filesystem, folder)):
+                what, reader = _LOGS[log]
+                raise BridgeError(
+                    f"{folder} is {what}, whose log in {log} says which of its files count. Pass "
+                    f"{reader}. To read the files as they are, pass a list of them."
+                )
+            folder = parent or folder
 
 
 def _log_in(filesystem: Any, folder: str) -> str | None:

@@ -95,7 +95,7 @@ class RowGroups(FilePieces):
         """Return a table without rows, if that tells all that the first rows would."""
         if self._empty is None or self._units:
             return None
-        return self._typed(self._empty, self._pieces[0][0])
+        return as_arrays(self._typed(self._empty, self._pieces[0][0]))
 
     def _handed_over(self, tables: Iterable[Any]) -> Iterable[Any]:
         return map(as_arrays, tables)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from bridgecore_tables.arrow import nbytes, opened
 CHUNK_BYTES = 8 << 20
 _NESTED_ROWS = 256
 _DUCKDB_ROWS = 1_000_000
-_JOINED_TABLES, _JOINED_ROWS = 256, 1 << 16
+_FEWEST_ROWS, _JOINED_ROWS = 32, 1 << 16
 _NUMBERS = {
     pa.from_numpy_dtype(dtype).id: dtype
     for dtype in map(np.dtype, np.typecodes["AllInteger"] + "efd")
@@ -41,17 +41,18 @@ def empty(schema: Any) -> Any:
 
 def as_arrays(table: Any) -> Any:
     """Return a new batch of plain numbers as arrays over its memory, and any other as it is."""
-    if not isinstance(table, pa.RecordBatch) or not table.num_rows:
+    rows = table.num_rows
+    if rows and not isinstance(table, pa.RecordBatch):
         return table
-    arrays = OwnArrays()
-    for name, column in zip(table.schema.names, table.columns, strict=True):
-        dtype = _NUMBERS.get(column.type.id)
-        if dtype is None or column.null_count or name in arrays:
+    arrays, schema = OwnArrays(), table.schema
+    for name, kind, column in zip(schema.names, schema.types, table.columns, strict=True):
+        dtype = _NUMBERS.get(kind.id)
+        if dtype is None or column.null_count or name in arrays or name.startswith(_note.UNNAMED):
             return table
-        start = column.offset * dtype.itemsize
-        arrays[name] = np.frombuffer(column.buffers()[1], dtype, len(column), start)
+        memory, start = (column.buffers()[1], column.offset) if rows else (bytearray(), 0)
+        arrays[name] = np.frombuffer(memory, dtype, rows, start * dtype.itemsize)
     # pandas' metadata may describe row labels, which a reader can be asked for.
-    return table if _note.read(table.schema).span or not arrays else arrays
+    return table if _note.read(schema).span or not arrays else arrays
 
 
 class Listed:
@@ -61,20 +62,29 @@ class Listed:
         self._tables, self._columns = tables, columns or ()
 
     def __iter__(self) -> Iterator[Any]:
-        for start in range(0, len(self._tables), _JOINED_TABLES):
-            group = self._tables[start : start + _JOINED_TABLES]
-            table = self._joined(group)
+        tables, start = self._tables, 0
+        while start < len(tables):
+            rows = getattr(tables[start], "num_rows", 0)
+            group = tables[start : start + 1 + _JOINED_ROWS // 2 // max(_FEWEST_ROWS, rows)]
+            table = self._joined(group) if len(group) > 1 else None
             yield from group if table is None else [table]
+            start += len(group)
 
     def _joined(self, group: Sequence[Any]) -> Any:
         join = pa.concat_tables if isinstance(group[0], pa.Table) else pa.Table.from_batches
-        with suppress(pa.ArrowException, TypeError):  # The schemas or the classes differ.
+        try:
             table = join(group)
-            is_small = len(table) <= _JOINED_ROWS and table.get_total_buffer_size() <= CHUNK_BYTES
-            # A chosen name that is no column may be each table's own row labels.
-            if is_small and (not self._columns or to_read(self._columns, table.schema.names)):
-                return table
-        return None
+        except (pa.ArrowException, TypeError):  # The schemas or the classes differ.
+            return None
+        schema, rows = table.schema, len(table)
+        # A chosen name that is no column may be each table's own row labels.
+        if rows > _JOINED_ROWS or (self._columns and not to_read(self._columns, schema.names)):
+            return None
+        is_numbers = all(kind.id in _NUMBERS for kind in schema.types)
+        if (8 * rows * len(schema) if is_numbers else table.get_total_buffer_size()) > CHUNK_BYTES:
+            return None
+        is_new = is_numbers and 0 < len(group[0]) < rows and table.is_cpu  # Joining copies them.
+        return as_arrays(table.combine_chunks().to_batches()[0]) if is_new and schema else table
 
 
 def slices(batch: Any) -> Iterator[Any]:
