@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
 from bridgecore import DeviceError, convert
-from bridgecore.extend import Arrival, arrivals, current_graph, parse, type_name
+from bridgecore.extend import Arrival, Graph, arrivals, current_graph, parse, type_name
 from bridgecore_ragged import asks_for_rows
 from bridgecore_streams.snapshot import converted_copy, snapshot
 from bridgecore_streams.stream_items import BlockReader, Items
@@ -25,6 +25,7 @@ from bridgecore_trees import goes_by_leaf
 Epoch = Generator[Any, None, None]
 
 _END = object()
+_TEXT = frozenset({str})
 
 
 class InFlight(NamedTuple):
@@ -172,18 +173,13 @@ class Convert(Later):
     _attributed: Attributed = field(default_factory=lambda: Attributed(_call))
 
     def __post_init__(self) -> None:
-        graph, options = current_graph(), self.options
-        if asks_for_rows(options):  # Only a batch can tell whether these two fit it.
-            options = {
-                name: item for name, item in options.items() if name not in ("pad", "layout")
-            }
-        if asks_for_columns(options):
-            dtype = Wanted(options.get("schema"), options.get("dtype")).dtype
-            options = options | {"schema": None, "dtype": dtype}
-        if not (builds(graph, self.to, options.get("like")) or goes_by_leaf(options)):
-            request = parse(graph, self.to, options)
-            if request.kinds and request.device:
-                request.find_device(request.kinds[0])
+        to, options = self.to, self.options
+        # A device may be there now and not later.
+        is_named = type(to) is str and "device" not in options
+        if is_named and _TEXT.issuperset(map(type, options.values())):
+            _check_named(current_graph(), to, *options.items())
+        else:
+            _check(current_graph(), to, options)
 
     @classmethod
     def onto(cls, before: StreamStep, device: object) -> Convert:
@@ -204,16 +200,15 @@ class Convert(Later):
         return f"{self.before}.convert({', '.join(arguments)})"
 
     def epoch(self, *, lasting: bool = False, defers: bool = False) -> Epoch:
-        before, options = self.before, self.options
+        before, to, options = self.before, self.to, self.options
         if isinstance(before, Source) and isinstance(before.source, BlockReader):
-            batches = before.source.converted(self.to, **options)
+            batches = before.source.converted(to, **options)
             return self._results(next, (batches for _ in repeat(None)), _END, {}, defers)
         # One copy serves both to convert a batch and to make it last.
-        copies_all = options.get("copy") is not False and options.get("keep") is None
-        if lasting and not self.lasts and copies_all:
-            return self._results(converted_copy, before.epoch(), self.to, options, defers)
-        epoch = before.epoch(lasting=lasting and not self.lasts)
-        return self._results(convert, epoch, self.to, options, defers)
+        copies = lasting and not self.lasts
+        if copies and options.get("copy") is not False and options.get("keep") is None:
+            return self._results(converted_copy, before.epoch(), to, options, defers)
+        return self._results(convert, before.epoch(lasting=copies), to, options, defers)
 
     def _results(
         self,
@@ -225,22 +220,49 @@ class Convert(Later):
     ) -> Epoch:
         """Yield `call(item, to, **named)` for each item, and collect the waits of its transfers."""
         call = partial(call, **named) if named else call
-        waits: list[Arrival] = []
+        # A transfer whose wait is not collected finishes at once, so this guess is only for speed.
+        transfers, collects = "device" in self.options or "like" in self.options, True
         try:
             for item in items:
-                outer = arrivals.set(waits)
-                try:
-                    batch = self._attributed(call, item, to) if is_recording() else call(item, to)
-                finally:
-                    arrivals.reset(outer)
+                if collects or is_recording():
+                    batch = self._collected(call, item, to)
+                    collects = transfers = transfers or type(batch) is InFlight
+                    if type(batch) is InFlight and not defers:
+                        batch = batch.arrived()
+                else:
+                    batch = call(item, to)
                 if batch is _END:
                     return
-                if waits:
-                    batch, waits = InFlight(batch, waits), []
-                    batch = batch if defers else batch.arrived()
                 yield batch
         finally:
             items.close()
+
+    def _collected(self, call: Callable[..., Any], item: object, to: object) -> Any:
+        waits: list[Arrival] = []
+        outer = arrivals.set(waits)
+        try:
+            batch = self._attributed(call, item, to) if is_recording() else call(item, to)
+        finally:
+            arrivals.reset(outer)
+        return InFlight(batch, waits) if waits and batch is not _END else batch
+
+
+def _check(graph: Graph, to: object, options: dict[str, Any]) -> None:
+    """Raise for the arguments that no batch could fit."""
+    if asks_for_rows(options):  # Only a batch can tell whether these two fit it.
+        options = {name: item for name, item in options.items() if name not in ("pad", "layout")}
+    if asks_for_columns(options):
+        dtype = Wanted(options.get("schema"), options.get("dtype")).dtype
+        options = options | {"schema": None, "dtype": dtype}
+    if not (builds(graph, to, options.get("like")) or goes_by_leaf(options)):
+        request = parse(graph, to, options)
+        if request.kinds and request.device:
+            request.find_device(request.kinds[0])
+
+
+@lru_cache(maxsize=64)
+def _check_named(graph: Graph, to: str, *options: tuple[str, str]) -> None:
+    _check(graph, to, dict(options))
 
 
 def _call(function: Callable[..., Any], *arguments: object) -> Any:
