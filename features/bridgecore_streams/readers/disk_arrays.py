@@ -161,7 +161,7 @@ def _reading() -> Iterator[None]:
 def is_in_memory(value: Any, least: int) -> bool:
     """Return True for lists, NumPy's arrays in memory, and maps of under `least` bytes."""
     if isinstance(value, np.ndarray):
-        return value.nbytes < least or root_of(value) is None
+        return value.base is None or value.nbytes < least or root_of(value) is None
     return type(value) is list
 
 

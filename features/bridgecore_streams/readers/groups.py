@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, count, repeat
 from typing import Any
 
 import numpy as np
@@ -130,9 +130,12 @@ class Group:
         # Without a dtype, nothing may be rounded.
         self._dtype = final if asked == final else None
         choice = Choice(final, self._dtype is not None and NUMERIC[final].is_float)
-        is_flat = all(not m.shape and m.dtype in NUMERIC for m in members)
-        self._kernels = [kernel_for(m.dtype, choice) for m in members] if is_flat else []
-        width = sum(math.prod(length or 0 for length in member.shape) for member in members)
+        dtypes, shapes = {m.dtype for m in members}, [m.shape for m in members if m.shape]
+        is_flat = not shapes and dtypes <= NUMERIC.keys()
+        kernels = {dtype: kernel_for(dtype, choice) for dtype in dtypes} if is_flat else {}
+        self._kernels = [kernels[member.dtype] for member in members] if is_flat else []
+        self._has_objects = any(storage_of(dtype).hasobject for dtype in dtypes)
+        width = len(members) + sum(math.prod(n or 0 for n in shape) - 1 for shape in shapes)
         self.attribute = Attribute(name, final, (width,))
 
     def stack(self, rows: Rows) -> tuple[Array, Array | None]:
@@ -144,7 +147,7 @@ class Group:
                 nulls[name] = gaps
             columns[name] = columns[name].view(np.int64)
         columns |= {name: np.ma.MaskedArray(columns[name], mask) for name, mask in nulls.items()}
-        is_plain = not nulls and not any(column.dtype.hasobject for column in columns.values())
+        is_plain = not (nulls or self._has_objects)
         dtype = self.attribute.dtype
         try:
             for name in self._exact:
@@ -153,8 +156,8 @@ class Group:
             if is_plain and self._kernels:
                 # The new memory of `convert` would cost page faults for every block.
                 out = allocate((len(rows), len(columns)), storage_of(dtype))
-                parts = enumerate(zip(columns.values(), self._kernels, strict=True))
-                if write_pieces(out, [(0, at, c, None, k) for at, (c, k) in parts], allocate):
+                pieces = zip(repeat(0), count(), columns.values(), repeat(None), self._kernels)
+                if write_pieces(out, [*pieces], allocate):
                     return out, None
             to = np.ndarray if is_plain else np.ma.MaskedArray
             matrix = convert(_Members(columns, is_plain=is_plain), to, dtype=self._dtype)

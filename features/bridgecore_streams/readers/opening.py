@@ -150,11 +150,11 @@ class Opener:
         if self.columns is None:
             return value
         keys = {str(key): key for key in value}
-        wanted = owners(self.columns, keys)
-        fields = fields_in({name: value[keys[name]] for name in wanted}, self.columns)
+        chosen, inner = {*self.columns}, [name for name in self.columns if name not in keys]
+        fields = fields_in({name: value[keys[name]] for name in owners(inner, keys)}, inner)
         self._check_present(keys | fields)
-        kept = {key: value[key] for key in value if str(key) in self.columns}
-        kept |= {n: fields[n] for n in self.columns if n in fields and n not in keys}
+        kept = {key: value[key] for key in value if str(key) in chosen}
+        kept |= {name: fields[name] for name in inner if name in fields}
         kept = kept or {key: value[key] for key in islice(value, 1)}  # It gives the length.
         if isinstance(value, Example):
             return Example(kept, filter(None, map(value.declared, kept)), value.padding)
