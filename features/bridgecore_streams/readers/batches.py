@@ -21,15 +21,37 @@ _MOST_WRITTEN_OUT = 15  # Python builds a longer display an entry at a time.
 
 def blocks_of(rows: Rows, conformer: Conformer, size: int, padding: int = 0) -> Iterable[Example]:
     """Return the rows as blocks, which keep their memory. With padded lists, each is one batch."""
-    if not conformer.pad_values:
+    if not conformer.pad_values or rows.length <= size:
         return [block_of(rows, conformer, padding)] if rows.length else []
-    starts = range(0, rows.length, size)
-    return (block_of(rows.view(start, start + size), conformer, padding) for start in starts)
+    return _padded_batches(rows, conformer, size)
+
+
+def _padded_batches(rows: Rows, conformer: Conformer, size: int) -> Iterator[Example]:
+    schema, padded, others = conformer.schema, [], {}
+    assert schema is not None
+    for name, column in rows.values.items():
+        if isinstance(column, Ragged) and (form := conformer.outputs[name].form) and form.pads:
+            padded.append(form.batches(name, column, size))
+        else:
+            others[name] = column
+    rest = _columns_of(Rows(others, rows.nulls, rows.dtypes, rows.length), conformer, 0)
+    sliced = [dicts_of([*rest], [slices(each, size) for each in rest.values()])] if rest else []
+    in_order = dict.fromkeys(schema)
+    for parts in zip(*padded, *sliced, strict=True):
+        columns = in_order.copy()
+        for part in parts:
+            columns |= part
+        yield Example.unchecked(columns, schema)
 
 
 def block_of(rows: Rows, conformer: Conformer, padding: int = 0) -> Example:
     """Return the rows as one Example, which keeps their memory."""
-    schema, columns = conformer.schema, dict[str, Any]()
+    assert conformer.schema is not None
+    return Example.unchecked(_columns_of(rows, conformer, padding), conformer.schema, padding)
+
+
+def _columns_of(rows: Rows, conformer: Conformer, padding: int) -> dict[str, Any]:
+    schema, columns = conformer.schema, {}
     assert schema is not None
     for name, column in rows.values.items():
         if not isinstance(column, Ragged):
@@ -42,7 +64,7 @@ def block_of(rows: Rows, conformer: Conformer, padding: int = 0) -> Example:
     if conformer.marks_padding:
         columns[VALID] = np.ones(rows.length, bool)
         columns[VALID][rows.length - padding :] = False
-    return Example.unchecked(columns, schema, padding)
+    return columns
 
 
 def _sparse(column: Ragged, shape: tuple[Any, ...], layout: str | None) -> CooTensor | CsrTensor:

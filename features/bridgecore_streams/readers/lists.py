@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -176,6 +177,23 @@ class ListForm:
             result = masked(result, padding.padded(nulls, levels, np.array(False)))
         mask = padding.mask_of(levels[: self._mask_depth])
         return {name: result, MASK.format(name): mask}
+
+    def batches(self, name: str, column: Ragged, size: int) -> Iterator[dict[str, Any]]:
+        """Yield what `batch` gives for each `size` rows of a padded column."""
+        (values, nulls, (offsets, *inner)), pad = column.flat(), self._pad
+        lengths = lengths_in(offsets)
+        starts = range(0, len(lengths), size)
+        widths = np.maximum.reduceat(lengths, starts).tolist()
+        is_too_long = pad.length is not None and max(widths) > pad.length
+        if inner or nulls is not None or is_too_long:
+            yield from (self.batch(name, column[at : at + size], is_blank=False) for at in starts)
+            return
+        ends, mask = pairwise([*offsets[:-1:size].tolist(), int(offsets[-1])]), MASK.format(name)
+        for start, longest, (low, high) in zip(starts, widths, ends, strict=True):
+            width = longest + -longest % pad.multiple if pad.length is None else pad.length
+            levels = [padding.Level(lengths[start : start + size], width, pad.side == "left")]
+            result = padding.padded(values[low:high], levels, self._fill)
+            yield {name: result, mask: padding.mask_of(levels)}
 
     def _filler(self, dtype: str) -> Array:
         value = self._value
