@@ -29,6 +29,9 @@ from bridgecore_streams.readers.sources import RowSource
 
 _TRACKS = 10
 
+Chunks = Iterator[Rows | None]
+"""The wanted rows of a part, with None for each table before them."""
+
 
 class Pieces(Protocol):
     """What a plugin gives for files. See `Registry.table_source`.
@@ -116,7 +119,7 @@ class InPieces(RowSource):
                 continue
             with closing(self._read(cutter(parts)(wanted), 1)) as reads:
                 for _, chunks in reads:
-                    yield from chunks
+                    yield from filter(None, chunks)
 
     def _mixed(
         self, plan: EpochPlan, lane: Lane, parts: list[Part], wanted: range
@@ -137,13 +140,18 @@ class InPieces(RowSource):
         for number, (track, bound) in enumerate(zip(tracks, bounds, strict=True)):
             at = bound(first)
             for part in cutter(track)(range(at, bound(last))):
-                due.append((bisect_right(windows, at, key=bound), number, part))
+                when = 0 if at == bound(first) else bisect_right(windows, at, key=bound)
+                due.append((when, number, part))
                 at += len(part[1])
         due.sort(key=lambda each: each[:2])
         order_of = interleavings(plan.seed, plan.epoch, lane.run.start)
         with closing(self._read([part for *_, part in due], len(tracks))) as reads:
             opened = _one_by_one(reads)
             feeds = [_Feed(opened) for _ in tracks]
+            # The tracks take turns, so that several threads decode the rows that are passed over.
+            waiting = [feeds[number] for when, number, _ in due if not when]
+            while waiting := [feed for feed in waiting if not feed.has_begun()]:
+                pass
             for window in range(first, last):
                 sizes = tuple(bound(window + 1) - bound(window) for bound in bounds)
                 start = start_of(window)
@@ -155,7 +163,7 @@ class InPieces(RowSource):
 
     def _read(
         self, parts: list[Part], at_once: int
-    ) -> Generator[tuple[list[int], Iterator[Rows]], None, None]:
+    ) -> Generator[tuple[list[int], Chunks], None, None]:
         """Yield the lengths of the parts that are read together, and their rows."""
         pieces, done = self.pieces, 0
         order = [piece for piece, _ in parts]
@@ -174,9 +182,7 @@ class InPieces(RowSource):
                 yield [len(own) for _, own in together], chunks
                 done += count
 
-    def _cut(
-        self, tables: Iterable[object], wanted: list[range], size: int, label: str
-    ) -> Iterator[Rows]:
+    def _cut(self, tables: Iterable[object], wanted: list[range], size: int, label: str) -> Chunks:
         """Yield the wanted rows of tables that should have `size` rows in all."""
         at = 0
         for table in tables:
@@ -184,6 +190,7 @@ class InPieces(RowSource):
                 table = table if isinstance(table, Opened) else self.conformer.open(table)
                 if at + table.length <= wanted[0].start:
                     at += table.length
+                    yield None
                     continue
             rows = self.conformed(table, label, at, copy=True)
             for own in wanted:
@@ -220,13 +227,13 @@ def _bound(rows: int, windows: int, window: int) -> int:
     return rows if window == windows else each * window + min(window, odd) * (8 * odd > each)
 
 
-def _one_by_one(reads: Iterable[tuple[list[int], Iterator[Rows]]]) -> Iterator[Iterator[Rows]]:
+def _one_by_one(reads: Iterable[tuple[list[int], Chunks]]) -> Iterator[Chunks]:
     """Yield each part's rows. Parts that are read together are small, and may go to two tracks."""
     for lengths, chunks in reads:
         if len(lengths) == 1:
             yield chunks
             continue
-        rows = joined([*chunks])
+        rows = joined([*filter(None, chunks)])
         yield from (iter([rows.view(*ends)]) for ends in pairwise([0, *accumulate(lengths)]))
 
 
@@ -237,16 +244,22 @@ def _taken(feeds: list[_Feed], sizes: Iterable[int]) -> list[Rows]:
 class _Feed:
     """The rows of one track. It opens its next part only when it needs a row of it."""
 
-    def __init__(self, opened: Iterator[Iterator[Rows]]) -> None:
+    def __init__(self, opened: Iterator[Chunks]) -> None:
         self._opened = opened
-        self._chunks: Iterator[Rows] = iter(())
+        self._chunks: Chunks | None = None
         self._rest: Rows | None = None
+
+    def has_begun(self) -> bool:
+        """Read one table of its first part, and return whether that had a wanted row."""
+        self._chunks = self._chunks or next(self._opened)
+        self._rest = next(self._chunks)
+        return self._rest is not None
 
     def take(self, count: int) -> Iterator[Rows]:
         if self._rest and len(self._rest) < count:  # A copy frees its chunk before the next comes.
             self._rest = self._rest.take(range(len(self._rest)), moves=True)
         while count:
-            while (rows := self._rest or next(self._chunks, None)) is None:
+            while (rows := self._rest or next(filter(None, self._chunks or ()), None)) is None:
                 self._chunks = next(self._opened)
             self._rest = rows.view(count, len(rows)) if count < len(rows) else None
             yield rows.view(0, count)
@@ -254,4 +267,4 @@ class _Feed:
 
     def finish(self) -> None:
         """Let the last part check that its file has not changed."""
-        next(self._chunks, None)
+        next(self._chunks or iter(()), None)
