@@ -97,6 +97,13 @@ def streamed(folder):
             yield from sliced(unpacked(block))
 
 
+def bounded(folder, text):
+    """Read text as a dictionary. As plain text, a few KiB of a file can fill all memory."""
+    for path in sorted(Path(folder).iterdir()):
+        for block in pq.ParquetFile(path, read_dictionary=[text]).iter_batches(512 * SIZE):
+            yield from sliced(unpacked(block))
+
+
 def any_sparse(batches):
     """View batches whose sparse column may be bridgecore's or SciPy's."""
     return [plain([batch["id"], convert(batch["x"], "scipy")]) for batch in batches]
@@ -180,6 +187,7 @@ JOBS = [
         "a Parquet file with text",
         "files(table(n, name=words(n)), folder, n)",
         *FILES,
+        checked=("bounded(x, 'name')",),
         counts=(1024, 20_480),
     ),
     _job("many small Parquet files", "files(table(n), folder, 512)", *FILES, counts=(1024, 10_240)),

@@ -3,6 +3,8 @@
 import queue
 import threading
 
+import numpy as np
+
 from bridgecore.streams import Stream  # noqa: F401
 from harness import EPOCH
 from wide.jobs import Job, floats, integers, torch
@@ -23,6 +25,26 @@ def each(function, source):
 def cast(source, dtype):
     for batch in source:
         yield {"x": torch.from_numpy(batch["x"]).to(dtype), "y": torch.from_numpy(batch["y"])}
+
+
+def shared(array):
+    """Torch would write into a read-only array, and may crash on one that is not aligned."""
+    return torch.from_numpy(array) if array.flags.behaved else torch.tensor(array)
+
+
+def narrowed(source):
+    for batch in source:
+        with np.errstate(over="raise"):
+            x = batch["x"].astype("f4")
+        yield {"x": torch.from_numpy(x), "y": shared(batch["y"])}
+
+
+def halved(source):
+    """Look closer only at a batch with a value that bfloat16 may not hold."""
+    for batch in source:
+        x = batch["x"]
+        assert np.vdot(x, x) < 1e38 or not (np.isfinite(x) & (abs(x) > 3.39e38)).any()
+        yield {"x": torch.from_numpy(x).bfloat16(), "y": shared(batch["y"])}
 
 
 def scaled(batch):
@@ -54,25 +76,34 @@ COPIED = "each(lambda a: torch.from_numpy(a.copy()), x)"
 JOBS = [
     _job("map", ARRAYS, ".map(scaled)", "map(scaled, x)"),
     _job("map three times", ARRAYS, ".map(scaled)" * 3, "map(scaled, map(scaled, map(scaled, x)))"),
-    _job("convert dicts to torch", ARRAYS, ".convert('torch')", "each(torch.from_numpy, x)"),
+    _job(
+        "convert dicts to torch",
+        ARRAYS,
+        ".convert('torch')",
+        "each(torch.from_numpy, x)",
+        checked=("each(shared, x)",),
+    ),
     _job("convert dicts to numpy", TENSORS, ".convert('numpy')", "each(torch.Tensor.numpy, x)"),
     _job(
         "convert tuples to torch",
         "[tuple(batch.values()) for batch in batches(n)]",
         ".convert('torch')",
         "(tuple(map(torch.from_numpy, batch)) for batch in x)",
+        checked=("(tuple(map(shared, batch)) for batch in x)",),
     ),
     _job(
         "convert arrays to torch",
         "[batch['x'] for batch in batches(n)]",
         ".convert('torch')",
         "map(torch.from_numpy, x)",
+        checked=("map(shared, x)",),
     ),
     _job(
         "convert to torch float32",
         "batches(n, 'f8')",
         ".convert('torch', dtype='float32')",
         "cast(x, torch.float32)",
+        checked=("narrowed(x)",),
         narrows=True,
     ),
     _job(
@@ -80,6 +111,7 @@ JOBS = [
         ARRAYS,
         ".convert('torch', dtype='bfloat16')",
         "cast(x, torch.bfloat16)",
+        checked=("halved(x)",),
         narrows=True,
     ),
     _job(
@@ -87,6 +119,7 @@ JOBS = [
         ARRAYS,
         ".map(scaled).convert('torch')",
         "each(torch.from_numpy, map(scaled, x))",
+        checked=("each(shared, map(scaled, x))",),
     ),
     _job("prefetch arrays", ARRAYS, ".prefetch()", "ahead(each(np.ndarray.copy, x))"),
     _job("prefetch tensors", TENSORS, ".prefetch()", "ahead(each(torch.clone, x))"),

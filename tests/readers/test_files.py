@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import tempfile
+import time
 
 import numpy as np
 import pytest
@@ -158,6 +159,28 @@ def test_a_rewritten_file_is_refused(tmp_path, how, when):
     assert path.stat().st_size == old.st_size
     with pytest.raises(BridgeError, match=r"a\.parquet has changed"):
         list(pickle.loads(pickle.dumps(reader)) if when == "between" else batches)
+
+
+def test_an_old_file_that_is_rewritten_with_its_size_and_time(tmp_path):
+    options = {"compression": "none", "use_dictionary": False}
+    old = (path := write(tmp_path / "a.parquet", options, id=np.arange(8))).stat()
+    time.sleep(0.06)  # From now on, the file's status alone shows that it is unchanged.
+    reader = TableReader(path, 4)
+    assert column(reader, "id") == [*range(8)]
+    write(path, options, id=np.arange(8) + 8)
+    os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns))
+    with pytest.raises(BridgeError, match="has changed"):
+        list(reader)
+
+
+def test_files_of_numbers_are_read_without_importing_pandas(tmp_path, python):
+    path = write(tmp_path / "a.parquet", id=np.arange(8))
+    code = f"""
+        import sys
+        from bridgecore.streams import TableReader
+        print(len(list(TableReader({str(path)!r}, 4, shuffle=True))), "pandas" in sys.modules)
+    """
+    assert python(code).split() == ["2", "False"]
 
 
 def test_a_file_that_is_rewritten_within_a_row_group(tmp_path):

@@ -1,13 +1,17 @@
 """Joining small tables and reading plain columns directly change no value and no error."""
 
+from itertools import pairwise
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from bridgecore import BridgeError, Example, convert
+from bridgecore import Attribute, BridgeError, Example, Pad, Schema, convert
 from bridgecore.streams import OwnArrays, TableReader
-from support.readers import column
+from bridgecore_streams.readers import order
+from support.readers import column, write
 
 DTYPES = ["bool", "uint8", "int32", "int64", "float16", "float32", "float64", "complex64"]
 
@@ -88,11 +92,130 @@ def test_a_large_window_keeps_rows_together_and_mixes_them():
     table = {"id": number, "m": np.ma.masked_equal(number, 5)}
     reader = TableReader([table], 1 << 20, shuffle=True)
     (batch,) = reader
-    order = batch["id"]
-    assert np.array_equal(np.sort(order), number)
-    assert np.array_equal(batch["m"].filled(-1), np.where(order == 5, -1, order))
-    for one, other in [(order[1:], order[:-1]), (order, number), (order[65536:], order[:-65536])]:
+    ids = batch["id"]
+    assert np.array_equal(np.sort(ids), number)
+    assert np.array_equal(batch["m"].filled(-1), np.where(ids == 5, -1, ids))
+    for one, other in [(ids[1:], ids[:-1]), (ids, number), (ids[65536:], ids[:-65536])]:
         counts = np.bincount(one % 16 * 16 + other % 16)
         assert ((counts - counts.mean()) ** 2).sum() / counts.mean() < 3000  # In order, 9 million.
-    assert (np.abs(np.diff(order)) == 1).mean() < 0.001
-    assert column(reader, "id")[200_000:200_010] != order[200_000:200_010].tolist()
+    assert (np.abs(np.diff(ids)) == 1).mean() < 0.001
+    assert column(reader, "id")[200_000:200_010] != ids[200_000:200_010].tolist()
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.sampled_from([*ODD, {"a": [1], "b": [[0.5, 1.0, None]]}]), min_size=1, max_size=3),
+    st.sampled_from([{}, {"dtype": "float32"}, {"dtype": "float64"}, {"fill": 0}, {"dtype": "i4"}]),
+)
+def test_a_planned_schema_is_the_one_that_the_columns_readers_find(tables, options):
+    def read():
+        reader = TableReader(iter([ODD[0], *tables]), 3, **options)
+        return reader.read_schema(), outcome(lambda: reader)
+
+    planned = read()
+    with mock.patch("bridgecore_streams.readers.conform._planned", return_value=None):
+        assert read() == planned
+
+
+@pytest.mark.parametrize("count", [1, 2, 15, 16])
+def test_any_number_of_columns_with_any_names(count):
+    table = {f"{n}'}}, v0 \n": np.arange(5) + n for n in range(count)}
+    batches = [{name: values[at : at + 2] for name, values in table.items()} for at in (0, 2, 4)]
+    assert [[*batch] for batch in TableReader(table, 2)] == [[*table]] * 3
+    assert outcome(lambda: TableReader(table, 2)) == outcome(lambda: batches)
+
+
+@pytest.mark.needs("arrow")
+@pytest.mark.parametrize("cuts", [(0, 8), (0, 0, 8), (0, 8, 8), (0, 4, 8), (0, 0, 3, 8)])
+def test_joined_arrow_batches_share_nothing_with_their_source(cuts):
+    import pyarrow as pa
+
+    values = np.arange(8)
+    whole = pa.record_batch({"x": values})
+    (batch,) = TableReader([whole[start:stop] for start, stop in pairwise(cuts)], 8)
+    assert batch["x"].tolist() == values.tolist()
+    assert batch["x"].flags.writeable
+    assert not np.shares_memory(batch["x"], values)
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(st.lists(st.integers(1, 9), max_size=5), min_size=1, max_size=9),
+    st.sampled_from(
+        [0, Pad(-1, side="left"), Pad(multiple=4), Pad(length=4), Pad(length=3, truncate=True)]
+    ),
+    st.sampled_from(["short", "pad"]),
+)
+def test_a_blocks_batches_are_padded_as_each_alone_is(lists, pad, last_batch):
+    lists = [[1], *lists]
+    table = {"a": lists, "n": np.arange(len(lists)), "b": lists[::-1]}
+    options = {"pad_values": {"a": pad, "b": 0}, "last_batch": last_batch}
+    alone = (
+        Example({name: values[at : at + 2] for name, values in table.items()})
+        for at in range(0, len(lists), 2)
+    )
+    expected = outcome(lambda: TableReader(alone, 2, **options))
+    found = outcome(lambda: TableReader(table, 2, **options))
+    assert repr(found) == repr(expected)  # This compares the columns' order too.
+
+
+@pytest.mark.parametrize("dtype", [None, "float64"])
+def test_wide_rows_are_mixed_as_narrow_ones_are(dtype):
+    ids = np.arange(600)
+    table = {"id": ids, "wide": np.repeat(ids, 64).reshape(600, 4, 16).astype("f4")}
+
+    class Source:
+        sizes, label = [50] * 12, staticmethod(str)
+
+        def read(self, piece):
+            yield {name: values[50 * piece : 50 * piece + 50] for name, values in table.items()}
+
+    batches = list(TableReader(Source(), 32, shuffle=True, window=100, dtype=dtype))
+    assert sorted(column(batches, "id")) == ids.tolist() != column(batches, "id")
+    assert all((batch["id"] == batch["wide"].T).all() for batch in batches)
+
+
+@pytest.mark.parametrize("count", [1, 7, 5000, 1 << 17])
+def test_one_track_has_the_order_that_sorting_gives(count, monkeypatch):
+    direct = order.interleavings(3, 1, 0)((count,), 2)
+    monkeypatch.setattr(order, "_LARGEST_UNTIED", 0)
+    assert np.array_equal(order.interleavings(3, 1, 0)((count,), 2), direct)
+
+
+@pytest.mark.parametrize("key", [(), (0, 0), (None, 1), (2**70, 12, 345)])
+def test_a_key_seeds_as_the_integer_of_its_text(key):
+    random = np.random.default_rng(int.from_bytes(repr(key).encode(), "big"))
+    assert np.array_equal(order.permutation(99, *key), random.permutation(99))
+
+
+@pytest.mark.needs("arrow")
+@pytest.mark.parametrize("kind", ["string", "large_string"])
+@pytest.mark.parametrize("words", [["b", "", "é", "a"], ["b", None, "a"], [None]])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"shuffle": True},
+        {"fill": {"t": "none"}},
+        {"categories": {"t": ["a", "b", "", "é"]}},
+        {"categories": {"t": ["a"]}},
+        {"schema": Schema.of({"t": ["a", "b", "", "é"]})},
+        {"schema": Schema([Attribute("t", "string")])},
+        {"columns": {"one": "t", "other": "t"}},
+        {"dtype": {"t": "int64"}},
+    ],
+)
+def test_parquet_text_that_is_read_as_codes(tmp_path, monkeypatch, kind, words, options):
+    import pyarrow as pa
+
+    from bridgecore_arrow import _chunks
+
+    monkeypatch.setattr(_chunks, "_may_swell", lambda _: True)
+    text = pa.array([*words * 100, *map(str, range(len(words) * 100 * (not options)))], kind)
+    path = write(tmp_path / "a.parquet", {"row_group_size": len(words) * 100}, t=text)
+    monkeypatch.setattr("bridgecore_arrow._pieces._JOINED_ROWS", 0)
+    with mock.patch.object(_chunks, "opened", wraps=_chunks.opened) as opened:
+        found = outcome(lambda: TableReader(path, 64, **options))
+    assert isinstance(found, type) or any(call.kwargs for call in opened.mock_calls)
+    monkeypatch.setattr(_chunks, "_coded", lambda *_: [])
+    assert outcome(lambda: TableReader(path, 64, **options)) == found

@@ -51,7 +51,7 @@ def block_of(rows: Rows, conformer: Conformer, padding: int = 0) -> Example:
 
 
 def _columns_of(rows: Rows, conformer: Conformer, padding: int) -> dict[str, Any]:
-    schema, columns = conformer.schema, {}
+    schema, columns = conformer.schema, dict[str, Any]()
     assert schema is not None
     for name, column in rows.values.items():
         if not isinstance(column, Ragged):

@@ -113,15 +113,15 @@ class Conformer(Opener):
         if self.readers or (self.schema is not None and self._plain is None):
             return False
         signature = _signature(columns)
-        is_first = self.schema is None and not self._has_rules()
-        if is_first and signature and (planned := _planned(signature, self.dtype)):
+        if signature and self.schema is None and (planned := self._plan_for(signature)):
             self._plain, (self.schema, self._dtypes) = signature, planned
         return signature is not None and signature == self._plain
 
-    def _has_rules(self) -> bool:
-        is_named = isinstance(self.dtype, dict) or isinstance(self.fill, dict)
-        has_forms = self.categories or self.pad_values or self.ragged or self.groups
-        return bool(is_named or has_forms or self._wanted or self.marks_padding)
+    def _plan_for(self, signature: Signature) -> tuple[Schema, dict[str, str]] | None:
+        if isinstance(self.dtype, dict) or isinstance(self.fill, dict) or self._wanted:
+            return None
+        reshapes = self.categories or self.pad_values or self.ragged or self.groups
+        return None if reshapes or self.marks_padding else _planned(signature, self.dtype)
 
     def _by_readers(self, columns: Mapping[str, Given], length: int) -> Rows:
         if self._plain and not self.readers:

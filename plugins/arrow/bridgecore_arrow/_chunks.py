@@ -16,6 +16,8 @@ CHUNK_ROWS, _UNEVEN_ROWS = 1 << 17, 256
 THREAD_BYTES = 256 << 10
 """The size from which a row group is worth handing to other threads."""
 _BUFFER_BYTES = 1 << 16
+_CODED_ROWS, _CODED_BYTES = 1 << 15, 1 << 20
+_TEXT = (pa.string().id, pa.large_string().id)
 
 
 def opened(handle: Any, footer: Any, **options: Any) -> Any:
@@ -36,10 +38,12 @@ class Decoding(NamedTuple):
     Attributes:
         by_column: Use Arrow's threads even for a row group that fits in one chunk.
         at_once: How many pieces are open together. Large ones share the memory of two chunks.
+        keeps_codes: Text may stay encoded by its dictionary, which a reader's batches do not show.
     """
 
     by_column: bool = True
     at_once: int = 1
+    keeps_codes: bool = False
 
 
 PLAINLY = Decoding()
@@ -51,24 +55,27 @@ class Leaf(NamedTuple):
     Attributes:
         owner: The Arrow column that it is a part of.
         width: The least bytes in one value.
+        is_text: It is a whole column of strings, whose name is no path to a field.
     """
 
     owner: str
     width: int
     is_bytes: bool
     is_repeated: bool
+    is_text: bool
 
 
 def leaves_of(footer: Any, schema: Any) -> list[Leaf]:
     """Return a file's leaves. `schema` is its Arrow schema."""
-    owners = [field.name for field in schema for _ in leaves(field.type)]
+    owners = [field for field in schema for _ in leaves(field.type)]
     columns = map(footer.schema.column, range(footer.num_columns))
     return [
         Leaf(
-            owner,
+            owner.name,
             max(8, c.length or 0),
             c.physical_type == "BYTE_ARRAY",
             c.max_repetition_level > 0,
+            owner.type.id in _TEXT and "." not in owner.name,
         )
         for owner, c in zip(owners, columns, strict=False)
     ]
@@ -90,6 +97,10 @@ def chunks(
     held, rows, nbytes = [], 0, 0
     chosen, footer = {*names}, file.metadata
     read = {index: leaf for index, leaf in enumerate(stored) if leaf.owner in chosen}
+    coded = _coded(file, groups[0], read) if decoding.keeps_codes and len(groups) == 1 else []
+    if coded:
+        file = opened(handle, footer, read_dictionary=[read[index].owner for index in coded])
+        read |= {index: read[index]._replace(is_bytes=False) for index in coded}
     step = min(_step(handle, footer, group, read, longest) for group in groups)
     first, left = footer.row_group(groups[0]), sum(footer.row_group(g).num_rows for g in groups)
     share = 1 if step >= first.num_rows else -(-decoding.at_once // 2)
@@ -118,6 +129,22 @@ def _emptied(batches: list[Any]) -> Any:
     return table
 
 
+def _coded(file: Any, group: int, read: dict[int, Leaf]) -> list[int]:
+    """Return the columns of a few words. Read as codes, each word becomes a string only once."""
+    found, facts = [], file.metadata.row_group(group)
+    # Every chunk gets a copy of the dictionary.
+    copies = 1 + max(facts.num_rows // _CODED_ROWS, facts.total_byte_size // _CODED_BYTES)
+    for index, leaf in read.items():
+        if leaf.is_text and (column := facts.column(index)).has_dictionary_page:
+            words = column.data_page_offset - column.dictionary_page_offset
+            # A writer stores the words themselves once its dictionary is full.
+            is_all_codes = column.total_compressed_size - words <= 3 * column.num_values
+            is_small = 0 < words <= min(column.num_values, _CODED_BYTES // copies)
+            if is_all_codes and is_small and _may_swell(column):
+                found.append(index)
+    return found
+
+
 def _step(
     handle: Any, footer: Any, group: int, read: dict[int, Leaf], longest: dict[tuple[int, int], int]
 ) -> int:
@@ -133,7 +160,7 @@ def _step(
         if leaf.is_bytes:
             encoded = column.total_uncompressed_size
             size += encoded
-            if encoded * column.num_values > 2 * CHUNK_BYTES and _may_repeat(column):
+            if _may_swell(column):
                 if (group, index) not in longest:
                     longest[group, index] = _longest(handle, footer, group, column)
                 size += column.num_values * longest[group, index]
@@ -145,8 +172,10 @@ def _step(
     return int(max(1, min(most, CHUNK_BYTES * rows // max(1, total))))
 
 
-def _may_repeat(column: Any) -> bool:
-    return any("DICTIONARY" in encoding for encoding in column.encodings)
+def _may_swell(column: Any) -> bool:
+    """Return whether the column outgrows a chunk if many rows repeat one long value."""
+    is_large = column.total_uncompressed_size * column.num_values > 2 * CHUNK_BYTES
+    return is_large and any("DICTIONARY" in encoding for encoding in column.encodings)
 
 
 def _longest(handle: Any, footer: Any, group: int, column: Any) -> int:

@@ -132,14 +132,14 @@ class FilePieces(ABC):
         cpus = usable_cpus() if is_large and (len(joined) > 1 or sum(rows) > CHUNK_ROWS) else 1
         if cpus == 1:
             for each in joined:
-                read = self.read(*each, decoding=Decoding(True, at_once))
+                read = self.read(*each, decoding=Decoding(True, at_once, True))
                 yield len(each), self._handed_over(read)
             return
         from bridgecore_arrow._ahead import in_threads
 
         # A thread for each row group is cheaper than Arrow's for each column, where it is enough.
         threads = min(cpus, _MOST_THREADS)
-        decoding = Decoding(cpus > threads or len(joined) < threads, at_once)
+        decoding = Decoding(cpus > threads or len(joined) < threads, at_once, True)
         reads = (self.read(*each, decoding=decoding) for each in joined)
         with closing(in_threads(zip(reads, rows, strict=True), threads)) as results:
             for each, tables in zip(joined, results, strict=False):
