@@ -6,13 +6,15 @@ import operator
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from bridgecore import ArgumentError
-from bridgecore.extend import current_graph, parse
+from bridgecore.extend import Graph, current_graph, parse
 from bridgecore_tables.wanted import Wanted
 
 LAST_BATCHES = ("short", "drop", "pad")
+_KEYS = (type(None), str, int)  # Those of their values that are equal mean the same.
 
 
 def integer(name: str, value: Any, least: int) -> int:
@@ -76,13 +78,21 @@ def values(dtype: object, fill: object) -> tuple[Any, Any]:
     """Return `dtype=` and `fill=` as plain values that pickle, or dicts of them by name."""
     if dtype is None and fill is None:
         return None, None
+    is_plain = type(dtype) in _KEYS and type(fill) in _KEYS
+    return (_plain_values if is_plain else _values)(current_graph(), dtype, fill)
+
+
+def _values(graph: Graph, dtype: object, fill: object) -> tuple[Any, Any]:
     wanted = Wanted(None, dtype)
-    request = parse(current_graph(), None, {"dtype": wanted.dtype, "fill": fill})
+    request = parse(graph, None, {"dtype": wanted.dtype, "fill": fill})
     return (
         {str(n): each for n, each in request.dtypes} | wanted.named or request.dtype or wanted.bare,
         {str(name): each.value for name, each in request.fills}
         or (request.fill.value if request.fill else None),
     )
+
+
+_plain_values = lru_cache(maxsize=64)(_values)
 
 
 def by_name(option: str, value: object, example: str) -> dict[str, Any]:

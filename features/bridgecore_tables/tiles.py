@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,12 +59,7 @@ def _write_tiles(out: Array, pieces: Sequence[Piece], new: Allocator) -> None:
     # Many columns that each lie apart are cast into a column-major scratch, and transposed once.
     apart = sum(v.size // len(v) for v in first if v.ndim == 1 or not v.flags.c_contiguous)
     transposes = len(first) > 1 and apart > max(FEW_COLUMNS, width // 2)
-    tiles: dict[int, list[Piece]] = {low: [] for low in range(0, rows, step)}
-    for start, where, values, nulls, kernel in pieces:
-        for low in range(start - start % step, start + len(values), step):
-            cut = slice(max(low - start, 0), low + step - start)
-            gaps = None if nulls is None else nulls[cut]
-            tiles[low].append((max(start - low, 0), where, values[cut], gaps, kernel))
+    tiles = {0: pieces} if step == rows else _cut(pieces, rows, step)
 
     def work(lows: Sequence[int]) -> None:
         # A cache line of padding keeps the scratch's rows out of each other's cache sets.
@@ -77,3 +72,14 @@ def _write_tiles(out: Array, pieces: Sequence[Piece], new: Allocator) -> None:
                 target[...] = scratch[: len(target)]
 
     in_parallel(work, list(tiles), out.nbytes)
+
+
+def _cut(pieces: Sequence[Piece], rows: int, step: int) -> Mapping[int, Sequence[Piece]]:
+    """Return the pieces of each tile, by its first row."""
+    tiles: dict[int, list[Piece]] = {low: [] for low in range(0, rows, step)}
+    for start, where, values, nulls, kernel in pieces:
+        for low in range(start - start % step, start + len(values), step):
+            cut = slice(max(low - start, 0), low + step - start)
+            gaps = None if nulls is None else nulls[cut]
+            tiles[low].append((max(start - low, 0), where, values[cut], gaps, kernel))
+    return tiles

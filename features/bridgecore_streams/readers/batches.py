@@ -85,8 +85,7 @@ def batches_of(block: Example, size: int) -> Iterable[Example]:
     columns = [*map(block.__getitem__, names)]
     if not names or columns[0].shape[0] <= size:
         return (block,)
-    batches = dicts_of(names, map(slices, columns, repeat(size)))
-    return map(Example.unchecked, batches, repeat(block.schema))
+    return Example.each(dicts_of(names, map(slices, columns, repeat(size))), block.schema)
 
 
 def dicts_of(names: Sequence[str], columns: Iterable[Iterable[Any]]) -> Iterator[dict[str, Any]]:

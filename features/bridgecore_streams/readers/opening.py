@@ -143,7 +143,7 @@ class Opener:
             if isinstance(value, Mapping):
                 value = dict(value)  # Iterating over a TensorDict gives its rows.
             # As a table, a sparse matrix would have dense columns. A frame's have names, and stay.
-            elif self.columns is None and not hasattr(value, "index") and is_sparse(value):
+            elif self.columns is None and not _has_names(value) and is_sparse(value):
                 return {0: value}
             else:
                 return value
@@ -180,6 +180,10 @@ class Opener:
             declared = (value.declared(name) for name in value if name not in rest)
             return Example({**value, **rest}, filter(None, declared), value.padding), rows
         return {**value, **rest} if rest else value, rows
+
+
+def _has_names(value: object) -> bool:
+    return hasattr(type(value), "columns") or hasattr(value, "index")
 
 
 def _bare_arrays(value: object) -> dict[str, Array] | None:
