@@ -24,6 +24,8 @@ _OF_THE_SOURCE = dict.fromkeys(
     ("arrow", "native", "sparse", "pandas_dtype", "null_lists", "entries")
 )
 _ITEMSIZES = {name: dtype.itemsize for name, dtype in NUMERIC.items()}
+# Below this many values, `argmin` ends before `min` has started.
+_SHORT = 1 << 13
 _CLOCK_UNITS = ("s", "ms", "us", "ns")
 
 
@@ -133,10 +135,10 @@ class Column:
     def chunks(self) -> Iterator[Chunk]:
         """Yield the rows with every null reported, marked ones too."""
         for values, nulls in self.read():
-            if self.marked and check_size(values.size) and (not self.is_time or _has_nat(values)):
+            if self.marked and check_size(values.size) and (not self.is_time or has_nat(values)):
                 marks = values != values
                 nulls = marks if nulls is None else nulls | marks
-            yield Chunk(values, nulls if nulls is not None and nulls.any() else None)
+            yield Chunk(values, nulls if nulls is not None and np.count_nonzero(nulls) else None)
 
     def first_row(self, *, null: bool) -> int | None:
         """Return the first row that is null, or the first that is not."""
@@ -273,9 +275,13 @@ def _times(column: Column, values: Array) -> Column:
     return column.derive(lambda: [Chunk(changed, nulls)], "its unit changes", dtype=dtype.name)
 
 
-def _has_nat(times: Array) -> bool:
-    """NaT is the smallest int64, and finding the smallest is several times faster than `isnat`."""
-    return bool(times.view(f"{times.dtype.byteorder}i8").min(initial=0) == -(2**63))
+def has_nat(times: Array) -> bool:
+    """Return whether times, or their counts as int64, hold NaT."""
+    # NaT is the smallest int64, and finding the smallest is several times faster than `isnat`.
+    counts = times.view(np.int64 if times.dtype.isnative else f"{times.dtype.byteorder}i8")
+    if counts.ndim == 1 and 0 < len(counts) < _SHORT:
+        return bool(counts[counts.argmin()] == -(2**63))
+    return bool(counts.min(initial=0) == -(2**63))
 
 
 def check_times(column: Column) -> None:
@@ -288,7 +294,7 @@ def check_times(column: Column) -> None:
         return
     start = 0
     for values, nulls in column.read():
-        if _has_nat(values) and (lost := np.isnat(values) & (nulls is None or ~nulls)).any():
+        if has_nat(values) and (lost := np.isnat(values) & (nulls is None or ~nulls)).any():
             raise LossError(
                 f"{column.title} has the smallest {column.dtype} in row {start + lost.argmax()}, "
                 "which NumPy and pandas read as NaT. Make it a null, or cast the column to int64."

@@ -100,6 +100,17 @@ class Table:
         """Return the columns as a pyarrow Table or RecordBatch that shares them, or None."""
         return None
 
+    def arrow_columns(self) -> list[Any]:
+        """Return each column as `to_arrow` would, or None for one that has to be described.
+
+        The default is an empty list, which means that all have to be.
+        """
+        return []
+
+    def pandas_dtypes(self) -> dict[int, Any]:
+        """Return pandas' extension dtypes by position, for a table that has `arrow_columns`."""
+        return {}
+
     def numbers(self) -> Sequence[Array | None]:
         """Return each column's vector if it is plain numbers with no null, and None if it is not.
 

@@ -120,26 +120,30 @@ class Writer:
         if turned is not None:
             table, sharing = turned, sharing._replace(owed=None)
         table = table if sharing.owed else table.pinned()
-        plan = self._plan(table, cast, sharing, check=False)
-        if plan is None:
+        given = self._given(table, cast)
+        columns = self._adjusted(table, given, cast, sharing, check=False)
+        if self.is_result(table.source) and columns == given and not sharing.forced:
             return table.source
-        columns, names, reasons = plan
-        copies = [
-            bool(
-                why
-                and not column.fresh
-                and (self.owed(column, sharing) or not self.rewrites(column))
-            )
-            for column, why in zip(columns, reasons, strict=True)
-        ]
-        return self.assemble(table, columns, names, self.write_all(columns, copies))
+        names = self.names(table, columns)
+        columns, arrays = self._written(columns, cast, sharing)
+        return self.assemble(table, columns, names, arrays)
+
+    def write_some(
+        self, table: Table, given: list[Column], cast: Cast, sharing: Sharing
+    ) -> tuple[list[Column], list[Any]]:
+        """Return some of the table's columns as the general way fits them, and their arrays."""
+        columns = self._adjusted(table, given, cast, sharing, check=False)
+        return self._written(columns, cast, sharing)
 
     def preview(self, table: Table, cast: Cast, sharing: Sharing) -> Preview:
         """Raise what `build` would, and say what it copies."""
-        plan = self._plan(table.unread(), cast, sharing, check=True)
-        if plan is None:
+        table = table.unread()
+        given = self._given(table, cast)
+        columns = self._adjusted(table, given, cast, sharing, check=True)
+        if self.is_result(table.source) and columns == given and not sharing.forced:
             return Preview("table", 0)
-        columns, _, reasons = plan
+        self.names(table, columns)
+        columns, reasons = self._fitted(columns, cast, sharing)
         for column in columns:
             self.check(column)
         copied = [column for column, reason in zip(columns, reasons, strict=True) if reason]
@@ -148,14 +152,17 @@ class Writer:
         )
         return Preview("table", sum(column.stored_bytes() for column in copied), reason)
 
-    def _plan(
-        self, table: Table, cast: Cast, sharing: Sharing, *, check: bool
-    ) -> tuple[list[Column], Sequence[Any], list[str | None]] | None:
-        """Return the columns, their names and why each is copied. None if the source will do."""
+    def _given(self, table: Table, cast: Cast) -> list[Column]:
         cast.check_names(column.name for column in table.columns)
         given = self.select(table)
-        if not self.keeps_codes:
-            given = [c if c.vocabulary is None else without_extra(c) for c in given]
+        if self.keeps_codes:
+            return given
+        return [c if c.vocabulary is None else without_extra(c) for c in given]
+
+    def _adjusted(
+        self, table: Table, given: list[Column], cast: Cast, sharing: Sharing, *, check: bool
+    ) -> list[Column]:
+        """Return the columns after `dtype=`, `fill=` and `layout=`."""
         check &= not sharing.required  # copy=False refuses a cast before its values are checked.
         columns = [
             c if self.keeps(c, cast) else self.adjusted(c, _rules(c, table, cast), check=check)
@@ -163,11 +170,25 @@ class Writer:
         ]
         if cast.layout == "dense":
             columns = [c.derive(c.read, SPARSE) if c.obstacle == SPARSE else c for c in columns]
-        sparse = (pair for pair in zip(given, columns, strict=True) if pair[0].obstacle == SPARSE)
-        check_dense((old for old, new in sparse if not self.keeps_sparse(new)), cast)
-        if self.is_result(table.source) and columns == given and not sharing.forced:
-            return None
-        names = self.names(table, columns)
+        pairs = zip(given, columns, strict=True)
+        if dense := [a for a, b in pairs if a.obstacle == SPARSE and not self.keeps_sparse(b)]:
+            check_dense(dense, cast)
+        return columns
+
+    def _written(
+        self, columns: list[Column], cast: Cast, sharing: Sharing
+    ) -> tuple[list[Column], list[Any]]:
+        columns, reasons = self._fitted(columns, cast, sharing)
+        copies = [
+            bool(why and not c.fresh and (self.owed(c, sharing) or not self.rewrites(c)))
+            for c, why in zip(columns, reasons, strict=True)
+        ]
+        return columns, self.write_all(columns, copies)
+
+    def _fitted(
+        self, columns: list[Column], cast: Cast, sharing: Sharing
+    ) -> tuple[list[Column], list[str | None]]:
+        """Return the columns in forms that the library has, and why each is copied."""
         columns = [self.fit(column) for column in columns]
         reasons = [
             self.owed(c, sharing)
@@ -181,7 +202,7 @@ class Writer:
                 f"{cast.framework} cannot share this value: {_summary(columns, reasons)}"
             )
         check_size(sum(c.nbytes for c in compress(columns, reasons) if c.obstacle != SPARSE))
-        return columns, names, reasons
+        return columns, reasons
 
 
 @lru_cache(maxsize=1024)
@@ -248,6 +269,13 @@ def text_names(columns: Sequence[Column]) -> list[str]:
                 "finds columns by name. Rename one of them."
             )
     return list(seen)
+
+
+def plain_names(table: Table) -> list[str] | None:
+    """Return what `text_names` does without describing a column, or None if it takes more."""
+    names = [*map(str, table.names())]
+    is_plain = len({*names}) == len(names) and "None" not in names
+    return names if is_plain else None
 
 
 def _summary(columns: Sequence[Column], reasons: Sequence[str | None]) -> str | None:

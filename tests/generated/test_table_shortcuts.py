@@ -1,6 +1,6 @@
 """Each shortcut for tables gives the results, errors and sharing of the general way."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from decimal import Decimal
 
@@ -34,6 +34,8 @@ def without_shortcuts():
         patch.setattr(read.ArrowColumn, "as_floats", Column.as_floats)
         patch.setattr(casting, "_decimals", lambda column: None)
         patch.setattr(write, "_lists_of_numbers", lambda rows: None)
+        if "polars" in sources.LIBRARIES:
+            patch.setattr("bridgecore_polars._read._as_arrow", lambda frame: None)
         writers = [Writer]
         for writer in writers:
             writers += writer.__subclasses__()
@@ -147,6 +149,41 @@ def test_nested_columns_odd_names_and_metadata(target):
             x := outcome(table, "polars", {}), Exception
         ):
             compare(x, target, {}, nested=True)
+
+
+def everyday_columns(rows):
+    gaps = np.arange(rows) % 3 == 1
+    counts = np.arange(rows) % 5
+    for mask in (None, gaps):
+        for kind in ("bool", "int8", "uint64", "float32", "date32", "duration[ms]", "string"):
+            yield pa.array(counts.astype("i4" if kind == "date32" else "i8"), mask=mask).cast(kind)
+        for zone in (None, "UTC", "Europe/Paris", "+05:30"):
+            yield pa.array(counts, pa.timestamp("us", zone), mask=mask)
+        yield pa.array(np.where(counts == 2, np.nan, counts), mask=mask)
+        yield pa.array(counts, mask=mask).cast("string").dictionary_encode()
+        yield pa.array(counts, mask=mask).cast(pa.decimal128(30, 2))
+
+
+@pytest.mark.parametrize("rows", [7, 3000])
+@pytest.mark.parametrize("target", sources.LIBRARIES)
+def test_everyday_types_together_whole_sliced_and_in_chunks(target, rows):
+    table = pa.table({f"c{at}": column for at, column in enumerate(everyday_columns(rows))})
+    known = [field.name for field in table.schema if "+05:30" not in str(field.type)]
+    for part in (table, table[2:], pa.concat_tables([table[:3], table[:0], table[3:]])):
+        part = part.select(known) if target == "polars" else part
+        frame = convert(part, "pandas")
+        assert compare(part, target, {}, nested=True) == "table"
+        for each in (frame, frame[::2], frame[frame["c1"] > 0]):
+            assert compare(each, target, {}, nested=True) == "table"
+
+
+def test_a_result_shares_no_names_with_the_next():
+    table = pa.table({"a": [1], "b": [2]})
+    first = convert(table, "pandas")
+    first.columns.name = "changed"
+    with suppress(ValueError):  # The array may be read-only.
+        first.columns.values[0] = "changed"
+    assert convert(table, "pandas").columns.identical(pd.Index(["a", "b"]))
 
 
 @pytest.mark.needs("polars")

@@ -20,13 +20,14 @@ from bridgecore_tables.arrow.nested import (
 )
 from bridgecore_tables.arrow.read import (
     fixed_dtype,
+    flat_values,
     from_arrow,
     holds_objects,
     list_items,
     repeated_field,
 )
 from bridgecore_tables.arrow.tables import by_schema, plain_view, without_columns
-from bridgecore_tables.arrow.write import ArrowWriter, to_arrow
+from bridgecore_tables.arrow.write import ArrowWriter, over_values, timestamp_type, to_arrow
 
 __all__ = [
     "LIST_VIEWS",
@@ -37,18 +38,21 @@ __all__ = [
     "each_chunk",
     "first_failing",
     "fixed_dtype",
+    "flat_values",
     "from_arrow",
     "holds_objects",
     "imported",
     "list_items",
     "nbytes",
     "opened",
+    "over_values",
     "parts",
     "plain_view",
     "rebuilt",
     "recast",
     "repeated_field",
     "spelled_out",
+    "timestamp_type",
     "to_arrow",
     "without_columns",
     "without_views",

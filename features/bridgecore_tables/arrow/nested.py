@@ -23,9 +23,10 @@ LIST_VIEWS = (pa.ListViewType, pa.LargeListViewType)
 """The classes of the list types whose rows have an offset and a size each."""
 LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, *LIST_VIEWS)
 _FOR_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+_WIDER_TEXT = pa.string().id, pa.large_string().id
 # A view of text holds this many bytes itself, and points to longer text.
 _INLINE = 12
-_TYPE = attrgetter("type")
+_TYPE, _OFFSET = attrgetter("type"), attrgetter("offset")
 _POINTING = (
     pa.DictionaryType,
     pa.UnionType,
@@ -37,16 +38,16 @@ _POINTING = (
 _FEW_CHUNKS, _SMALL_CHUNK, _JOINED_BYTES = 3, 1 << 16, 4 << 20
 
 
-def by_type(decide: Callable[[Any], T]) -> Callable[[Any], T]:
+def by_type(decide: Callable[..., T]) -> Callable[..., T]:
     """Cache a function of an Arrow type. An extension type that has no hash is not cached."""
-    cached = lru_cache(maxsize=256)(decide)
+    cached = lru_cache(maxsize=1024)(decide)
 
     @wraps(decide)
-    def answer(datatype: Any) -> T:
+    def answer(*arguments: Any) -> T:
         try:
-            return cached(datatype)
+            return cached(*arguments)
         except TypeError:
-            return decide(datatype)
+            return decide(*arguments)
 
     return answer
 
@@ -116,7 +117,10 @@ def without_views(datatype: Any) -> Any:
 
 def bitmap(nulls: Array) -> Any:
     """Return the validity buffer for a mask of nulls."""
-    return pa.py_buffer(np.packbits(~nulls, bitorder="little")) if nulls.any() else None
+    if not np.count_nonzero(nulls):
+        return None
+    bits = np.packbits(nulls, bitorder="little")
+    return pa.py_buffer(np.invert(bits, bits))
 
 
 def rebuilt(array: Any, change: Callable[[Any], Any], relist: Callable[[Any], Any] = _TYPE) -> Any:
@@ -271,9 +275,21 @@ def recast(data: Any, datatype: Any) -> Any:
     """Cast a ChunkedArray. Arrow alone would also cast the nested values outside a slice."""
     if data.type == datatype:
         return data
+    if data.type.id in _FOR_VIEWS:
+        return data.cast(datatype)
+    if (data.type.id, datatype.id) == _WIDER_TEXT and not any(map(_OFFSET, own := data.chunks)):
+        return _widened(own[0]) if len(own) == 1 and len(data) else data.cast(datatype)
     chunks = map(spelled_out, data.chunks) if types.is_run_end_encoded(data.type) else joined(data)
     trimmed = (pa.concat_arrays([c]) if c.offset or c.type.num_fields else c for c in chunks)
     return pa.chunked_array([chunk.cast(datatype) for chunk in trimmed], datatype)
+
+
+def _widened(text: Any) -> Any:
+    """Return a whole array of text with 64-bit offsets, in half the time of a call to `cast`."""
+    valid, ends, characters = text.buffers()
+    ends = pa.py_buffer(np.frombuffer(ends, "i4", len(text) + 1).astype("i8"))
+    wide = pa.Array.from_buffers(pa.large_string(), len(text), [valid, ends, characters])
+    return pa.chunked_array([wide])
 
 
 def identity(array: Any) -> Hashable:

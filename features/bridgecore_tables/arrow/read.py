@@ -203,6 +203,16 @@ def _describe(name: object, data: Any) -> Column:
     )
 
 
+def flat_values(data: Any, *, copy: bool) -> Chunk:
+    """Return the values and nulls of a ChunkedArray whose type has a `fixed_dtype`.
+
+    With `copy`, they are the caller's own.
+    """
+    chunk = data.chunk(0) if data.num_chunks == 1 else data.combine_chunks()
+    values = _values(chunk, fixed_dtype(chunk.type) or "")
+    return Chunk(values.copy() if copy and not values.flags.writeable else values, _nulls(chunk))
+
+
 def _column(
     name: object, dtype: str, data: Any, read: Any, obstacle: str | None, **facts: Any
 ) -> Column:

@@ -16,15 +16,18 @@ _SCHEMAS_KEPT = 16
 _NUMBERS = (pa.IntegerArray, pa.FloatingPointArray)
 
 
-def by_schema(decide: Callable[[Any], T]) -> Callable[[Any], T]:
-    """Cache a function of a Schema. Comparing schemas is quick, and hashing one is not."""
+def by_schema(decide: Callable[..., T]) -> Callable[..., T]:
+    """Cache a function of a Schema. Further arguments may help it, but not change its answer.
+
+    Comparing schemas is quick, and hashing one is not.
+    """
     known: deque[tuple[Any, T]] = deque(maxlen=_SCHEMAS_KEPT)
 
-    def cached(schema: Any) -> T:
+    def cached(schema: Any, *helps: Any) -> T:
         for other, answer in tuple(known):
             if schema.equals(other, True):
                 return answer
-        known.appendleft((schema, answer := decide(schema)))
+        known.appendleft((schema, answer := decide(schema, *helps)))
         return answer
 
     return cached

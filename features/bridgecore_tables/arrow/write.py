@@ -13,15 +13,16 @@ import numpy as np
 import pyarrow as pa
 
 from bridgecore import LossError
-from bridgecore.plugin import NUMERIC, STANDARD, Cast
-from bridgecore_numpy.hub import Array
+from bridgecore.plugin import NUMERIC, STANDARD, Cast, Sharing
+from bridgecore_numpy.hub import Array, address_of
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.lists import classes_of, joined, packed
 from bridgecore_numpy.objects import MAX_DEPTH
 from bridgecore_tables.adjust import adjusted, filled
-from bridgecore_tables.arrow.nested import bitmap, copied, parts
+from bridgecore_tables.arrow.nested import bitmap, by_type, copied, parts
 from bridgecore_tables.arrow.read import from_arrow
 from bridgecore_tables.column import TEXT, Chunk, Column
+from bridgecore_tables.table import Table
 from bridgecore_tables.writer import Writer, memory_obstacle
 
 _REFUSALS = (pa.ArrowException, OverflowError, TypeError, ValueError)
@@ -30,6 +31,7 @@ _OF_NUMPY = (np.ndarray, np.generic)
 _OBJECT = np.dtype(object)
 _PLAIN = {type(None), bool, int, float, str}
 _ROWS_PER_SCAN = 1 << 14
+_IN_ONE_RUN = 0x101  # NumPy's flags for contiguous and aligned.
 
 
 class ArrowWriter(Writer):
@@ -52,6 +54,18 @@ class ArrowWriter(Writer):
         if any(map(pa.types.is_struct, parts(made.arrow.type))):
             made = filled(made, cast.fill)
         return made.replaced(obstacle=column.obstacle, fresh=True)
+
+    def completed(
+        self, table: Table, arrays: list[Any], cast: Cast, sharing: Sharing
+    ) -> dict[int, Column]:
+        """Replace each None among `table.arrow_columns()`, and return the columns that took."""
+        positions = [at for at, array in enumerate(arrays) if array is None]
+        if not positions:
+            return {}
+        columns, made = self.write_some(table, [*map(table.column, positions)], cast, sharing)
+        for at, array in zip(positions, made, strict=True):
+            arrays[at] = array
+        return dict(zip(positions, columns, strict=True))
 
     def obstacle(self, column: Column) -> str | None:
         """Return why Arrow cannot share the column's values. A bitmap of nulls is not counted."""
@@ -126,8 +140,6 @@ def _vocabulary(column: Column) -> Column:
 def _flat(column: Column, values: Array, nulls: Array | None) -> Any:
     if column.dtype in TEXT:
         return _text(column, values, nulls, 0)
-    if column.dtype == "bool":
-        return _numbers(values.view(np.uint8), nulls, pa.bool_())
     if column.dtype in NUMERIC:
         return _numbers(values, nulls)
     if not column.is_time:
@@ -141,22 +153,43 @@ def _flat(column: Column, values: Array, nulls: Array | None) -> Any:
         return _numbers(days, nulls, pa.date32())
     try:
         datatype = (
-            pa.timestamp(unit, column.zone) if values.dtype.kind == "M" else pa.duration(unit)
+            timestamp_type(unit, column.zone) if values.dtype.kind == "M" else pa.duration(unit)
         )
     except _REFUSALS as error:
         raise _refusal(column, 0, f"the time zone {column.zone!r}") from error
     return _numbers(counts, nulls, datatype)
 
 
-def _numbers(values: Array, nulls: Array | None, datatype: Any = None) -> Any:
-    """Return an array over the values. NumPy packs a mask much faster than `pa.array` does."""
-    data = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
-    if datatype is not None and pa.types.is_boolean(datatype):
-        data = np.packbits(data, bitorder="little")
-    buffers = [None if nulls is None else bitmap(nulls), pa.py_buffer(data)]
+def timestamp_type(unit: str, zone: Any) -> Any:
+    """Return `pa.timestamp`, which for each zone object tries to import the libraries of zones."""
+    return _timestamp_type(unit, zone, repr(zone))
+
+
+@by_type
+def _timestamp_type(unit: str, zone: Any, _spelled: str) -> Any:
+    """`_spelled` is the zone's repr, as zones of one offset are equal whatever their names."""
+    return pa.timestamp(unit, zone)
+
+
+def over_values(values: Array, nulls: Array | None, datatype: Any, keeps: object = None) -> Any:
+    """Return an array of that type over a vector in the machine's byte order.
+
+    It shares the values where Arrow can, and then holds `keeps` too.
+    """
+    if values.dtype.kind == "b":
+        data = np.packbits(values, bitorder="little")
+    else:
+        data = values if values.flags.num & _IN_ONE_RUN == _IN_ONE_RUN else values.copy()
+    buffer = pa.foreign_buffer(address_of(data), data.nbytes, (data, keeps))
+    # NumPy packs a mask much faster than `pa.array` does.
     return pa.Array.from_buffers(
-        datatype or pa.from_numpy_dtype(values.dtype), len(values), buffers
+        datatype, len(values), [None if nulls is None else bitmap(nulls), buffer]
     )
+
+
+def _numbers(values: Array, nulls: Array | None, datatype: Any = None) -> Any:
+    values = values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+    return over_values(values, nulls, datatype or pa.from_numpy_dtype(values.dtype))
 
 
 def _text(column: Column, values: Array, nulls: Array | None, start: int) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,9 +11,12 @@ import pyarrow as pa
 from pyarrow import types
 
 from bridgecore_numpy.tables import Column, Table
-from bridgecore_tables.arrow import fixed_dtype
+from bridgecore_tables.arrow import by_type, fixed_dtype
 
 UNNAMED = "__index_level_"
+_USUAL = frozenset({None, "str"})
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_BARE = '{"index_columns": [], "column_indexes": [], "columns": [%s]}'
 _SORTS = {
     "unicode": (types.is_string, types.is_large_string, types.is_string_view),
     "bytes": (types.is_binary, types.is_large_binary, types.is_fixed_size_binary),
@@ -68,34 +71,57 @@ def _parsed(text: bytes) -> Note:
 
 
 def written(
-    table: Table, columns: Sequence[Column], names: Sequence[str], arrays: Sequence[Any]
+    table: Table, names: Sequence[str], arrays: Sequence[Any], columns: Mapping[int, Column]
 ) -> dict[str, str] | None:
-    """Return the metadata from which pyarrow, too, restores a frame, if it needs any."""
+    """Return the metadata from which pyarrow, too, restores a frame, if it needs any.
+
+    `columns` has those that were described, by position.
+    """
     given = table.pandas_note()
     note = dict(given or {})
-    stored: list[Any] = [column.name for column in columns if column.is_index]
+    stored: list[Any] = [column.name for column in columns.values() if column.is_index]
     if span := table.span():
         rows, name = span
         bounds = {"start": rows.start, "stop": rows.stop, "step": rows.step}
         stored = [{"kind": "range", "name": as_name(name), **bounds}]
-    # Without a note, pandas reads integers with nulls as floats.
-    gaps = given is not None and any(a.null_count and types.is_integer(a.type) for a in arrays)
-    if not (note or stored or gaps or any(_own_dtype(c) not in (None, "str") for c in columns)):
+    owns: list[str | None] = [None] * len(arrays)
+    if len(columns) < len(arrays):
+        for at, dtype in table.pandas_dtypes().items():
+            owns[at] = _dtype_name(dtype)
+    for at, column in columns.items():
+        owns[at] = _own_dtype(column)
+    is_needed = note or stored or not _USUAL.issuperset(owns)
+    if not (is_needed or (given is not None and any(map(_is_read_as_floats, arrays)))):
         return None
     spelled = [*note.pop("names", ())]
-    spelled += [as_name(c.index_name if c.is_index else c.name) for c in columns[len(spelled) :]]
-    described = [
-        {"name": name, "field_name": field, **_entry(column, array)}
-        for column, name, field, array in zip(columns, spelled, names, arrays, strict=True)
-    ]
+    entries = []
+    for at, (field, array, own) in enumerate(zip(names, arrays, owns, strict=True)):
+        name, categories = field, None
+        if (found := columns.get(at)) is not None:
+            name = as_name(found.index_name if found.is_index else found.name)
+            categories = _categories(found)
+        name = spelled[at] if at < len(spelled) else name
+        entries.append(_entry_text(array.type, name, field, own, array.null_count > 0, categories))
+    if not (note or stored):
+        return {"pandas": _BARE % ", ".join(entries)}
+    described = json.loads(f"[{', '.join(entries)}]")
     whole = {"index_columns": stored, "column_indexes": [], "columns": described, **note}
     return {"pandas": json.dumps(whole)}
+
+
+def _is_read_as_floats(array: Any) -> bool:
+    """Return whether it is integers with nulls, which pandas rounds where there is no note."""
+    return bool(array.null_count and types.is_integer(array.type))
 
 
 def updated(schema: Any, columns: Sequence[Column], arrays: Sequence[Any]) -> Any:
     """Return the schema's metadata, in which a column that has changed its type has a new entry."""
     note, triples = read(schema).whole, zip(schema, columns, arrays, strict=True)
-    changed = {old.name: _entry(c, new) for old, c, new in triples if old.type != new.type}
+    changed = {
+        old.name: _entry(new.type, _own_dtype(c), new.null_count > 0, _categories(c))
+        for old, c, new in triples
+        if old.type != new.type
+    }
     if note is None or not changed:
         return schema.metadata
     described = [each | changed.get(each.get("field_name"), {}) for each in note.get("columns", ())]
@@ -110,24 +136,35 @@ def as_name(label: object) -> str | None:
 def _own_dtype(column: Column) -> str | None:
     """Return the name of a pandas dtype that pyarrow does not find from the Arrow type alone."""
     dtype = getattr(column.native, "dtype", None)
+    return _dtype_name(dtype) or column.pandas_dtype
+
+
+def _dtype_name(dtype: Any) -> str | None:
     if not hasattr(dtype, "__from_arrow__") or hasattr(dtype, "tz"):
-        return column.pandas_dtype
+        return None
     datatype = getattr(dtype, "pyarrow_dtype", None)
     # pandas cannot parse the name of any other Arrow dtype, so pyarrow could not read the table.
-    is_parsed = datatype is None or fixed_dtype(datatype) or column.dtype == "string"
-    return (
-        str(dtype) if is_parsed and not (datatype and types.is_run_end_encoded(datatype)) else None
-    )
+    return str(dtype) if datatype is None or fixed_dtype(datatype) or datatype in _TEXT else None
 
 
-def _entry(column: Column, array: Any) -> dict[str, Any]:
-    sort, stored, extra = _typed(array.type)
+def _categories(column: Column) -> tuple[int, bool]:
+    return 0 if column.vocabulary is None else column.vocabulary.length, column.ordered
+
+
+@by_type
+def _entry_text(datatype: Any, name: str | None, field: str, *facts: Any) -> str:
+    return json.dumps({"name": name, "field_name": field, **_entry(datatype, *facts)})
+
+
+def _entry(
+    datatype: Any, own: str | None, has_nulls: bool, categories: tuple[int, bool]
+) -> dict[str, Any]:
+    sort, stored, extra = _typed(datatype)
     if sort == "categorical":
-        count = 0 if column.vocabulary is None else column.vocabulary.length
-        extra = {"num_categories": count, "ordered": column.ordered}
-    elif array.null_count and stored.startswith(("int", "uint", "bool")):
+        extra = {"num_categories": categories[0], "ordered": categories[1]}
+    elif has_nulls and stored.startswith(("int", "uint", "bool")):
         stored = "boolean" if stored == "bool" else stored.capitalize().replace("Ui", "UI")
-    return {"pandas_type": sort, "numpy_type": _own_dtype(column) or stored, "metadata": extra}
+    return {"pandas_type": sort, "numpy_type": own or stored, "metadata": extra}
 
 
 def _typed(datatype: Any) -> tuple[str, str, dict[str, Any] | None]:

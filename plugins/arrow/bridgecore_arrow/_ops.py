@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -178,17 +178,18 @@ def labelled_copy(array: Any, like: Any) -> Any:
     return None if schema.metadata else pa.table([*map(pa.array, array.T.copy())], schema.names)
 
 
-def _index_columns(table: Table, columns: Sequence[Column]) -> list[Column]:
+def _index_columns(table: Table, names: Iterable[Any]) -> list[Column]:
     """Return the row labels under names that no column has, if Arrow can hold them."""
-    levels = table.index()
+    if not (levels := table.index()):
+        return []
     try:
         for level in levels:
             TABLE.check(level)
     except LossError:
         return []
-    if not levels or any(level.shape or level.dtype.startswith("complex") for level in levels):
+    if any(level.shape or level.dtype.startswith("complex") for level in levels):
         return []
-    taken = {str(column.name) for column in columns}
+    taken = {*map(str, names)}
     for position, level in enumerate(levels):
         name = _note.as_name(level.name)
         while name is None or name in taken:
@@ -220,14 +221,27 @@ class _Writer(arrow.ArrowWriter):
         return self.result in (pa.Array, pa.RecordBatch)
 
     def hand_over(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
-        is_foreign = self.result is pa.Table and not isinstance(table.source, _TABLES)
-        return table.as_arrow() if is_foreign and not sharing.owed else None
+        if self.result is not pa.Table or sharing.owed or isinstance(table.source, _TABLES):
+            return None
+        if (data := table.as_arrow()) is not None:
+            return data
+        table = table.pinned()
+        if not (arrays := table.arrow_columns()) or (names := tables.plain_names(table)) is None:
+            return None
+        columns = self.completed(table, arrays, cast, sharing)
+        if levels := _index_columns(table, names):
+            levels, labels = self.write_some(table, levels, cast, sharing)
+            columns.update(enumerate(levels, len(arrays)))
+            names += [level.name for level in levels]
+            arrays += labels
+        note = _note.written(table, names, arrays, columns)
+        return pa.Table.from_arrays(arrays, names, metadata=note)
 
     def select(self, table: Table) -> list[Column]:
         if isinstance(table.source, _TABLES):
             return list(table.columns)
         columns = super().select(table)
-        return columns + _index_columns(table, columns)
+        return columns + _index_columns(table, (column.name for column in columns))
 
     def names(self, table: Table, columns: Sequence[Column]) -> Sequence[Any]:
         if isinstance(table.source, _TABLES):
@@ -253,11 +267,11 @@ class _Writer(arrow.ArrowWriter):
         if not arrays:
             batch = arrow.without_columns(len(table))
             is_arrow = isinstance(table.source, _TABLES)
-            note = table.source.schema.metadata if is_arrow else _note.written(table, [], [], [])
+            note = table.source.schema.metadata if is_arrow else _note.written(table, [], [], {})
             batch = batch.replace_schema_metadata(note)
             return pa.Table.from_batches([batch]) if self.result is pa.Table else batch
         if not isinstance(table.source, _TABLES):
-            note = _note.written(table, columns, names, arrays)
+            note = _note.written(table, names, arrays, dict(enumerate(columns)))
             return self.result.from_arrays(arrays, list(names), metadata=note)
         old = table.source.schema
         fields = [field.with_type(array.type) for field, array in zip(old, arrays, strict=True)]

@@ -12,13 +12,14 @@ from bridgecore_tables.column import (
     check_times,
     decoded,
     from_array,
+    has_nat,
     stored,
 )
 from bridgecore_tables.labels import has_labels, indexes_of, is_small
 from bridgecore_tables.objects import OBJECTS, from_objects, objects_of
 from bridgecore_tables.table import Blocks, Table, Vector, column_blocks, common_of, one_block
 from bridgecore_tables.vocabularies import vocabulary
-from bridgecore_tables.writer import Writer, text_names
+from bridgecore_tables.writer import Writer, plain_names, text_names
 
 __all__ = [
     "OBJECTS",
@@ -36,10 +37,12 @@ __all__ = [
     "from_array",
     "from_objects",
     "has_labels",
+    "has_nat",
     "indexes_of",
     "is_small",
     "objects_of",
     "one_block",
+    "plain_names",
     "stored",
     "text_names",
     "vocabulary",

@@ -21,6 +21,8 @@ from bridgecore_pandas._internals import frame_from_blocks
 
 # pandas calls a frame with more blocks than this fragmented.
 _MOST_BLOCKS = 100
+# Vectors shorter than this are copied in one call, with no threads.
+_SHORT_BYTES = 1 << 16
 
 
 def is_native(column: Column) -> bool:
@@ -35,17 +37,38 @@ def is_masked(column: Column) -> bool:
     return is_nullable and not column.shape and name.lower().removesuffix("ean") == column.dtype
 
 
-def stacked(columns: Sequence[Column | Array], copies: Sequence[bool]) -> dict[int, Array]:
-    """Copy the columns that can lie in blocks, and return the block for each one's position.
+def stack_vectors(arrays: list[Any]) -> None:
+    """Copy the NumPy vectors among the arrays into blocks, which take their places."""
+    groups: dict[np.dtype[Any], list[int]] = {}
+    for position, array in enumerate(arrays):
+        if type(array) is np.ndarray and array.ndim == 1:
+            groups.setdefault(array.dtype, []).append(position)
+    copies: list[tuple[Array, Array]] = []
+    for dtype, positions in groups.items():
+        vectors = [arrays[at] for at in positions]
+        if len(vectors) == 1 and vectors[0].flags.writeable:  # A view of Arrow's is read-only.
+            block = vectors[0][None]
+        elif vectors[0].nbytes < _SHORT_BYTES:
+            block = np.array(vectors)
+        else:
+            block = allocate((len(vectors), len(vectors[0])), dtype, dtype.alignment)
+            copies += zip(block, vectors, strict=True)
+        for at in positions:
+            arrays[at] = block
+    if copies:
+        in_parallel(_copy_each, copies, sum(row.nbytes for row, _ in copies))
 
-    A column of plain numbers may be given as its vector.
-    """
+
+def _copy_each(copies: Sequence[tuple[Array, Array]]) -> None:
+    for row, vector in copies:
+        row[...] = vector
+
+
+def stacked(columns: Sequence[Column], copies: Sequence[bool]) -> dict[int, Array]:
+    """Copy the columns that can lie in blocks, and return the block for each one's position."""
     crowded = len(columns) > _MOST_BLOCKS
     groups: dict[np.dtype[Any], list[int]] = defaultdict(list)
     for position, (column, copy) in enumerate(zip(columns, copies, strict=True)):
-        if isinstance(column, np.ndarray):
-            groups[column.dtype].append(position)
-            continue
         # A column that a cast has made takes one more pass, which only a wide frame repays.
         if (copy or (crowded and column.fresh)) and _fits_a_block(column):
             groups[column.storage()].append(position)
@@ -66,21 +89,14 @@ def _fits_a_block(column: Column) -> bool:
     return not column.nullable or column.dtype in ("float32", "float64")  # Others need a mask.
 
 
-def _in_one_block(
-    columns: Sequence[Column | Array], dtype: np.dtype[Any]
-) -> tuple[Array, list[bool]]:
+def _in_one_block(columns: Sequence[Column], dtype: np.dtype[Any]) -> tuple[Array, list[bool]]:
     """Return the block, and whether each column fits it. One with both nulls and NaN does not."""
-    first = columns[0]
-    length = len(first) if isinstance(first, np.ndarray) else first.length
-    block = allocate((len(columns), length), dtype, dtype.alignment)
+    block = allocate((len(columns), columns[0].length), dtype, dtype.alignment)
     fits = [True] * len(columns)
 
     def work(run: Sequence[int]) -> None:
         for at in run:
-            if isinstance(column := columns[at], np.ndarray):
-                block[at] = column
-                continue
-            start = 0
+            column, start = columns[at], 0
             for values, nulls in column.read():
                 part = block[at, start : start + len(values)]
                 part[...] = values

@@ -102,6 +102,45 @@ masked_parts: Callable[[Any], tuple[Array, Array]] = _tried(
 MASKED_OBSTACLE = "this pandas hides its values" if masked_parts is _public_parts else None
 
 
+def _private_zoned(values: Array, dtype: Any) -> Any:
+    return pd.arrays.DatetimeArray._simple_new(values, dtype=dtype)
+
+
+def _public_zoned(values: Array, dtype: Any) -> Any:
+    return pd.array(values, copy=False).view(dtype)
+
+
+def _makes_zoned(make: Callable[[Array, Any], Any]) -> bool:
+    made = make(np.array([7], "M8[s]"), pd.DatetimeTZDtype("s", "UTC"))
+    return bool(made[0] == pd.Timestamp(7, unit="s", tz="UTC"))
+
+
+zoned_array = _tried(_private_zoned, _public_zoned, _makes_zoned)
+"""Return the array of a zoned dtype over times in UTC."""
+
+
+def _public_counts(times: Any) -> Any:
+    return times.view("i8")
+
+
+counts_of: Callable[[Any], Array] = _tried(
+    attrgetter("asi8"), _public_counts, lambda read: read(pd.array(np.array([7], "m8[s]"))) == 7
+)
+"""Return an array of times as int64."""
+
+
+def _private_categories(words: Any, ordered: bool) -> Any:
+    return pd.CategoricalDtype._from_fastpath(words, ordered)
+
+
+categorical_dtype: Callable[[Any, bool], Any] = _tried(
+    _private_categories,
+    pd.CategoricalDtype,
+    lambda make: make(pd.Index([2, 1]), True) == pd.CategoricalDtype([2, 1], True),
+)
+"""Return the dtype for an Index that is known to have no null and no repeat."""
+
+
 @cache
 def _index_class() -> Any:
     return type(pd.arrays.SparseArray([0, 1], kind="integer").sp_index)
@@ -158,9 +197,12 @@ except ImportError:  # It is public from pandas 3 on.
 __all__ = [
     "MASKED_OBSTACLE",
     "blocks_of",
+    "categorical_dtype",
+    "counts_of",
     "frame_from_blocks",
     "masked_parts",
     "pin_of",
     "sparse_array",
     "values_of",
+    "zoned_array",
 ]

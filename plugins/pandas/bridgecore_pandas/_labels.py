@@ -80,16 +80,20 @@ def column_index(names: Sequence[Any], note: dict[str, Any] | None) -> Any:
     """Return the names as an Index. If they are a frame's, in pyarrow's note, it is that one's."""
     if note and (restored := _restored(names, note)) is not None:
         return restored
-    by_position = list(names) == list(range(len(names)))
-    if by_position:
-        return pd.RangeIndex(len(names))
-    is_text = set(map(type, names)) == {str}
-    return _text_index(tuple(names), None).copy(deep=True) if is_text else pd.Index(names)
+    if not names or type(names[0]) is not str:
+        is_by_position = list(names) == list(range(len(names)))
+        return pd.RangeIndex(len(names)) if is_by_position else pd.Index(names)
+    return _text_index(names, None) if {*map(type, names)} == {str} else pd.Index(names)
+
+
+def _text_index(names: Sequence[str], name: object) -> Any:
+    """Copy a known Index, which is much faster than making one. A slice of Arrow's will do."""
+    known = _known_index(tuple(names), name)
+    return known[:] if getattr(known.dtype, "storage", "") == "pyarrow" else known.copy(deep=True)
 
 
 @lru_cache(maxsize=16)
-def _text_index(names: tuple[str, ...], name: object) -> Any:
-    """Copying an Index of text is much faster than making one."""
+def _known_index(names: tuple[str, ...], name: object) -> Any:
     return pd.Index(list(names), name=name)
 
 
@@ -100,7 +104,7 @@ def _restored(names: Sequence[str], note: dict[str, Any]) -> Any:
     with suppress(Exception):
         levels = note["column_indexes"]
         if len(levels) == 1 and levels[0]["pandas_type"] in ("unicode", "string"):
-            return _text_index(tuple(names), levels[0]["name"]).copy(deep=True)
+            return _text_index(names, levels[0]["name"])
         known = {each["field_name"]: each["name"] for each in note["columns"]}
         spelled = [known[name] for name in names] if levels else []
         bare = {"index_columns": [], "columns": [], "column_indexes": levels}

@@ -13,15 +13,24 @@ import numpy as np
 import pandas as pd
 
 from bridgecore import NoRouteError
-from bridgecore.plugin import NUMERIC, Traits
+from bridgecore.plugin import NUMERIC, Traits, resolve
 from bridgecore_numpy import hub, tables
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables import Blocks, Chunk, Column
-from bridgecore_pandas._internals import MASKED_OBSTACLE, blocks_of, masked_parts, pin_of, values_of
+from bridgecore_pandas._internals import (
+    MASKED_OBSTACLE,
+    blocks_of,
+    counts_of,
+    masked_parts,
+    pin_of,
+    values_of,
+)
 from bridgecore_pandas._labels import note_of
 
+_SPARSE = pd.arrays.SparseArray
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 _ALWAYS_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_ARROW_COLUMNS = "bridgecore_pandas._to_arrow:arrays_of"
 _CONSTANT, _VOLATILE = Traits(protected=True, constant=True), Traits(protected=True)
 
 
@@ -46,17 +55,40 @@ class _Pinnable(tables.Table):
 class Frame(_Pinnable):
     """A DataFrame."""
 
+    _names: list[Any] | None = None
+    _arrays: list[Any] | None = None
+
     def __len__(self) -> int:
         return len(self.source.index)
 
     def describe(self) -> Sequence[Column]:
         """Return the columns by position."""
-        pairs = zip(self.source.columns.tolist(), arrays_of(self.source), strict=True)
+        pairs = zip(self.names(), arrays_of(self.source), strict=True)
         return [column(name, array, self.pin) for name, array in pairs]
+
+    def column(self, position: int) -> Column:
+        """Return one column."""
+        if self._arrays is None:
+            self._arrays = arrays_of(self.source)
+        return column(self.names()[position], self._arrays[position], self.pin)
 
     def names(self) -> Sequence[Any]:
         """Return the names."""
-        return self.source.columns.tolist()  # type: ignore[no-any-return]
+        if self._names is None:
+            names = self.source.columns
+            text: Any = None if type(names) is not pd.Index else values_of(names)
+            data = text.__arrow_array__() if type(text) is pd.arrays.ArrowStringArray else None
+            self._names = names.tolist() if data is None or data.null_count else data.to_pylist()
+        return self._names
+
+    def arrow_columns(self) -> list[Any]:
+        """Return the columns of numbers and times, and those that are in Arrow already."""
+        return resolve(_ARROW_COLUMNS)(self.source, self.pin) if len(self) else []
+
+    def pandas_dtypes(self) -> dict[int, Any]:
+        """Return the extension dtypes. Only those of times share a block, and need no note."""
+        blocks = blocks_of(self.source)
+        return {int(b.mgr_locs.as_array[0]): b.values.dtype for b in blocks if b.values.ndim == 1}
 
     def numbers(self) -> Sequence[Array | None]:
         """Return a view of each NumPy-backed column of numbers that has no NaN."""
@@ -103,7 +135,10 @@ class Frame(_Pinnable):
 
     def has_entries(self) -> bool:
         """Return whether some column is sparse around zero."""
-        return any(around_zero(block.values) for block in blocks_of(self.source))
+        for block in blocks_of(self.source):
+            if type(block.values) is _SPARSE and around_zero(block.values):
+                return True
+        return False
 
     def view(self) -> Array | None:
         """Return the frame's only block, if it is numbers in column order."""
@@ -162,7 +197,7 @@ class Series(_Pinnable, tables.Vector):
 
 def arrays_of(frame: Any) -> list[Any]:
     """Return each column's NumPy or extension array, by position."""
-    arrays: list[Any] = [None] * frame.shape[1]
+    arrays: list[Any] = [None] * len(frame.columns)
     for block in blocks_of(frame):
         rows = block.values if block.values.ndim == 2 else [block.values]
         for position, row in zip(block.mgr_locs.as_array.tolist(), rows, strict=True):
@@ -172,7 +207,7 @@ def arrays_of(frame: Any) -> list[Any]:
 
 def around_zero(array: Any) -> bool:
     """Return whether it is a sparse array of numbers whose fill value is 0."""
-    if type(array) is not pd.arrays.SparseArray or array.sp_values.dtype.kind not in "biufc":
+    if type(array) is not _SPARSE or array.sp_values.dtype.kind not in "biufc":
         return False
     return not pd.isna(array.fill_value) and bool(array.fill_value == 0)
 
@@ -216,7 +251,7 @@ def _describe(name: object, array: Any, pin: object) -> Column:
     if isinstance(array, pd.Categorical):
         return _category(name, array)
     if isinstance(array, (pd.arrays.DatetimeArray, pd.arrays.TimedeltaArray)):
-        values = array.view("i8").view(f"{array.dtype.kind}8[{array.unit}]")
+        values = counts_of(array).view(f"{array.dtype.kind}8[{array.unit}]")
         return tables.from_array(name, _held(values, pin), zone=getattr(array, "tz", None))
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         from bridgecore_tables.arrow import from_arrow
@@ -241,16 +276,19 @@ def _objects(name: object, values: Array) -> Column:
 
 def _category(name: object, array: Any) -> Column:
     codes, words = array.codes, array.categories
+
+    def read() -> list[Chunk]:
+        return [Chunk(codes, codes < 0 if len(codes) and codes[codes.argmin()] < 0 else None)]
+
+    known, _ = tables.vocabulary(id(words), words, lambda: (column(None, values_of(words)), None))
     return Column(
         name,
         "category",
         len(codes),
-        lambda: [Chunk(codes, codes < 0 if codes.min(initial=0) < 0 else None)],
+        read,
         obstacle="its categories are encoded",
         nullable=True,
-        vocabulary=tables.vocabulary(id(words), words, lambda: (column(None, values_of(words)), 0))[
-            0
-        ],
+        vocabulary=known,
         declared=True,
         ordered=bool(array.ordered),
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
@@ -11,17 +10,18 @@ import numpy as np
 import pandas as pd
 
 from bridgecore import LossError
-from bridgecore.plugin import NUMERIC, Cast, Sharing
+from bridgecore.plugin import NUMERIC, Cast, Sharing, resolve
 from bridgecore_numpy import hub, tables
 from bridgecore_numpy.hub import Array
-from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.tables import Column, Table
-from bridgecore_pandas._blocks import frame_of, is_masked, is_native, stacked
+from bridgecore_pandas import _arrays
+from bridgecore_pandas._arrays import TEXT, is_objects
+from bridgecore_pandas._blocks import frame_of, is_masked, is_native, stack_vectors, stacked
+from bridgecore_pandas._internals import zoned_array
 from bridgecore_pandas._labels import column_index
 
 _NATIVE = (pd.DataFrame, pd.Series)
-_TEXT = pd.Series(["text"]).dtype  # It depends on the version, and on whether pyarrow is there.
-_FIRST_DAY, _LAST_DAY = np.array([datetime.date.min, datetime.date.max], "M8[D]").view("i8")
+_FROM_ARROW = "bridgecore_pandas._from_arrow:arrays_of"
 
 
 class _Writer(tables.Writer):
@@ -97,25 +97,19 @@ class _FrameWriter(_Writer):
         return super().build(table, cast, sharing)
 
     def hand_over(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
-        """Copy the plain numbers into their blocks, and describe only the other columns."""
-        if not sharing.owed or self.is_result(table.source) or not len(table):
+        """Convert Arrow's everyday types by a plan, and describe only the other columns."""
+        data = table.as_arrow() if sharing.owed else None
+        if data is None or not data.num_rows:
             return None
-        vectors = table.numbers()
-        others = {at: self.fit(table.column(at)) for at, v in enumerate(vectors) if v is None}
-        if not vectors or not all(self.keeps(column, cast) for column in others.values()):
-            return None
-        check_size(sum(column.nbytes for column in others.values()))
-        columns: list[Any] = [others.get(at, vector) for at, vector in enumerate(vectors)]
-        copies = [
-            at not in others or self._copies(others[at], sharing) for at in range(len(columns))
-        ]
-        arrays = self.write_all(columns, copies)
-        levels = {at: column.index_name for at, column in others.items() if column.is_index}
+        arrays, levels = resolve(_FROM_ARROW)(table, data, shares=sharing.constant), {}
+        stack_vectors(arrays)
+        if positions := [at for at, array in enumerate(arrays) if array is None]:
+            columns, made = self.write_some(table, [*map(table.column, positions)], cast, sharing)
+            for at, column, array in zip(positions, columns, made, strict=True):
+                arrays[at] = array
+                if column.is_index:
+                    levels[at] = column.index_name
         return _frame(table, table.names(), arrays, levels)
-
-    def _copies(self, column: Column, sharing: Sharing) -> bool:
-        is_blocked = self.obstacle(column) and not self.rewrites(column)
-        return bool(self.owed(column, sharing) or is_blocked)
 
     def write_all(self, columns: Sequence[Column], copies: Sequence[bool]) -> list[Any]:
         blocks = stacked(columns, copies)
@@ -139,7 +133,7 @@ def _frame(table: Table, names: Sequence[Any], arrays: list[Any], levels: dict[i
     elif levels:
         index = _index([(name, arrays[at]) for at, name in levels.items()])
     else:
-        index = pd.RangeIndex.from_range(*(table.span() or [range(len(table))]))
+        index = pd.RangeIndex.from_range(*(table.span() or (range(len(table)),)))
     if levels:
         names = [name for at, name in enumerate(names) if at not in levels]
         arrays = [array for at, array in enumerate(arrays) if at not in levels]
@@ -159,7 +153,7 @@ class _SeriesWriter(_Writer):
         self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
     ) -> Any:
         index = _own_index(table.source.index) if isinstance(table.source, _NATIVE) else None
-        dtype = object if _is_objects(arrays[0]) else None
+        dtype = object if is_objects(arrays[0]) else None
         return pd.Series(arrays[0], index, dtype, names[0], copy=False)
 
 
@@ -170,10 +164,6 @@ SERIES = _SeriesWriter(pd.Series)
 def _own_index(index: Any) -> Any:
     """Return a copy, as an index may lie over the caller's own array."""
     return index.copy(deep=not isinstance(index, pd.RangeIndex))
-
-
-def _is_objects(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and array.dtype == object
 
 
 def _index(labels: list[tuple[Any, Any]]) -> Any:
@@ -256,49 +246,27 @@ def _array(column: Column, *, copy: bool) -> Any:
     if is_native(column) and (copy or column.arrow is not None or column.obstacle):
         if copy and column.arrow is not None:
             return _arrow_copy(column)
-        nests = _is_objects(column.native) and (column.shape or column.dtype == "object")
+        nests = is_objects(column.native) and (column.shape or column.dtype == "object")
         return tables.objects_of([*map(_own, column.native)]) if nests else column.native.copy()
     if _stays_arrow(column):
         return _from_arrow(column, copy=copy)
     if column.vocabulary is not None:
-        codes, nulls = column.whole()
-        codes = codes.astype(np.min_scalar_type(-column.vocabulary.length - 2))
-        if nulls is not None:
-            codes[nulls] = -1
         words = _array(column.vocabulary, copy=True)
-        index = pd.Index(words, dtype=object if _is_objects(words) else None, tupleize_cols=False)
-        return pd.Categorical.from_codes(codes, index, column.ordered)
+        return _arrays.categorical(*column.whole(), words, ordered=column.ordered)
     values, nulls = column.whole(copy=copy)
     if column.shape:
         return _rows(column, values, nulls)
     if is_masked(column):
-        return _masked(values, np.zeros(len(values), bool) if nulls is None else nulls)
+        return _arrays.masked(values, nulls)
     if column.dtype in NUMERIC:
-        return _numbers(values, nulls, marked=not column.nullable)
+        return _arrays.numbers(values, nulls if column.nullable else None)
     if nulls is not None and column.nullable:
         values[nulls] = "NaT" if column.is_time else None
     if column.dtype == "datetime64[D]":
-        return _dates(values)
+        return _arrays.dates(values)
     if column.zone is not None:
         return _zoned(column, values)
     return _text(values, _text_dtype(column)) if column.dtype == "string" else values
-
-
-def _numbers(values: Array, nulls: Array | None, *, marked: bool) -> Any:
-    if nulls is None or marked:
-        return values
-    # NaN is pandas' null, so a column with both needs a mask to tell them apart.
-    if values.dtype.kind in "iub" or (
-        values.dtype in (np.float32, np.float64) and (np.isnan(values) & ~nulls).any()
-    ):
-        return _masked(values, nulls)
-    values[nulls] = np.nan
-    return values
-
-
-def _masked(values: Array, nulls: Array) -> Any:
-    classes = {"b": pd.arrays.BooleanArray, "f": pd.arrays.FloatingArray}
-    return classes.get(values.dtype.kind, pd.arrays.IntegerArray)(values, nulls.copy())
 
 
 def _rows(column: Column, values: Array, nulls: Array | None) -> Array:
@@ -310,21 +278,6 @@ def _rows(column: Column, values: Array, nulls: Array | None) -> Array:
     return rows
 
 
-def _dates(days: Array) -> Array:
-    """Return `datetime.date` objects, which come back from pandas as dates and not as times."""
-    nulls = np.isnat(days)
-    counts = days.view(np.int64)
-    present = counts[~nulls] if nulls.any() else counts
-    low, high = (int(present.min()), int(present.max())) if len(present) else (0, len(days))
-    if len(present) and (low < _FIRST_DAY or high > _LAST_DAY):
-        return days.astype("M8[s]")
-    if high - low >= len(days) // 2:
-        return days.astype(object)
-    # Rows mostly repeat their days, so each day's object is made once. The last entry is None.
-    calendar = np.append(np.arange(low, high + 1).view(days.dtype).astype(object), [None])
-    return calendar.take(np.where(nulls, -1, counts - low))
-
-
 def _zoned(column: Column, values: Array) -> Any:
     try:
         dtype = pd.DatetimeTZDtype(np.datetime_data(values.dtype)[0], column.zone)
@@ -333,11 +286,11 @@ def _zoned(column: Column, values: Array) -> Any:
             f"{column.title} has the time zone {column.zone!r} from row 0, which pandas does not "
             "know. Give it a zone such as 'UTC'."
         ) from error
-    return pd.array(values, copy=False).view(dtype)
+    return zoned_array(values, dtype)
 
 
 def _text_dtype(column: Column) -> Any:
-    return pd.StringDtype() if column.pandas_dtype == "string" else _TEXT
+    return pd.StringDtype() if column.pandas_dtype == "string" else TEXT
 
 
 def _text(values: Array, dtype: Any) -> Any:

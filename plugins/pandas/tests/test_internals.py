@@ -22,6 +22,9 @@ WITHOUT_INTERNALS = """
     from bridgecore import CooTensor, convert, explain
     from bridgecore_pandas import _internals
     _internals.sparse_array = _internals._public_sparse
+    _internals.zoned_array = _internals._public_zoned
+    _internals.counts_of = _internals._public_counts
+    _internals.categorical_dtype = pd.CategoricalDtype
     assert _internals.blocks_of is _internals._public_blocks
     assert _internals.values_of is _internals._public_values
     assert _internals.masked_parts is _internals._public_parts
@@ -62,3 +65,5 @@ def test_this_pandas_takes_the_quick_ways():
 
     for name in ("blocks_of", "values_of", "masked_parts", "sparse_array", "frame_from_blocks"):
         assert "_public" not in repr(getattr(_internals, name))
+    for name in ("zoned_array", "categorical_dtype"):
+        assert "_private" in repr(getattr(_internals, name))

@@ -56,6 +56,7 @@ def bridgecore_register(registry: Registry) -> None:
     registry.kind("polars.frame", "polars:DataFrame", family="table", **facts)
     registry.kind("polars.series", "polars:Series", family="column", **facts)
     registry.shortcut("numpy", "polars.frame", read.labelled_copy)
+    registry.shortcut("polars.frame", "arrow.table", read.shared_table)
     registry.kind("polars.lazy", "polars:LazyFrame", role="source", family="table", writable=False)
     registry.load("polars.lazy", "numpy.table", whole.described, strict=whole.refuse_sharing)
 

@@ -27,9 +27,11 @@ _OTHERS = {pl.Date: "datetime64[D]", pl.Enum: "category", pl.Categorical: "categ
 _BY_OBJECTS = ("Object", "Int128", "UInt128")
 # In a frame this short, Polars' own loop over the columns beats one in Python.
 _FEW_ROWS = 2048
+_LISTS = frozenset({pl.List, pl.Array})
 _WORDS = (pl.String, pl.Binary, pl.Categorical, pl.Enum)
 # A frame's stream gives these as their Series' streams do. It adds metadata to categories.
 _FLAT = {*_NUMBERS, pl.String, pl.Binary, pl.Date, pl.Datetime, pl.Duration, pl.Time, pl.Decimal}
+_AS_THEY_ARE = _FLAT | {pl.Categorical, pl.Enum}
 IS_POLARS_1 = pl.__version__.startswith("1.")
 
 
@@ -54,15 +56,7 @@ class Frame(Table):
 
     def as_arrow(self) -> Any:
         """Return the frame as a pyarrow Table, unless a column needs Python objects."""
-        frame = self.source
-        dtypes, names = frame.dtypes, frame.columns
-        if not names or "\0" in "".join(names):
-            return None
-        # A frame's stream would copy columns whose chunks end at different rows.
-        if _FLAT.issuperset(map(type, dtypes)) and max(frame.n_chunks("all")) == 1 and len(self):
-            return pa.table(frame)
-        columns = list(map(_exported, frame.get_columns()))
-        return None if any(c is None for c in columns) else pa.Table.from_arrays(columns, names)
+        return _as_arrow(self.source)
 
     def numbers(self) -> Sequence[Array | None]:
         """Return a view of each column that is one chunk of numbers."""
@@ -80,6 +74,26 @@ class Frame(Table):
         if self.source.height <= _FEW_ROWS:
             return tables.one_block(self.source.to_numpy(), dtypes, rounds=rounds)
         return super().blocks(rounds=rounds)
+
+
+def _as_arrow(frame: pl.DataFrame) -> Any:
+    names, dtypes = frame.columns, frame.dtypes
+    if not names or "\0" in "".join(names):
+        return None
+    classes, columns = {*map(type, dtypes)}, frame.get_columns()
+    # A frame's stream is quicker for each column, but copies those whose chunks do not line up.
+    is_wide = len(names) > 1 and classes <= _FLAT and frame.height
+    if is_wide and sum(map(pl.Series.n_chunks, columns)) == len(names):
+        return pa.table(frame)
+    if classes <= _AS_THEY_ARE or all(map(_is_streamed, dtypes)):
+        return pa.Table.from_arrays([*map(pa.chunked_array, columns)], names)
+    arrays = list(map(_exported, columns))
+    return None if any(a is None for a in arrays) else pa.Table.from_arrays(arrays, names)
+
+
+def shared_table(frame: pl.DataFrame, like: Any) -> Any:
+    """Return the frame as a pyarrow Table, with none of the route's steps."""
+    return _as_arrow(frame) if like is None else None
 
 
 class Query:
@@ -176,7 +190,7 @@ def _exported(series: pl.Series) -> Any:
     The result is None if Arrow lacks their type.
     """
     series = series.alias("") if "\0" in series.name else series
-    if type(dtype := series.dtype) in _FLAT:
+    if type(dtype := series.dtype) in _AS_THEY_ARE or _is_streamed(dtype):
         return pa.chunked_array(series)
     dtypes = list(_dtypes_in(dtype))
     if any(map(_needs_objects, dtypes)):
@@ -187,6 +201,15 @@ def _exported(series: pl.Series) -> Any:
     if IS_POLARS_1 and any(isinstance(each, _WORDS) for each in dtypes[1:]):
         return pa.chunked_array([series.to_arrow()])
     return pa.chunked_array(series)
+
+
+def _is_streamed(dtype: Any) -> bool:
+    """Return whether it is flat values, or lists and structs of them that need no care."""
+    while (cls := type(dtype)) in _LISTS:
+        dtype = dtype.inner
+    if cls is not pl.Struct:
+        return cls in _NUMBERS or (cls in _FLAT and not IS_POLARS_1)
+    return all("\0" not in field.name and _is_streamed(field.dtype) for field in dtype.fields)
 
 
 def _dtypes_in(dtype: Any) -> Iterator[Any]:

@@ -86,7 +86,7 @@ def _holds_numbers(datatype: Any) -> bool:
 
 def _are_plain(names: Sequence[str]) -> bool:
     """Return whether there are names, and Polars keeps them when it imports a stream."""
-    return 0 < len({name for name in names if name and "\0" not in name}) == len(names)
+    return 0 < len({*names}) == len(names) and all(names) and "\0" not in "".join(names)
 
 
 @arrow.by_schema
@@ -122,32 +122,57 @@ def _stream(data: Any) -> Any:
     return SimpleNamespace(__arrow_c_stream__=data.__arrow_c_stream__)
 
 
-def _frame(data: Any, others: dict[int, pl.Series]) -> pl.DataFrame:
-    """Return a pyarrow table of direct types as a frame, with the Series at their positions."""
-    data = data.replace_schema_metadata() if data.schema.metadata else data
-    if data.num_rows >= _WORTH_THREADS and sum(t in _TEXT[:2] for t in data.schema.types) > 1:
-        frame: Any = pl.from_arrow(data, rechunk=False)  # It lays out text on several threads.
+def _frame(data: Any) -> pl.DataFrame:
+    """Return a pyarrow table of direct types as a frame."""
+    schema = data.schema
+    data = data.replace_schema_metadata() if schema.metadata else data
+    if data.num_rows >= _WORTH_THREADS and sum(t in _TEXT[:2] for t in schema.types) > 1:
+        # It lays out text on several threads.
+        return pl.from_arrow(data, rechunk=False)  # type: ignore[return-value]
+    return pl.DataFrame(_stream(data))
+
+
+def _assembled(names: Sequence[str], arrays: Sequence[Any]) -> pl.DataFrame:
+    """Return the frame of Series, and of pyarrow's arrays of direct types."""
+    others = {at: array for at, array in enumerate(arrays) if type(array) is pl.Series}
+    if not others and _are_plain(names):
+        return _frame(pa.Table.from_arrays(arrays, names))
+    if direct := {str(at): array for at, array in enumerate(arrays) if at not in others}:
+        frame = _frame(pa.Table.from_arrays([*direct.values()], [*direct]))
     else:
-        frame = pl.DataFrame(_stream(data))
-    for position, series in others.items():
-        frame.insert_column(position, series)
-    return frame  # type: ignore[no-any-return]
+        frame = others.pop(0).alias("0").to_frame()
+    for at, series in others.items():
+        frame.insert_column(at, series.alias(str(at)))
+    frame.columns = list(names)  # A stream cannot carry every name.
+    return frame
 
 
 class _Writer(arrow.ArrowWriter):
     def hand_over(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
-        data = None if sharing.owed or self.is_result(table.source) else table.as_arrow()
-        if data is None or not data.num_rows or (split := _split(data.schema)) is None:
+        if sharing.owed or self.result is pl.Series or self.is_result(table.source):
+            return None
+        if (data := table.as_arrow()) is not None:
+            return self._from_arrow(table, data, cast, sharing)
+        table = table.pinned()
+        if not (arrays := table.arrow_columns()) or (names := tables.plain_names(table)) is None:
+            return None
+        arrays = [a if a is not None and _is_direct(a.type) else None for a in arrays]
+        self.completed(table, arrays, cast, sharing)
+        return _assembled(names, arrays)
+
+    def _from_arrow(self, table: Table, data: Any, cast: Cast, sharing: Sharing) -> Any:
+        if not data.num_rows or (split := _split(data.schema)) is None:
             return None
         coded, others = split
         if coded and not _has_plain_dictionaries(data, coded):
             others = sorted(others + coded)
         if not others:
-            return _frame(data, {})
-        if not (direct := sorted({*range(data.num_columns)} - {*others})):
-            return None
-        rest = self.by_column(Table(data, [table.column(at) for at in others]), cast, sharing)
-        return _frame(data.select(direct), dict(zip(others, rest.get_columns(), strict=True)))
+            return _frame(data)
+        arrays = data.columns
+        for at in others:
+            arrays[at] = None
+        self.completed(table, arrays, cast, sharing)
+        return _assembled(table.names(), arrays)
 
     def rewrites(self, column: Column) -> bool:
         return column.arrow is not None and _is_direct(column.arrow.type)
@@ -224,15 +249,7 @@ class _Writer(arrow.ArrowWriter):
             return arrays[0].alias("" if columns[0].name is None else names[0])
         if not arrays:  # Only Arrow's way in can give rows to a frame with no columns.
             return pl.DataFrame(pa.Table.from_batches([arrow.without_columns(len(table))]))
-        direct = {
-            str(at): data for at, data in enumerate(arrays) if not isinstance(data, pl.Series)
-        }
-        if not direct:
-            return pl.DataFrame(dict(zip(names, arrays, strict=True)))
-        others = {at: s.alias(str(at)) for at, s in enumerate(arrays) if isinstance(s, pl.Series)}
-        frame = _frame(pa.Table.from_arrays([*direct.values()], [*direct]), others)
-        frame.columns = list(names)  # A stream cannot carry every name.
-        return frame
+        return _assembled(names, arrays)
 
 
 def _category(column: Column) -> pl.Series:

@@ -1,0 +1,82 @@
+"""The everyday blocks of a frame as Arrow arrays, with no column described."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bridgecore_numpy.hub import Array
+from bridgecore_numpy.tables import has_nat
+from bridgecore_pandas._internals import blocks_of, counts_of, masked_parts
+from bridgecore_tables.arrow import over_values, timestamp_type
+
+_TYPES = {
+    np.dtype(code): pa.from_numpy_dtype(np.dtype(code))
+    for code in ("?", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+}
+_ENCODED = (pa.DictionaryType, pa.RunEndEncodedType, pa.BaseExtensionType)
+# Of a smaller block, one pass finds out whether it has a NaN at all.
+_SMALL_BLOCK = 1 << 16
+
+
+def arrays_of(frame: Any, pin: object) -> list[Any]:
+    """Return each column's array, or None for one that has to be described. They keep `pin`."""
+    arrays: list[Any] = [None] * len(frame.columns)
+    for block in blocks_of(frame):
+        values = block.values
+        cls: type = type(values)
+        if make := _maker(cls):
+            made = make(values, pin)
+            for position, array in zip(block.mgr_locs.as_array.tolist(), made, strict=False):
+                arrays[position] = array
+    return arrays
+
+
+@lru_cache(maxsize=64)
+def _maker(cls: type) -> Callable[[Any, object], list[Any]] | None:
+    if issubclass(cls, pd.arrays.ArrowExtensionArray):
+        return _in_arrow
+    if cls in (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray):
+        return _masked
+    if cls in (pd.arrays.DatetimeArray, pd.arrays.TimedeltaArray):
+        return _times
+    return _numbers if cls is np.ndarray else None
+
+
+def _in_arrow(array: Any, _pin: object) -> list[Any]:
+    data = array.__arrow_array__()
+    return [] if isinstance(data.type, _ENCODED) else [data]
+
+
+def _numbers(block: Array, pin: object) -> list[Any]:
+    if (datatype := _TYPES.get(block.dtype)) is None:
+        return []
+    if block.dtype.kind != "f" or (block.size < _SMALL_BLOCK and not _has_nan(block.ravel("K"))):
+        return [over_values(row, None, datatype, pin) for row in block]
+    return [over_values(row, row != row if _has_nan(row) else None, datatype, pin) for row in block]
+
+
+def _has_nan(values: Array) -> bool:
+    smallest = values[values.argmin()]  # That is the first NaN, if there is one.
+    return bool(smallest != smallest)
+
+
+def _masked(array: Any, pin: object) -> list[Any]:
+    values, nulls = masked_parts(array)
+    datatype = _TYPES.get(values.dtype)
+    return [] if datatype is None else [over_values(values, nulls, datatype, pin)]
+
+
+def _times(array: Any, pin: object) -> list[Any]:
+    try:
+        is_span = type(array) is pd.arrays.TimedeltaArray
+        datatype = pa.duration(array.unit) if is_span else timestamp_type(array.unit, array.tz)
+    except (pa.ArrowException, TypeError, ValueError):
+        return []
+    rows = counts_of(array).reshape(-1, array.shape[-1])
+    return [over_values(r, r == -(2**63) if has_nat(r) else None, datatype, pin) for r in rows]
