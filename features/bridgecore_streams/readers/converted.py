@@ -100,6 +100,7 @@ class _DenseTarget:
                     columns.append(_routed(slices(column, size), self._router))
                     continue
             elif not (rules or is_array or block.schema[name].dtype in TEXT):  # Sparse or ragged.
+                own = own if "copy" in own else own | {"readonly": True}
                 columns.append(map(partial(_leaf, name, to, own), slices(column, size)))
                 continue
             elif is_array and _rides_along(block.schema[name]) and _only_for_numbers(rules):

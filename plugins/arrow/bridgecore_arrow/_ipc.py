@@ -5,7 +5,8 @@ They are read and not mapped, as a mapped file that is cut short ends the proces
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from bridgecore_arrow._pieces import FilePieces
 from bridgecore_arrow._streams import empty, slices
 
 _FEWEST_PIECES, _MOST_JOINED_ROWS = 32, 4096
+_JOINED_BYTES = 1 << 20
 
 
 class RecordBatches(FilePieces):
@@ -63,12 +65,15 @@ class RecordBatches(FilePieces):
         )
         if not sizes:
             yield empty(reader.schema)
+        held = []
         for number, rows in sizes.items():
-            batches = []
             while rows > 0:
-                batches.append(_checked(reader.get_batch(number)))
-                number, rows = number + 1, rows - len(batches[-1])
-            yield from slices(batches[0]) if len(batches) == 1 else [pa.Table.from_batches(batches)]
+                held.append(batch := _checked(reader.get_batch(number)))
+                number, rows = number + 1, rows - len(batch)
+            if batch.get_total_buffer_size() * len(held) >= _JOINED_BYTES:
+                yield from _together(held)
+                held = []
+        yield from _together(held)
 
 
 class _Streams(RecordBatches):
@@ -101,6 +106,10 @@ class Streams:
     def __iter__(self) -> Iterator[Any]:
         for piece in range(len(self._files.sizes)):
             yield from self._files.read(piece)
+
+
+def _together(batches: list[Any]) -> Iterable[Any]:
+    return [pa.Table.from_batches(batches)] if len(batches) > 1 else chain(*map(slices, batches))
 
 
 def _only(fields: list[int], *, threads: bool = False) -> Any:

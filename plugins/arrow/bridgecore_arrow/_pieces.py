@@ -21,9 +21,10 @@ from bridgecore_numpy.hub.limits import usable_cpus
 
 _ROW_LABELS = "__index_level_"  # pandas writes these to some files of a set and not to others.
 _UNITS = ("s", "ms", "us", "ns")
-# Small pieces of one file are read in one go, up to this many rows and pieces.
-_JOINED_ROWS, _JOINED_GROUPS = 8192, 32
+# Small pieces of one file are read in one go, up to this many rows or bytes, and pieces.
+_JOINED_ROWS, _JOINED_BYTES, _JOINED_GROUPS = 8192, 1 << 20, 32
 _MOST_THREADS = 4
+_STARTING_COST = 8  # Starting and ending the threads takes as long as that many hand-overs.
 
 
 class FilePieces(ABC):
@@ -126,9 +127,10 @@ class FilePieces(ABC):
         self, pieces: Sequence[int], at_once: int
     ) -> Generator[tuple[int, Iterable[Any]], None, None]:
         """Yield a count of pieces and their tables, in turn. Large ones are decoded ahead."""
-        joined = list(self._joined(pieces))
+        joined = list(self._joined(pieces, at_once))
         rows = [sum(self.sizes[piece] for piece in each) for each in joined]
-        is_large = sum(self.nbytes[piece] for piece in pieces) >= THREAD_BYTES * len(joined)
+        nbytes = sum(self.nbytes[piece] for piece in pieces)
+        is_large = nbytes >= THREAD_BYTES * max(len(joined), _STARTING_COST)
         cpus = usable_cpus() if is_large and (len(joined) > 1 or sum(rows) > CHUNK_ROWS) else 1
         if cpus == 1:
             for each in joined:
@@ -145,19 +147,21 @@ class FilePieces(ABC):
             for each, tables in zip(joined, results, strict=False):
                 yield len(each), self._handed_over(tables)
 
-    def _joined(self, pieces: Iterable[int]) -> Iterator[list[int]]:
+    def _joined(self, pieces: Iterable[int], at_once: int) -> Iterator[list[int]]:
         """Group small neighbours in one file, as each read has a fixed cost."""
-        together, rows = list[int](), 0
+        together, rows, nbytes = list[int](), 0, 0
         for piece in pieces:
-            rows += self.sizes[piece]
+            rows, nbytes = rows + self.sizes[piece], nbytes + self.nbytes[piece]
+            # A shuffle holds all that was read together.
+            is_short = at_once == 1 and nbytes <= _JOINED_BYTES and rows <= CHUNK_ROWS
             if together and not (
-                rows <= _JOINED_ROWS
+                (is_short or rows <= _JOINED_ROWS)
                 and len(together) < _JOINED_GROUPS
                 and piece == together[-1] + 1
                 and self._pieces[piece][0] is self._pieces[piece - 1][0]
             ):
                 yield together
-                together, rows = [], self.sizes[piece]
+                together, rows, nbytes = [], self.sizes[piece], self.nbytes[piece]
             together.append(piece)
         if together:
             yield together

@@ -23,6 +23,7 @@ _NUMBERS = {
     pa.from_numpy_dtype(dtype).id: dtype
     for dtype in map(np.dtype, np.typecodes["AllInteger"] + "efd")
 }
+_FLAT = {*_NUMBERS, pa.bool_().id, pa.string().id, pa.large_string().id}
 
 
 @contextmanager
@@ -80,11 +81,14 @@ class Listed:
         # A chosen name that is no column may be each table's own row labels.
         if rows > _JOINED_ROWS or (self._columns and not to_read(self._columns, schema.names)):
             return None
-        is_numbers = all(kind.id in _NUMBERS for kind in schema.types)
+        kinds = {kind.id for kind in schema.types}
+        is_numbers = kinds <= _NUMBERS.keys()
         if (8 * rows * len(schema) if is_numbers else table.get_total_buffer_size()) > CHUNK_BYTES:
             return None
-        is_new = is_numbers and 0 < len(group[0]) < rows and table.is_cpu  # Joining copies them.
-        return as_arrays(table.combine_chunks().to_batches()[0]) if is_new and schema else table
+        is_new = (
+            kinds and kinds <= _FLAT and 0 < len(group[0]) < rows and table.is_cpu
+        )  # Joining copies them.
+        return as_arrays(table.combine_chunks().to_batches()[0]) if is_new else table
 
 
 def slices(batch: Any) -> Iterator[Any]:
