@@ -87,7 +87,7 @@ if TYPE_CHECKING:
     # fmt: on
 
 
-def convert(x: object, to: object = None, **options: Any) -> Any:
+def convert(x: object, to: object = None, *, dtype: Any = None, **options: Any) -> Any:
     """Return `x` in another framework with the same values, by the cheapest safe route.
 
     Args:
@@ -114,21 +114,28 @@ def convert(x: object, to: object = None, **options: Any) -> Any:
         BridgeError: With the cause and the fix, when there is no safe way.
     """
     try:
-        if not options:
+        if dtype is None and not options:
             signature, routes = _warm[to][type(x)]
             route = routes[signature(x)]
+        elif not options and type(dtype) is not dict:
+            signature, routes = _warm[to, dtype, ()][type(x)]
+            route = routes[signature(x)]
         elif options.get("like") is None:
-            signature, routes = _warm[(to, *options.items())][type(x)]
+            name = (dict, *dtype.items()) if type(dtype) is dict else dtype
+            signature, routes = _warm[to, name, tuple(options.items())][type(x)]
             route = routes[signature(x)]
         elif to is None and len(options) == 1:
             like = options["like"]  # AutoGraph warns about an assignment expression.
-            route = _warm[LIKE, type(x), type(like)].__get__(like)  # Binds its first argument.
+            # This binds its first argument.
+            route = _warm[LIKE, type(x), type(like), dtype].__get__(like)
         else:
             route = None
     except Exception:
         route = None
     try:
-        return untraced(_cold, x, to, options) if route is None else route(x)
+        if route is not None:
+            return route(x)
+        return untraced(_cold, x, to, options if dtype is None else options | {"dtype": dtype})
     except BridgeError:
         raise
     except Exception as error:

@@ -203,6 +203,7 @@ class Edge:
     preview: Function | None = None
     strict: Function | None = None
     fits: Function | None = None
+    prepare: Function | None = None
 
     def takes(self, dtype: str | None) -> bool:
         """Return whether it serves the dtype. An unknown dtype is assumed to be served."""

@@ -195,15 +195,17 @@ class Registry(Declarations):
         preview: Function,
         requires: Iterable[Requirement] = (),
         reason: str | None = None,
+        prepare: Function | None = None,
     ) -> None:
         """Declare a copy that also applies the dtype and null rules, in one pass.
 
         `function(value, cast)` follows a `Cast`, and its result meets every mendable
         requirement. `preview(value, cast)` raises the same errors, and returns a `Preview`.
+        `prepare(traits, cast, general)` is called once for each route. It returns a function that
+        gives just what `general(value)` does for values with those traits, but sooner.
         """
-        self._edge(
-            Action.CAST, source, target, function, requires, None, preview=preview, reason=reason
-        )
+        helpers: dict[str, Any] = {"preview": preview, "reason": reason, "prepare": prepare}
+        self._edge(Action.CAST, source, target, function, requires, None, **helpers)
 
     def build(self, source: str, target: str, writer: str) -> None:
         """Declare the last step to a table, which shares some columns and copies others.
@@ -224,6 +226,7 @@ class Registry(Declarations):
         cast_requires: Iterable[Requirement] = (),
         values: Function | None = None,
         fits: Function | None = None,
+        prepare: Function | None = None,
     ) -> None:
         """Declare the framework's own operations, which keep gradients and tracers.
 
@@ -233,12 +236,12 @@ class Registry(Declarations):
         For a kind that is not dense, `values(value)` returns the dense array to check.
         `fits(value, dtype, choice)` may vouch for the values, which saves the hub's scan of them
         in host memory. Off the host, both copies must meet every mendable requirement.
+        `prepare` is that of `Registry.cast`, for the cast with its check.
         """
         self._edge(Action.NATIVE_MOVE, kind, kind, move, (), None)
         if cast is not None:
-            self._edge(
-                Action.NATIVE_CAST, kind, kind, cast, cast_requires, None, peek=values, fits=fits
-            )
+            helpers: dict[str, Any] = {"peek": values, "fits": fits, "prepare": prepare}
+            self._edge(Action.NATIVE_CAST, kind, kind, cast, cast_requires, None, **helpers)
 
     def transfer(
         self,

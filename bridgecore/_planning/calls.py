@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,21 +10,23 @@ from functools import lru_cache, partial
 from typing import Any
 
 from bridgecore._containers.hidden import is_kept
-from bridgecore._containers.walk import Visit
-from bridgecore._convert import OBSERVERS, ROUTES
+from bridgecore._containers.numbers import is_nest, is_scalar
+from bridgecore._convert import LIKE, OBSERVERS, ROUTES
 from bridgecore._dtypes import NUMERIC
 from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.model import Handler
 from bridgecore._graph.references import resolve
 from bridgecore._planning.containers import Conversion, is_walked
-from bridgecore._planning.flat import planned
-from bridgecore._planning.labels import labeller, offer_like
-from bridgecore._planning.levels import by_levels, is_large
+from bridgecore._planning.labels import labeller, like_routes
+from bridgecore._planning.moves import Converter
+from bridgecore._planning.plain_trees import PlainTrees
 from bridgecore._planning.request import Request, parse
 from bridgecore._planning.router import Router, follower, remember, router_for
 
 _PLAIN_FILLS = (type(None), int, float, str)
+_WALK_ONLY = ("fill", "device")
+"""The options for which only the walk takes a mapping."""
 _routers: dict[Hashable, Router] = {}
 
 
@@ -32,52 +35,87 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     graph = current_graph()
     if handler := handler_of(graph, value, to, options):
         return resolve(handler.convert)(value, to, options)
-    whole = whole_of(graph, value, to, options)
+    whole, like = whole_of(graph, value, to, options), options.get("like")
+    router = None
+    if whole is not BY_LEAF or not any(isinstance(options.get(n), Mapping) for n in _WALK_ONLY):
+        router = call_router(graph, to, options)
     # like= would be kept alive by the cache, and an array as fill= could change under it.
-    is_cached = options.get("like") is None and type(options.get("fill")) in _PLAIN_FILLS
-    if whole is BY_LEAF:
-        by_leaf: Visit = partial(_by_leaf, graph, to, options)
-        is_planned = is_cached and type(value) in (dict, tuple) and not OBSERVERS
-        if is_planned and not isinstance(options.get("device"), Mapping):
-            router = call_router(graph, to, options)
-            by_leaf = planned(router, partial(_child_router, graph, to, options), value, by_leaf)
-            if not router.request.by_name:
-                _offer(router, to, options)
-        return by_leaf(value)
-    router = call_router(graph, to, options)
-    if is_cached:
-        _offer(router, to, options)
-    elif options.keys() == {"like"} and whole is value:
-        offer_like(graph, type(value), type(options["like"]))
+    if router and like is None and type(options.get("fill")) in _PLAIN_FILLS and not OBSERVERS:
+        if whole is not value and not router.request.keep:
+            _add_container(router, type(value), to, options)
+        keyed = _strictly(options)
+        dtype = keyed.pop("dtype", None)
+        _offer(graph, (to, dtype, tuple(keyed.items())) if options else to, router.cache)
+    elif whole is value and options.keys() <= {"like", "dtype"} and like is not None:
+        dtype = options.get("dtype")
+        if not isinstance(dtype, Mapping) and (run := like_routes(graph, value, like, dtype)):
+            _offer(graph, (LIKE, type(value), type(like), _strict("dtype", dtype)), run)
+    if router is None or whole is BY_LEAF:
+        trees = router and not OBSERVERS and _trees(router, to, options)
+        return _by_leaf(graph, to, options, trees or None, value)
     run = follower(router.request) if OBSERVERS else router.run
-    label = labeller(router.request, options.get("like"))
+    label = labeller(router.request, like)
     return label(value, whole, run(whole)) if label else run(whole)
 
 
-def _by_leaf(graph: Graph, to: object, options: dict[str, Any], value: object) -> Any:
-    if is_large(value) and not (
-        OBSERVERS or any(isinstance(item, Mapping) for item in options.values())
-    ):
-        router = leaf_router(graph, to, options, True)
-        request = router.request
-        is_alike = not (request.gatherers or request.keep or labeller(request, options.get("like")))
-        if is_alike and (result := by_levels(router, value)) is not None:
-            return result
+def _offer(graph: Graph, key: object, routes: object) -> None:
+    """Let `convert` find the routes by the call's arguments."""
+    with suppress(TypeError):
+        remember(ROUTES, key, routes)
+    if graph is not current_graph():
+        ROUTES.clear()
+
+
+def _by_leaf(
+    graph: Graph, to: object, options: dict[str, Any], trees: PlainTrees | None, value: object
+) -> Any:
+    if trees and (result := trees.convert(value)) is not None:
+        return result
     return Conversion(graph, partial(leaf_router, graph, to), options).run(value)
 
 
-def _child_router(graph: Graph, to: object, options: dict[str, Any], key: Hashable) -> Router:
-    if not isinstance(named := options.get("dtype"), Mapping):
-        return leaf_router(graph, to, options, True)
-    return leaf_router(graph, to, options | {"dtype": named.get(key)}, False)
+def _trees(router: Router, to: object, options: dict[str, Any]) -> PlainTrees | None:
+    """Return the quick way through the call's plain containers, if it may have one."""
+    request = router.request
+    if request.gatherers or request.keep or labeller(request, options.get("like")):
+        return None
+    return _plain_trees(router)
 
 
-def _offer(router: Router, to: object, options: dict[str, Any]) -> None:
-    """Let `convert` find the router's routes by the call's arguments."""
-    with suppress(TypeError):
-        remember(ROUTES, (to, *_strictly(options)) if options else to, router.cache)
-    if router.request.graph is not current_graph():
-        ROUTES.clear()
+@lru_cache(maxsize=256)
+def _plain_trees(router: Router) -> PlainTrees:
+    request = replace(router.request, dtypes=())
+    named = {key: router_for(replace(request, dtype=name)) for key, name in router.request.dtypes}
+    return PlainTrees(_sparing_integers(router_for(request)), named)
+
+
+def _add_container(router: Router, cls: type, to: object, options: dict[str, Any]) -> None:
+    """Give the router a route for the containers of a plain class."""
+    request, is_sequence = router.request, cls in (list, tuple)
+    if not (is_sequence or cls in (dict, OrderedDict)):
+        return
+    of_numbers, routes = router.entry(cls) if is_sequence else router.cache.get(cls, (type, {}))
+    if cls in routes:
+        return
+    # The caller may change a mapping later.
+    options = {n: dict(item) if isinstance(item, Mapping) else item for n, item in options.items()}
+    by_leaf: Converter = partial(_by_leaf, request.graph, to, options, _trees(router, to, options))
+
+    def whole_or_by_leaf(value: object) -> Any:
+        return by_leaf(value) if (whole := request.as_one(value)) is None else router.run(whole)
+
+    def signature(items: Any) -> Hashable:
+        is_container = items and (_is_child(type(items[0])) or _is_child(type(items[-1])))
+        return cls if is_container else of_numbers(items)
+
+    routes[cls] = whole_or_by_leaf if request.gatherers else by_leaf
+    router.cache[cls] = signature if is_sequence else type, routes
+
+
+@lru_cache(maxsize=1024)
+def _is_child(cls: type) -> bool:
+    """Return whether one such item makes a list a container, and no array of numbers."""
+    return not (is_scalar(cls) or is_nest(cls))
 
 
 def handler_of(graph: Graph, value: object, to: object, options: dict[str, Any]) -> Handler | None:
@@ -107,10 +145,14 @@ def whole_of(graph: Graph, value: object, to: object, options: dict[str, Any]) -
 def leaf_router(graph: Graph, to: object, options: dict[str, Any], floats_only: bool) -> Router:
     """Return the router for a container's leaves, where a float dtype may spare the others."""
     router = call_router(graph, to, options)
+    return _sparing_integers(router) if floats_only else router
+
+
+@lru_cache(maxsize=256)
+def _sparing_integers(router: Router) -> Router:
     dtype = router.request.dtype
-    if floats_only and dtype is not None and NUMERIC[dtype].is_float:
-        return router_for(replace(router.request, floats_only=True))
-    return router
+    is_float = dtype is not None and NUMERIC[dtype].is_float
+    return router_for(replace(router.request, floats_only=True)) if is_float else router
 
 
 def call_router(graph: Graph, to: object, options: dict[str, Any]) -> Router:
@@ -120,14 +162,16 @@ def call_router(graph: Graph, to: object, options: dict[str, Any]) -> Router:
         keyed["like"] = type(like), _plain_router(graph).entry(type(like))[0](like)
     if (fill := options.get("fill")) is not None:
         keyed["fill"] = type(fill), fill, repr(fill)
-    if type(named := options.get("dtype")) is dict and {*map(type, named.values())} == {str}:
+    if type(named := options.get("dtype")) is dict:
         keyed["dtype"] = dict, *named.items()
     try:
         if router := _routers.get((graph, to, *keyed.items())):
             return router
     except TypeError:  # Something is unhashable.
         return router_for(parse(graph, to, options))
-    return remember(_routers, (graph, to, *_strictly(keyed)), router_for(parse(graph, to, options)))
+    router = router_for(parse(graph, to, options))
+    strict = _strictly(keyed | {"dtype": named} if "dtype" in keyed else keyed)
+    return remember(_routers, (graph, to, *strict.items()), router)
 
 
 class _OwnType:
@@ -148,19 +192,22 @@ class _OwnType:
         return other == self.value and (bool(other) or repr(other) == repr(self.value))  # -0.0
 
 
-def _strictly(options: dict[str, Any]) -> list[tuple[str, object]]:
-    """Return the items for a cache key. An invalid option must never compare equal to them."""
-    return [
-        (name, _OwnType(item) if name == "fill" or _poses(name, item) else item)
-        for name, item in options.items()
-    ]
+def _strictly(options: dict[str, Any]) -> dict[str, object]:
+    """Return the options for a cache key. An invalid option must never compare equal to them."""
+    return {name: _strict(name, item) for name, item in options.items()}
+
+
+def _strict(name: str, item: object) -> object:
+    if name == "dtype" and type(item) is dict:
+        return dict, *((key, _strict(name, each)) for key, each in item.items())
+    return _OwnType(item) if name == "fill" or _poses(name, item) else item
 
 
 def _poses(name: str, item: object) -> bool:
     if name == "dtype" and not isinstance(item, (str, tuple)):
         # One library's dtype may equal another's, or warn when the two are compared.
         return type(item).__eq__ is not object.__eq__
-    return not isinstance(item, bool) and item == hash(item)
+    return isinstance(item, Hashable) and not isinstance(item, bool) and item == hash(item)
 
 
 @lru_cache(maxsize=1)

@@ -1,4 +1,4 @@
-"""Gives a result the labels of `like=`, and makes a call with only that option a warm one."""
+"""Gives a result the labels of `like=`, and makes a call with it a warm one."""
 
 from __future__ import annotations
 
@@ -8,8 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 from bridgecore._containers.structures import structure_of
-from bridgecore._convert import LIKE, ROUTES
-from bridgecore._graph.discovery import current_graph
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.references import resolve
 from bridgecore._planning.request import Request, parse
@@ -40,30 +38,29 @@ def labeller(request: Request, like: object) -> Callable[[Any, Any, Any], Any] |
     return label
 
 
-def offer_like(graph: Graph, cls: type, model: type) -> None:
-    """Let `convert` find the route between values of two classes, unless one is a container."""
+def like_routes(graph: Graph, value: object, like: object, dtype: object) -> LikeRoute | None:
+    """Return `run(like, value)` for values of these two classes, unless one is a container."""
+    cls, model = type(value), type(like)
     if structure_of(graph, cls) or structure_of(graph, model):
-        return
+        return None
     model_signature = router_for(Request(graph, None)).entry(model)[0]
     by_model: dict[Hashable, tuple[Callable[[Any], Hashable], dict[Hashable, LikeRoute]]] = {}
 
     def run(like: object, value: object) -> Any:
         if (entry := by_model.get(key := model_signature(like))) is None:
-            router = router_for(parse(graph, None, {"like": like}))
+            router = router_for(parse(graph, None, {"like": like, "dtype": dtype}))
             entry = remember(by_model, key, (router.entry(cls)[0], {}))
         signature, routes = entry
         if (route := routes.get(key := signature(value))) is None:
-            route = remember(routes, key, _like_route(graph, value, like))
+            route = remember(routes, key, _like_route(graph, value, like, dtype))
         return route(value, like)
 
-    remember(ROUTES, (LIKE, cls, model), run)
-    if graph is not current_graph():
-        ROUTES.clear()
+    return run
 
 
-def _like_route(graph: Graph, value: object, like: object) -> LikeRoute:
+def _like_route(graph: Graph, value: object, like: object, dtype: object) -> LikeRoute:
     """Return the route for all values and models with the signatures of these two."""
-    router = router_for(parse(graph, None, {"like": like}))
+    router = router_for(parse(graph, None, {"like": like, "dtype": dtype}))
     request, route = router.request, router.route(value)
     if (model := graph.kind_of(like)).role == "source" and model.is_named:
 

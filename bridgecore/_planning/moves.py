@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bridgecore._graph.model import Action
+from bridgecore._graph.model import Action, Traits
 from bridgecore._graph.references import resolve
 from bridgecore._graph.requirements import ON_STRIDES, tidy_strides
 from bridgecore._planning.planner import Branch, Route
@@ -61,7 +61,7 @@ def compile_move(route: Route, index: int, check: Converter = same) -> Converter
         case Action.LOAD if request.copy is False and edge.strict:
             return resolve(edge.strict)
         case Action.CAST:
-            return lambda value: function(value, cast)
+            return _prepared(lambda value: function(value, cast), route, index)
         case Action.BUILD:
             sharing = sharing_for(request, move.before.origin, after.kind)
             return lambda value: function(value, cast, sharing)
@@ -73,8 +73,16 @@ def compile_move(route: Route, index: int, check: Converter = same) -> Converter
                 check(value)
                 return function(value, after.dtype)
 
-            return _sized(checked_cast, route, move)
+            return _prepared(_sized(checked_cast, route, move), route, index)
     return function
+
+
+def _prepared(general: Converter, route: Route, index: int) -> Converter:
+    before, edge, _ = route.moves[index]
+    if edge.prepare is None:
+        return general
+    traits = Traits(before.dtype, before.device) if index else route.question.traits
+    return resolve(edge.prepare)(traits, route.cast, general)  # type: ignore[no-any-return]
 
 
 def _sized(copy: Converter, route: Route, move: Move) -> Converter:
@@ -114,5 +122,7 @@ def chain(steps: Sequence[Converter]) -> Converter:
             return only
         case [first, second]:
             return lambda value: second(first(value))
+        case [first, second, third]:
+            return lambda value: third(second(first(value)))
     first, second, rest = steps[0], steps[1], chain(steps[2:])
     return lambda value: rest(second(first(value)))

@@ -77,6 +77,7 @@ uniform = Requirement("its items differ in class or length", mendable=True)
 all_text = Requirement("it holds objects other than str and bytes", object_ops.holds_text)
 """For targets that take an array of objects only as text."""
 
+_PREPARE = "bridgecore_numpy.hub.kernel:prepare"
 _CAPSULE = type(datetime.datetime_CAPI)  # type: ignore[attr-defined, unused-ignore]
 _DLPACK_DTYPES = STANDARD | {name for name in NUMERIC if name.startswith(("bfloat", "float8"))}
 
@@ -133,7 +134,7 @@ def _declare_arrays(registry: Registry) -> None:
             survey=array_ops.survey,
         ),
     )
-    registry.cast("numpy", "numpy", kernels.copy, preview=kernels.preview)
+    registry.cast("numpy", "numpy", kernels.copy, preview=kernels.preview, prepare=_PREPARE)
 
     registry.kind(
         "numpy.annotated",

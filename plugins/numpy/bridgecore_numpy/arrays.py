@@ -114,11 +114,8 @@ def identity(array: Array) -> Hashable:
     if owner is None or type(array) is not np.ndarray:
         return id(array)
     view = _view_key(array)
-    return (
-        id(owner)
-        if type(owner) is np.ndarray and owner.base is None and view == _view_key(owner)
-        else view
-    )
+    is_whole = type(owner) is np.ndarray and owner.base is None and owner.shape == array.shape
+    return id(owner) if is_whole and view == _view_key(owner) else view
 
 
 def survey(arrays: list[Array]) -> list[NumpyDType] | None:

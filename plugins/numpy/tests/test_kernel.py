@@ -222,3 +222,20 @@ def test_few_freed_copies_are_kept():
         assert tracemalloc.get_traced_memory()[0] < 97 << 20
     finally:
         tracemalloc.stop()
+
+
+def _outcome(values, dtype, count):
+    try:
+        return convert(np.resize(values, count).astype(values.dtype), dtype=dtype)[:3].tobytes()
+    except LossError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("old", ["?", "i1", ">i4", "u2", "i8", ">u8", "f2", ">f4", "f8", "c16"])
+def test_a_small_cast_in_one_call_is_that_of_a_large_one(old):
+    for odd in (1, -1, 300, 2**31, 2**53 + 1, 0.1, 7e4, 1e39, 1e-46, np.nan, -np.inf):
+        with np.errstate(all="ignore"):
+            values = np.array([0, odd, 1]).astype(old)
+        for new in ("bool", "uint8", "int32", "uint64", "float16", "float32", "complex64"):
+            with np.errstate(all="raise"):
+                assert _outcome(values, new, 3) == _outcome(values, new, 5000)

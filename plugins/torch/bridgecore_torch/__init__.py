@@ -41,6 +41,7 @@ __all__ = ["TorchTensor", "as_torch", "make_torch_dataset", "to_torch"]
 
 ops = deferred("bridgecore_torch._ops")
 batches = deferred("bridgecore_torch._batches")
+casts = deferred("bridgecore_torch._casts")
 cuda = deferred("bridgecore_torch._cuda")
 datasets = deferred("bridgecore_torch._datasets")
 nested = deferred("bridgecore_torch._nested")
@@ -111,7 +112,7 @@ def _declare_dense(registry: Registry) -> None:
             traits=ops.traits, signature=ops.signature, identity=ops.identity, survey=ops.survey
         ),
     )
-    registry.native("torch", move=ops.move, cast=ops.cast, fits=ops.fits)
+    registry.native("torch", move=ops.move, cast=ops.cast, fits=ops.fits, prepare=casts.prepare)
     registry.batch(
         "torch",
         stack="torch:stack",

@@ -6,6 +6,7 @@ which are already running, where the hub would have to start its own.
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import os
 from collections.abc import Iterator
@@ -18,10 +19,11 @@ from bridgecore.plugin import NUMERIC, Choice, holds
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array, casting
 from bridgecore_numpy.hub.casting import Writer
+from bridgecore_torch._ops import from_host
 
 _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 _DTYPES = {*_INFINITY_BITS, "uint8", "int8", "float32", "float64"}
-_PLAIN = {"uint8", "int8", "int16", "int32", "int64", "float32", "float64"}
+_PLAIN = {"uint8", "int8", "int16", "int32", "int64", "float32", "float64", "uint16", "uint32"}
 _RUN = 1 << 18
 _WORTH_THREADS = 2 << 20  # Bytes.
 _CACHE_LINE, _LAST_CACHE = 64, 16 << 20
@@ -71,8 +73,8 @@ def _round_to_single(out: Array, array: Array) -> bool:
     if not _write(out, array):
         return False
     flat = torch.from_numpy(out).view(-1)
-    # A finite norm shows in one quick pass that nothing overflowed.
-    return bool(flat.dot(flat).isfinite()) or not any(
+    # A finite sum shows in one quick pass that nothing overflowed.
+    return math.isfinite(flat.sum().item()) or not any(
         np.isinf(run.numpy()).any() for run in flat.split(_RUN)
     )
 
@@ -125,20 +127,14 @@ def _write(out: Array, array: Array) -> bool:
     if not array.flags.aligned or (os.getpid() != _MAIN_PROCESS and torch.get_num_threads() > 1):
         return False
     try:
-        target = _tensor(out)
+        target = from_host(out)
         # Under a transform or a fake mode, a write to the tensor would not reach the array.
         if type(target) is not torch.Tensor or target.data_ptr() != hub.address_of(out):
             return False
-        target.copy_(_tensor(hub.alias(array)))
+        target.copy_(from_host(array))
     except (RuntimeError, ValueError):  # torch takes no negative stride.
         return False
     return True
-
-
-def _tensor(array: Array) -> torch.Tensor:
-    if array.dtype.kind == "V":  # NumPy's kind for bfloat16.
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
 
 
 def _is_finite(halves: Array) -> bool:

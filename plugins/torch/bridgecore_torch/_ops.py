@@ -19,6 +19,7 @@ from bridgecore.plugin import NUMERIC, Choice, Traits, c_contiguous, device_name
 from bridgecore_numpy import hub
 from bridgecore_numpy.device.checks import Checker
 from bridgecore_numpy.hub import Array
+from bridgecore_numpy.hub.memory import borrow_memory
 from bridgecore_torch import DTYPES, EXTENDED, _cuda, detached, stored
 from bridgecore_torch._compiler import hide_public_functions
 from bridgecore_torch._storage import CAN_KEEP, keeper_of, reader_of
@@ -26,6 +27,8 @@ from bridgecore_torch._storage import CAN_KEEP, keeper_of, reader_of
 # A view of freed storage has its offset for an address, and no offset is this large.
 _ANY_OFFSET = 1 << 40
 _ORDERED = frozenset({"float32", "float64", "bfloat16", "float16", "int32", "int64"})
+# NumPy's flags for row-major and writable. The sign bit says "warn on write".
+_ORDINARY = 0x401
 _BITS = {1: torch.uint8, 2: torch.int16}
 # Some of autograd's zeros have no memory. Without this non-public call, they are refused.
 _is_zero_in_name = getattr(Tensor, "_is_zerotensor", lambda _: False)
@@ -256,10 +259,12 @@ def to_host(x: Tensor) -> Array:
 
 
 def peek(x: Tensor) -> Array:
-    storage, size = x.untyped_storage(), x.itemsize
-    owner = storage, keeper_of(storage).reader()
-    strides = None if x.is_contiguous() else [step * size for step in x.stride()]
-    return hub.view_memory(x.data_ptr(), x.shape, _host_dtype(x.dtype), owner, strides)
+    storage, dtype = x.untyped_storage(), _host_dtype(x.dtype)
+    owner, address = (storage, keeper_of(storage).reader()), x.data_ptr()
+    if address and x.is_contiguous():
+        return borrow_memory(address, x.shape, dtype, owner)
+    strides = [step * x.itemsize for step in x.stride()]
+    return hub.view_memory(address, x.shape, dtype, owner, strides)
 
 
 @cache
@@ -268,11 +273,20 @@ def _host_dtype(dtype: torch.dtype) -> hub.NumpyDType:
 
 
 def from_host(array: Array) -> Tensor:
-    name = hub.name_of(array.dtype)
-    if name not in EXTENDED:
-        return from_numpy(hub.alias(array))
-    bits = array.view(np.uint8 if array.itemsize == 1 else np.int16)
-    return from_numpy(hub.alias(bits)).view(getattr(torch, name))
+    bits, dtype = _carrier(array.dtype)
+    flags = array.flags.num
+    if flags < 0 or flags & _ORDINARY != _ORDINARY or 1 in array.shape or not array.size:
+        array = hub.alias(array)
+    return from_numpy(array) if bits is None else from_numpy(array.view(bits)).view(dtype)
+
+
+@cache
+def _carrier(dtype: hub.NumpyDType) -> tuple[Any, torch.dtype]:
+    """Return the dtype in which values cross, if they need another, and torch's for them."""
+    name = hub.name_of(dtype)
+    bits = np.dtype("u1" if dtype.itemsize == 1 else "i2") if name in EXTENDED else None
+    # torch refuses one of NumPy's two classes for uint64.
+    return np.dtype("i8") if name == "uint64" else bits, getattr(torch, name)
 
 
 def numbered(items: Any) -> dict[int, Any]:

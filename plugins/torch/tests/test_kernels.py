@@ -133,3 +133,14 @@ def test_a_forked_child_does_not_wait_for_its_parent_s_threads():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("count", [5, 2**17])
+@pytest.mark.parametrize("old", ["bool", "int32", "float16", "bfloat16", "float32", "float64"])
+def test_an_ordinary_tensor_is_cast_as_a_strided_one_is(old, count):
+    for odd in (1, 6e4, -7e4, 3.39e38, -3.4e38, 1e39, np.inf):
+        wide = torch.ones(count, 2, dtype=torch.float64)
+        wide[3] = odd
+        strided = wide.to(getattr(torch, old))[:, 0]
+        for new in ("float16", "bfloat16", "float32", "float64", "int64"):
+            assert outcome(strided.contiguous(), dtype=new) == outcome(strided, dtype=new)

@@ -11,6 +11,7 @@ import numpy as np
 
 from bridgecore.plugin import NUMERIC, holds
 from bridgecore_numpy.hub.dtypes import NumpyDType, bits_of, is_extension, name_of
+from bridgecore_numpy.hub.float_errors import quietly, raising_overflow
 from bridgecore_numpy.hub.memory import Array
 
 __all__ = ["Writer", "first_loss", "within", "writer"]
@@ -18,7 +19,10 @@ __all__ = ["Writer", "first_loss", "within", "writer"]
 Writer = Callable[[Array, Array], bool]
 """`write(out, block)` fills `out`, and returns whether every value survived."""
 
+Copy = Callable[[Array], Array]
+
 _FEW = 2048
+_CHECKS_CASTS = np.lib.NumpyVersion(np.__version__) >= "2.4.0"
 
 
 @cache
@@ -42,6 +46,38 @@ def writer(source: NumpyDType, target: NumpyDType, rounds: bool) -> Writer:
     if source.kind in "iu" and NUMERIC[new].high > 2**64 and not is_extension(target):
         return _assign
     return _round_extension if is_extension(target) else _round
+
+
+def in_one_call(
+    source: NumpyDType, target: NumpyDType, rounds: bool, limit: int, general: Copy
+) -> Copy:
+    """Return `general`, with one `astype` in its place for fewer than `limit` values, if it can be.
+
+    That call must write what the writer does, and raise at a loss, which `general` then names.
+    """
+    write, astype = writer(source, target, rounds), np.ndarray.astype
+    are_integers = source.kind in "iu" and target.kind in "iu"
+    rule: Any = "same_value" if are_integers and write is not _assign else "unsafe"
+
+    def flagged(array: Array) -> Array:
+        if array.size < limit:
+            try:
+                return raising_overflow().run(astype, array, target, "C", rule, False)  # type: ignore[no-any-return]
+            except FloatingPointError:
+                pass
+        return general(array)
+
+    def plain(array: Array) -> Array:
+        if array.size < limit:
+            try:
+                return astype(array, target, "C", rule, False)
+            except ValueError:
+                pass
+        return general(array)
+
+    if write is _assign or (are_integers and _CHECKS_CASTS):
+        return plain
+    return flagged if write in (_widen, _round) else general
 
 
 @cache
@@ -84,8 +120,7 @@ def _clean_bools(out: Array, block: Array) -> bool:
 
 
 def _widen(out: Array, block: Array) -> bool:
-    with np.errstate(all="ignore"):  # A signalling NaN sets the invalid flag.
-        np.copyto(out, block, casting="unsafe")
+    quietly().run(out.__setitem__, ..., block)  # A signalling NaN sets the invalid flag.
     return True
 
 
@@ -112,8 +147,7 @@ def _by_parts(source: NumpyDType, target: NumpyDType, rounds: bool) -> Writer:
 
 def _round(out: Array, block: Array) -> bool:
     try:
-        with np.errstate(all="ignore", over="raise"):
-            np.copyto(out, block, casting="unsafe")
+        raising_overflow().run(out.__setitem__, ..., block)
     except FloatingPointError:
         return False
     return True

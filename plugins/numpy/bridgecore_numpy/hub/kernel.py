@@ -10,12 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bridgecore import LossError
-from bridgecore.plugin import NUMERIC, Cast, Choice, Preview, holds
+from bridgecore.plugin import NUMERIC, Cast, Choice, Preview, Traits, holds
 from bridgecore_numpy.hints import own_kernel
-from bridgecore_numpy.hub.casting import Writer, first_loss, is_vectorised, within, writer
+from bridgecore_numpy.hub.casting import (
+    Copy,
+    Writer,
+    first_loss,
+    in_one_call,
+    is_vectorised,
+    within,
+    writer,
+)
 from bridgecore_numpy.hub.dtypes import NumpyDType, dtype_of, is_extension, name_of
 from bridgecore_numpy.hub.limits import check_size
-from bridgecore_numpy.hub.memory import Array, allocate, without_repeats
+from bridgecore_numpy.hub.memory import MALLOC_ALIGNMENT, Array, allocate, without_repeats
 from bridgecore_numpy.hub.tiling import Tile, in_parallel, tiles
 from bridgecore_numpy.hub.whole_numbers import for_values
 
@@ -107,6 +115,16 @@ def copy(
         return out
     write(out, array, job, nulls, fill)
     return out
+
+
+def prepare(traits: Traits, cast: Cast, general: Copy) -> Copy:
+    """Return the `copy` of one route, which has nothing left to choose for a small array."""
+    if traits.dtype not in NUMERIC or cast.alignment > MALLOC_ALIGNMENT:
+        return general
+    job = job_for(source := dtype_of(traits.dtype), cast)
+    if job.choice.spares_integers:
+        return general
+    return in_one_call(source, job.dtype, job.choice.rounds, _TINY, general)
 
 
 def preview(

@@ -16,7 +16,7 @@ __all__ = ["check_size", "too_large", "usable_cpus"]
 
 _ROOT = Path("/")
 # From this size on, reading the system's limits costs under one percent of the copy.
-_WORTH_ASKING = 64 << 20
+WORTH_ASKING = 64 << 20
 _ADDRESS_SPACE = 1 << 47
 
 
@@ -26,7 +26,7 @@ def check_size(nbytes: int) -> int:
     Linux may grant such an allocation, and then kill the process as it is written. What other
     processes use is not counted, so that no copy is refused which could have been made.
     """
-    if nbytes > _WORTH_ASKING and nbytes > _room():
+    if nbytes > WORTH_ASKING and nbytes > _room():
         raise too_large(nbytes)
     return nbytes
 

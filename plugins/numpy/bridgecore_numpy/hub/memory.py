@@ -18,12 +18,21 @@ from numpy.typing import NDArray
 from bridgecore_numpy.hub.dtypes import NumpyDType, bits_of, is_extension
 from bridgecore_numpy.hub.limits import check_size, too_large
 
-__all__ = ["Array", "Pool", "address_of", "alias", "allocate", "view_memory", "without_repeats"]
+__all__ = [
+    "Array",
+    "Pool",
+    "address_of",
+    "alias",
+    "allocate",
+    "borrow_memory",
+    "view_memory",
+    "without_repeats",
+]
 
 Array = NDArray[Any]
 """A NumPy array of any dtype."""
 
-_MALLOC_ALIGNMENT, _POOL_ALIGNMENT = 16, 64
+MALLOC_ALIGNMENT, _POOL_ALIGNMENT = 16, 64
 _BYTE = np.dtype(np.uint8)
 _word_at = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
@@ -68,7 +77,7 @@ def allocate(
             return _LARGE.allocate(shape, dtype)
         check_size(nbytes)
     try:
-        if alignment <= _MALLOC_ALIGNMENT:
+        if alignment <= MALLOC_ALIGNMENT:
             return new(shape, dtype)  # type: ignore[no-any-return]
         block = new(nbytes + alignment, _BYTE)
     except MemoryError as error:
@@ -152,6 +161,22 @@ def view_memory(
     }
     array = np.asarray(memory)
     return array.view(dtype) if extension else array
+
+
+class _Window(ctypes.c_char * (sys.maxsize // 2)):  # type: ignore[misc]
+    """A buffer from some address on, in which an array of any size can lie."""
+
+    __slots__ = ("owner",)
+
+
+def borrow_memory(address: int, shape: Sequence[int], dtype: NumpyDType, owner: object) -> Array:
+    """Return a row-major `view_memory` in a third of the time. It is only for use in a call.
+
+    The array's base spans more than the memory, so users must never get it.
+    """
+    window = _Window.from_address(address)
+    window.owner = owner
+    return np.ndarray(shape, dtype, window)
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""Large plain trees are converted level by level. The results are those of the walk."""
+"""Plain trees are converted without the walk, and give its results."""
 
 import collections
 
@@ -57,12 +57,13 @@ def outline(x, y, seen):
 @settings(max_examples=60)
 @given(
     trees(ORDINARY) | trees(ORDINARY + ODD),
+    st.sampled_from([0, 25]),
     st.sampled_from(NAMES),
     st.sampled_from([None, *NAMES]),
     st.sampled_from([{}, {"copy": True}, {"dtype": "float16"}, {"readonly": True}]),
 )
-def test_it_agrees_with_the_walk(tree, source, target, options):
-    x = {"tree": tree, "rest": [np.full(2, number, "f4") for number in range(25)]}
+def test_it_agrees_with_the_walk(tree, more, source, target, options):
+    x = {"tree": tree, "rest": [np.full(2, number, "f4") for number in range(more)]}
     x = x if source == "numpy" else convert(x, source)
     y = convert(x, target, **options)
     with trace():  # A trace sees each leaf, so the call is walked.
@@ -111,3 +112,20 @@ def test_torch_s_lazy_and_tracked_tensors_are_found():
     assert (y[0].tolist(), y[-1].tolist()) == ([1j], [-2j])
     y = convert([*plain, (plain[0] * 2).requires_grad_()], "numpy")
     assert (y[-1].tolist(), y[0].flags.writeable) == ([2j], True)
+
+
+def test_a_warm_call_tells_a_list_of_numbers_from_a_container():
+    for _ in range(2):
+        assert convert([np.ones(1), 2], dtype="int8")[0].dtype == "i1"
+        assert convert(("a", np.ones(1)), dtype="int8")[1].dtype == "i1"
+        assert convert([1, 2], dtype="int8").tolist() == [1, 2]
+        assert convert(([1], [2]), dtype="int8").shape == (2, 1)
+
+
+def test_a_warm_call_follows_a_mapping_of_dtypes_that_changes():
+    x, named = {"a": np.ones(1), "b": {"a": np.ones(1)}}, {"a": "int8"}
+    for value in (x, {"a": x["a"]}) * 2:
+        assert convert(value, dtype=named)["a"].dtype == "i1"
+    named["a"] = "int16"
+    assert convert(x, dtype=named)["b"]["a"].dtype == "i2"
+    assert convert(x, dtype={"a": "int8"})["b"]["a"].dtype == "i1"

@@ -1,0 +1,154 @@
+"""Converts a tree of plain containers in three passes: gather the leaves, convert, rebuild.
+
+The walk makes several Python calls for each leaf and container. It still serves whatever needs
+more than this, such as a tie, an unknown class or an error.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
+from operator import countOf, is_
+from typing import Any, NamedTuple
+
+from bridgecore._containers.attributes import attributes_of
+from bridgecore._containers.hidden import holds_arrays
+from bridgecore._containers.numbers import MAX_DEPTH
+from bridgecore._containers.structures import Structure, structure_of
+from bridgecore._graph.graph import NO_ARRAYS
+from bridgecore._graph.references import resolve
+from bridgecore._planning.containers import leaf_facts, parts_of
+from bridgecore._planning.moves import Converter
+from bridgecore._planning.router import Router
+
+_PASSES, _BARE = "passes", "bare"
+_FEW_LEAVES, _MOST_CLASSES = 4, 256
+
+
+class _NotPlainError(Exception):
+    """The tree needs the walk."""
+
+
+class _Leaf(NamedTuple):
+    """What is known of a class of arrays."""
+
+    identity: Converter
+    signature: Converter
+    routes: dict[Hashable, Converter]
+    survey: Converter | None
+
+
+class PlainTrees:
+    """Converts leaves by `router`, or the children of a flat dict by their keys in `named`."""
+
+    def __init__(self, router: Router, named: Mapping[Hashable, Router]) -> None:
+        self._router, self._named, self._graph = router, named, router.request.graph
+        self._sorts: dict[type, Any] = {}
+
+    def convert(self, root: Any) -> Any:
+        """Return the converted container, or None to leave it to the walk."""
+        leaves: list[Any] = []
+        try:
+            self._gather(root, self._sorts.get(type(root)) or self._learn(root), leaves, set(), 1)
+            results = self._by_name(root, leaves) if self._named else self._converted(leaves)
+            is_same = not leaves or (leaves[0] is results[0] and all(map(is_, leaves, results)))
+            if is_same and not self._router.request.copy:
+                return root
+            results.reverse()
+            return self._rebuilt(root, results.pop)
+        except Exception:
+            return None  # The walk reports an error, with its path.
+
+    def _gather(self, node: Any, sort: Any, leaves: list[Any], seen: set[int], depth: int) -> None:
+        if depth >= MAX_DEPTH or (id(node) in seen and node != ()):  # There is one empty tuple.
+            raise _NotPlainError
+        seen.add(id(node))
+        if sort is not _BARE and (others := attributes_of(node)):
+            if holds_arrays(self._graph, others):
+                raise _NotPlainError
+        elif type(node) is list and NO_ARRAYS.issuperset(map(type, node)):
+            return
+        sorts = self._sorts
+        for child in node.values() if isinstance(node, dict) else node:
+            sort = sorts.get(type(child)) or self._learn(child)
+            if type(sort) is _Leaf:
+                leaves.append(child)
+            elif sort is not _PASSES:
+                self._gather(child, sort, leaves, seen, depth + 1)
+
+    def _rebuilt(self, node: Any, take: Callable[[], Any]) -> Any:
+        sorts, cls = self._sorts, type(node)
+        if isinstance(node, dict):
+            built: Any = node.copy() if cls is dict else dict(node.items())
+            children: Any = built.items()
+        else:
+            built = list(node)
+            children = () if NO_ARRAYS.issuperset(map(type, built)) else enumerate(built)
+        for key, child in children:
+            if type(sort := sorts[type(child)]) is _Leaf:
+                built[key] = take()
+            elif sort is not _PASSES:
+                built[key] = self._rebuilt(child, take)
+        if sorts[cls] is _BARE:
+            return tuple(built) if cls is tuple else built
+        if cls is OrderedDict:
+            return sorts[cls].join(node, list(built), list(built.values()))
+        return sorts[cls].join(node, node._fields, built)
+
+    def _converted(self, leaves: list[Any]) -> list[Any]:
+        router, sorts = self._router, self._sorts
+        if len(leaves) > _FEW_LEAVES and (survey := sorts[cls := type(leaves[0])].survey):
+            keys = countOf(map(type, leaves), cls) == len(leaves) and survey(leaves)
+            if keys and keys.count(keys[0]) == len(keys):
+                return list(map(router.cached_route(leaves[0]), leaves))
+            if keys:
+                samples = dict(zip(keys, leaves, strict=True))
+                by_key = {key: router.cached_route(leaf) for key, leaf in samples.items()}
+                return [by_key[key](leaf) for key, leaf in zip(keys, leaves, strict=True)]
+        self._check_untied(leaves)
+        results = []
+        for leaf in leaves:
+            _, signature, routes, _ = sorts[type(leaf)]
+            results.append((routes.get(signature(leaf)) or router.run)(leaf))
+        return results
+
+    def _by_name(self, root: Any, leaves: list[Any]) -> list[Any]:
+        sorts, named = self._sorts, self._named
+        keys = [key for key, child in root.items() if sorts[type(child)] is not _PASSES]
+        if named.keys() - keys or list(map(id, map(root.get, keys))) != list(map(id, leaves)):
+            raise _NotPlainError
+        self._check_untied(leaves)
+        return [named.get(key, self._router).run(root[key]) for key in keys]
+
+    def _check_untied(self, leaves: list[Any]) -> None:
+        sorts, identities = self._sorts, set()
+        for leaf in leaves:
+            identities.add(sorts[type(leaf)].identity(leaf))
+        if len(identities) < len(leaves):
+            raise _NotPlainError
+
+    def _learn(self, value: object) -> _Leaf | Structure | str:
+        """Return how the value's class is treated, and remember that."""
+        router, graph, cls = self._router, self._graph, type(value)
+        if len(self._sorts) > _MOST_CLASSES:
+            self._sorts.clear()  # A call that is under way then takes the walk.
+        if parts_of(graph, cls) or graph.container(cls):
+            raise _NotPlainError
+        kinds, structure = graph.candidates(cls), structure_of(graph, cls)
+        identity, is_certain = leaf_facts(graph, cls)
+        is_record = issubclass(cls, tuple) and hasattr(cls, "_fields")
+        sort: _Leaf | Structure | str
+        if cls in (dict, list, tuple):
+            sort = _BARE
+        elif structure and structure.has_attributes and (is_record or cls is OrderedDict):
+            sort = structure
+        elif not (structure or identity):
+            sort = _PASSES
+        # After an error the walk reads each leaf again, which a mere source may not survive.
+        elif identity and is_certain and not structure and any(k.role != "source" for k in kinds):
+            survey = next((resolve(kind.survey) for kind in kinds if kind.survey), None)
+            sort = _Leaf(identity, *router.entry(cls), None if router.request.fill else survey)
+        else:
+            raise _NotPlainError
+        self._sorts[cls] = sort
+        return sort
