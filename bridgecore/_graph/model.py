@@ -141,6 +141,7 @@ class Container(NamedTuple):
     join: Function | None
     to_columns: Function | None
     from_example: Function | None
+    plan: Function | None
 
 
 class Dataset(NamedTuple):

@@ -281,6 +281,7 @@ class Registry(Declarations):
         join: Function | None = None,
         to_columns: Function | None = None,
         from_example: Function | None = None,
+        plan: Function | None = None,
     ) -> None:
         """Declare a class that holds arrays, which are then converted leaf by leaf.
 
@@ -293,8 +294,10 @@ class Registry(Declarations):
                 leaf by leaf. `arguments` are the call's `to=` and options.
             to_columns: Returns a value's columns by name, which a table target takes as a table.
             from_example: `from_example(cls, example)` makes one from a table, for `to=cls`.
+            plan: `plan(router, walk)` returns a faster conversion of whole values, for a call whose
+                options treat all leaves alike. `router` converts a leaf, and `walk` any container.
         """
-        container = Container(items, rebuild, join, to_columns, from_example)
+        container = Container(items, rebuild, join, to_columns, from_example, plan)
         self._check_class(f"the container {cls}", cls, *container)
         self.containers.append((cls, container))
         self._claim(claims.CLASS, cls)
@@ -321,8 +324,11 @@ class Registry(Declarations):
                 raise if their shapes do not match. `row(x, i)`, `rows(x)` and `take(x, where)`
                 read, by a slice with a positive step or a list. `put(x, i, value)` returns the
                 written column. `trim(x)` returns a value that pickles without other rows.
+                `plan(how, first)` may return a faster "stack" or "concat" for values of the first's
+                class and signature, which also raises if dtypes differ or the result cannot fit.
         """
-        if unknown := operations.keys() - {"stack", "concat", "row", "rows", "take", "put", "trim"}:
+        known = {"stack", "concat", "plan", "row", "rows", "take", "put", "trim"}
+        if unknown := operations.keys() - known:
             raise PluginError(f"{min(unknown)!r} is not a batch operation. See Registry.batch.")
         self._check_functions(f"the batch operations of {kind!r}", *operations.values())
         self.batches[kind], self.mentions[kind] = operations, self._site()

@@ -48,8 +48,8 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
         _offer(graph, (to, dtype, tuple(keyed.items())) if options else to, router.cache)
     elif whole is value and options.keys() <= {"like", "dtype"} and like is not None:
         dtype = options.get("dtype")
-        if not isinstance(dtype, Mapping) and (run := like_routes(graph, value, like, dtype)):
-            _offer(graph, (LIKE, type(value), type(like), _strict("dtype", dtype)), run)
+        if not isinstance(dtype, Mapping) and (both := like_routes(graph, value, like, dtype)):
+            _offer(graph, (LIKE, type(value), type(like), _strict("dtype", dtype)), both)
     if router is None or whole is BY_LEAF:
         trees = router and not OBSERVERS and _trees(router, to, options)
         return _by_leaf(graph, to, options, trees or None, value)
@@ -90,9 +90,11 @@ def _plain_trees(router: Router) -> PlainTrees:
 
 
 def _add_container(router: Router, cls: type, to: object, options: dict[str, Any]) -> None:
-    """Give the router a route for the containers of a plain class."""
+    """Give the router a route for a class of containers, if it is plain or has a `plan`."""
     request, is_sequence = router.request, cls in (list, tuple)
-    if not (is_sequence or cls in (dict, OrderedDict)):
+    declared = request.graph.container(cls)
+    plan = declared.plan if declared and not (request.by_name or request.gatherers) else None
+    if not (is_sequence or plan or cls in (dict, OrderedDict)):
         return
     of_numbers, routes = router.entry(cls) if is_sequence else router.cache.get(cls, (type, {}))
     if cls in routes:
@@ -100,6 +102,9 @@ def _add_container(router: Router, cls: type, to: object, options: dict[str, Any
     # The caller may change a mapping later.
     options = {n: dict(item) if isinstance(item, Mapping) else item for n, item in options.items()}
     by_leaf: Converter = partial(_by_leaf, request.graph, to, options, _trees(router, to, options))
+    if plan:
+        walk = partial(_by_leaf, request.graph, to, options, None)
+        by_leaf = resolve(plan)(_sparing_integers(router), walk)
 
     def whole_or_by_leaf(value: object) -> Any:
         return by_leaf(value) if (whole := request.as_one(value)) is None else router.run(whole)
@@ -113,7 +118,7 @@ def _add_container(router: Router, cls: type, to: object, options: dict[str, Any
 
 
 @lru_cache(maxsize=1024)
-def _is_child(cls: type) -> bool:
+def _is_child(cls: Any) -> bool:
     """Return whether one such item makes a list a container, and no array of numbers."""
     return not (is_scalar(cls) or is_nest(cls))
 

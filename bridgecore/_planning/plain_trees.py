@@ -129,7 +129,8 @@ class PlainTrees:
 
     def _learn(self, value: object) -> _Leaf | Structure | str:
         """Return how the value's class is treated, and remember that."""
-        router, graph, cls = self._router, self._graph, type(value)
+        router, graph = self._router, self._graph
+        cls: type = type(value)
         if len(self._sorts) > _MOST_CLASSES:
             self._sorts.clear()  # A call that is under way then takes the walk.
         if parts_of(graph, cls) or graph.container(cls):

@@ -22,7 +22,6 @@ Writer = Callable[[Array, Array], bool]
 Copy = Callable[[Array], Array]
 
 _FEW = 2048
-_CHECKS_CASTS = np.lib.NumpyVersion(np.__version__) >= "2.4.0"
 
 
 @cache
@@ -51,32 +50,32 @@ def writer(source: NumpyDType, target: NumpyDType, rounds: bool) -> Writer:
 def in_one_call(
     source: NumpyDType, target: NumpyDType, rounds: bool, limit: int, general: Copy
 ) -> Copy:
-    """Return `general`, with one `astype` in its place for fewer than `limit` values, if it can be.
-
-    That call must write what the writer does, and raise at a loss, which `general` then names.
-    """
+    """Return `general`, but one `astype` for fewer than `limit` values, where that is the same."""
     write, astype = writer(source, target, rounds), np.ndarray.astype
-    are_integers = source.kind in "iu" and target.kind in "iu"
-    rule: Any = "same_value" if are_integers and write is not _assign else "unsafe"
+    limits = NUMERIC[name_of(target)]
+    low, high = limits.low, limits.high
+
+    def plain(array: Array) -> Array:
+        return astype(array, target, "C", "unsafe", False) if array.size < limit else general(array)
+
+    def ranged(array: Array) -> Array:
+        if array.size < limit and within(array, low, high):
+            return astype(array, target, "C", "unsafe", False)
+        return general(array)
 
     def flagged(array: Array) -> Array:
         if array.size < limit:
             try:
-                return raising_overflow().run(astype, array, target, "C", rule, False)  # type: ignore[no-any-return]
+                return raising_overflow().run(astype, array, target, "C", "unsafe", False)  # type: ignore[no-any-return]
             except FloatingPointError:
                 pass
         return general(array)
 
-    def plain(array: Array) -> Array:
-        if array.size < limit:
-            try:
-                return astype(array, target, "C", rule, False)
-            except ValueError:
-                pass
-        return general(array)
-
-    if write is _assign or (are_integers and _CHECKS_CASTS):
+    if write is _assign:
         return plain
+    # NumPy's own rule "same_value" misses losses in arrays of the other byte order.
+    if source.kind in "iu" and target.kind in "iu":
+        return ranged
     return flagged if write in (_widen, _round) else general
 
 

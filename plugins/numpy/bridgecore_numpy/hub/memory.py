@@ -102,6 +102,8 @@ class Pool:
         """Return an uninitialised row-major array, at a multiple of 64 bytes."""
         nbytes = math.prod(shape) * dtype.itemsize
         if not self.least <= nbytes <= self.most:
+            if nbytes > self.most:
+                self._idle.clear()  # They would only add to the peak.
             return allocate(shape, dtype)
         block = self._take(nbytes)
         # The lease's base is no array, so every view holds the lease itself.
