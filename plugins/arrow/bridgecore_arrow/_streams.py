@@ -85,9 +85,8 @@ class Listed:
         is_numbers = kinds <= _NUMBERS.keys()
         if (8 * rows * len(schema) if is_numbers else table.get_total_buffer_size()) > CHUNK_BYTES:
             return None
-        is_new = (
-            kinds and kinds <= _FLAT and 0 < len(group[0]) < rows and table.is_cpu
-        )  # Joining copies them.
+        # The rows of several tables are combined in new memory.
+        is_new = kinds and kinds <= _FLAT and 0 < len(group[0]) < rows and table.is_cpu
         return as_arrays(table.combine_chunks().to_batches()[0]) if is_new else table
 
 
