@@ -8,6 +8,7 @@ from bridgecore.documents import Document, DocumentArray
 from bridgecore_torch import TorchTensor
 from results import plain
 from wide.jobs import Job, floats, pa, words
+from wide.joins import checked_stack  # noqa: F401
 
 COUNTS = (4, 1000)
 
@@ -34,6 +35,21 @@ class PlainPost:
     embedding: torch.Tensor
 
 
+class CheckedImage:
+    def __init__(self, *, pixels, caption):
+        if type(pixels) is not torch.Tensor or pixels.shape != (3, 8, 8):
+            raise TypeError
+        self.pixels, self.caption = pixels, caption
+
+
+class CheckedPost:
+    def __init__(self, *, image, embedding):
+        is_tensor = type(embedding) is torch.Tensor
+        if type(image) is not CheckedImage or not is_tensor or embedding.shape != (64,):
+            raise TypeError
+        self.image, self.embedding = image, embedding
+
+
 Posts = DocumentArray[Post]
 
 
@@ -58,10 +74,22 @@ def dataclasses(rows):
     return [PlainPost(PlainImage(p, c), e) for p, c, e in rows]
 
 
-def collated(posts):
-    pixels = torch.stack([post.image.pixels for post in posts])
+def checked_classes(rows):
+    return [CheckedPost(image=CheckedImage(pixels=p, caption=c), embedding=e) for p, c, e in rows]
+
+
+def collated(posts, stack=torch.stack):
+    pixels = stack([post.image.pixels for post in posts])
     captions = [post.image.caption for post in posts]
-    return PlainPost(PlainImage(pixels, captions), torch.stack([post.embedding for post in posts]))
+    return PlainPost(PlainImage(pixels, captions), stack([post.embedding for post in posts]))
+
+
+def checked_half(tensor):
+    """Refuse values that would become infinite."""
+    low, high = tensor.aminmax()
+    if not -65504 <= low.item() <= high.item() <= 65504:
+        raise OverflowError
+    return tensor.half()
 
 
 def changed(post, of_tensor, of_text=lambda text: text):
@@ -110,16 +138,33 @@ def _job(name, ours, *peers, **options):
     return Job(name, "Sample(n)", ours, list(peers), view=fields, **options)
 
 
+SHARED = "(torch.from_numpy(p), c, torch.from_numpy(e)) for p, c, e in x.arrays"
 TO_NUMPY = "changed({}, torch.Tensor.numpy)"
 JOBS = [
-    _job("build from tensors", "documents(x.tensors)", "dataclasses(x.tensors)"),
+    _job(
+        "build from tensors",
+        "documents(x.tensors)",
+        "dataclasses(x.tensors)",
+        checked=("checked_classes(x.tensors)",),
+    ),
     _job(
         "build from arrays",
         "documents(x.arrays)",
-        "dataclasses((torch.from_numpy(p), c, torch.from_numpy(e)) for p, c, e in x.arrays)",
+        f"dataclasses({SHARED})",
+        checked=(f"checked_classes({SHARED})",),
     ),
-    _job("collate", "Posts.collate(x.documents)", "collated(x.plain)"),
-    _job("stack", "Posts(x.documents).stack()", "collated(x.plain)"),
+    _job(
+        "collate",
+        "Posts.collate(x.documents)",
+        "collated(x.plain)",
+        checked=("collated(x.plain, checked_stack)",),
+    ),
+    _job(
+        "stack",
+        "Posts(x.documents).stack()",
+        "collated(x.plain)",
+        checked=("collated(x.plain, checked_stack)",),
+    ),
     _job("unstack", "list(x.stacked[:].unstack())", "rows_of(x.columns)"),
     _job("read a nested field", "x.unstacked.image.pixels", "[p.image.pixels for p in x.plain]"),
     _job("read each stacked row", "[p.embedding for p in x.stacked]", "list(x.columns.embedding)"),
@@ -140,8 +185,14 @@ JOBS = [
         "convert(x.stacked, dtype='float16')",
         "changed(x.columns, torch.Tensor.half)",
         narrows=True,
+        checked=("changed(x.columns, checked_half)",),
     ),
     _job("stacked to Arrow", "convert(x.stacked, 'arrow')", "to_arrow(x.columns)"),
-    _job("unstacked to Arrow", "convert(x.unstacked, 'arrow')", "to_arrow(collated(x.plain))"),
+    _job(
+        "unstacked to Arrow",
+        "convert(x.unstacked, 'arrow')",
+        "to_arrow(collated(x.plain))",
+        checked=("to_arrow(collated(x.plain, checked_stack))",),
+    ),
     _job("from Arrow", "convert(x.table, Posts)", "from_arrow(x.table)"),
 ]

@@ -3,6 +3,7 @@
 from bridgecore.plugin import Registry, deferred, hookimpl
 
 _containers = deferred("bridgecore_documents.containers")
+_converting = deferred("bridgecore_documents.converting")
 _tables = deferred("bridgecore_documents.tables")
 
 
@@ -15,6 +16,7 @@ def bridgecore_register(registry: Registry) -> None:
         items="bridgecore_documents.document:values_of",
         rebuild=_containers.rebuild_document,
         join=_containers.join_documents,
+        plan=_converting.plan_document,
     )
     registry.container(
         "bridgecore_documents.array:DocumentArray",
@@ -23,4 +25,5 @@ def bridgecore_register(registry: Registry) -> None:
         join=_containers.join_batches,
         to_columns=_tables.to_columns,
         from_example=_tables.from_example,
+        plan=_converting.plan_batch,
     )

@@ -21,7 +21,6 @@ from bridgecore_documents.storage import Stacked, Unstacked, checked
 
 D = TypeVar("D", bound=Document)
 
-_set = object.__setattr__
 # The fields of a batch that has never held a document.
 _UNTYPED = DocumentSpec(Document, {})
 
@@ -53,8 +52,11 @@ class DocumentArray(MutableSequence[D]):
         cls = self._document_type
         if cls is None and isinstance(documents, DocumentArray):
             cls = documents._storage.spec.cls
-        _set(self, "_storage", Unstacked(_UNTYPED if cls in (None, Document) else cls._spec, []))
-        self.extend(documents)
+        if cls is None or cls is Document:
+            _set_storage(self, Unstacked(_UNTYPED, []))
+            self.extend(documents)
+        else:
+            _set_storage(self, Unstacked(cls._spec, checked(documents, cls)))
 
     @classmethod
     def collate(
@@ -63,14 +65,14 @@ class DocumentArray(MutableSequence[D]):
         """Return the documents as a stacked batch. It suits a `DataLoader`'s `collate_fn`."""
         items: list[Any] = list(documents)
         # Stacking makes the copy that a live row would otherwise get on entering a batch.
-        if any(map(is_live, set(map(type, items)))):
+        if any(map(is_live, {*map(type, items)})):
             items = [plain(item, item._spec.cls) if is_live(type(item)) else item for item in items]
         return cls(items).stack(pad=pad, layout=layout)
 
     @staticmethod
     def _over(storage: Unstacked | Stacked, cls: Any = None) -> DocumentArray[Any]:
         batch: DocumentArray[Any] = object.__new__(cls or _typed(DocumentArray, storage.spec.cls))
-        _set(batch, "_storage", storage)
+        _set_storage(batch, storage)
         return batch
 
     def is_stacked(self) -> bool:
@@ -89,12 +91,12 @@ class DocumentArray(MutableSequence[D]):
         else:
             storage = self._storage.stacked(uneven := Uneven(pad, layout))
             uneven.check_used()
-        _set(self, "_storage", storage)
+        _set_storage(self, storage)
         return self
 
     def unstack(self) -> DocumentArray[D]:
         """Become a list of new documents over the columns' rows, in place, and return the batch."""
-        _set(self, "_storage", self._storage.unstacked())
+        _set_storage(self, self._storage.unstacked())
         return self
 
     def stacked_mode(self) -> AbstractContextManager[DocumentArray[D]]:
@@ -118,14 +120,17 @@ class DocumentArray(MutableSequence[D]):
             try:
                 restore()
             except BridgeError:  # The block stopped with rows that do not stack.
-                _set(self, "_storage", before)
+                _set_storage(self, before)
             raise
         restore()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return self._storage.get(self._storage.spec.field(name))
+        field = self._storage.spec.field(name)
+        if "_base" in vars(type(self)):  # Python takes a microsecond to fall back to this method.
+            setattr(type(self), name, _field_reader(name))
+        return self._storage.get(field)
 
     def __setattr__(self, name: str, values: Any) -> None:
         self._storage.set(self._storage.spec.field(name), values)
@@ -253,6 +258,13 @@ class DocumentArray(MutableSequence[D]):
         items = checked(items, spec.cls, start)
         self._storage.spec = spec
         return items
+
+
+_set_storage = vars(DocumentArray)["_storage"].__set__
+
+
+def _field_reader(name: str) -> property:
+    return property(lambda batch: (storage := batch._storage).get(storage.spec.field(name)))
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
-from operator import iadd
+from operator import countOf, iadd
 from typing import Any
 
 from bridgecore import BridgeError, LossError, NoRouteError, convert
@@ -13,7 +13,7 @@ from bridgecore_documents.array import DocumentArray
 from bridgecore_documents.batches.plans import Joiner, joiner_for
 from bridgecore_documents.batches.uneven import RAGGED, Uneven
 from bridgecore_documents.document import Document, trusted
-from bridgecore_documents.fields import in_field
+from bridgecore_documents.fields import Field, in_field
 from bridgecore_documents.ragged import RaggedColumn, as_column
 from bridgecore_documents.storage import Stacked, Unstacked
 
@@ -57,6 +57,19 @@ def join_batches(how: str, batches: Sequence[Any], options: dict[str, Any]) -> A
     """Return the batches' rows as one stacked batch."""
     if how != "concat":
         raise NoRouteError("Batches do not stack into a batch of batches. Use concat.")
+    model = batches[0]
+    is_alike = countOf(map(type, batches), type(model)) == len(batches)
+    parts: list[Any] = [batch._storage for batch in batches] if is_alike else [None]
+    for part in parts:
+        if type(part) is not Stacked or part.spec is not parts[0].spec or not part.length:
+            model, parts = _as_stacked(batches)
+            break
+    joiner = joiner_for(current_graph(), "concat", options).in_container
+    return DocumentArray._over(_concatenated(parts, joiner), type(model))
+
+
+def _as_stacked(batches: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """Return the first batch that has a type, and the columns of those that have rows."""
     typed = [
         b for b in batches if isinstance(b, DocumentArray) and b._storage.spec.cls is not Document
     ]
@@ -69,34 +82,33 @@ def join_batches(how: str, batches: Sequence[Any], options: dict[str, Any]) -> A
             raise NoRouteError(f"Batch {index} is no batch of {spec.cls.__name__}. Pass one type.")
     storages = [batch._storage for batch in [*filter(len, typed)] or [model]]
     parts = [storage for storage in storages if isinstance(storage, Stacked)]
-    if len(parts) < len(storages):
-        layout = {name: RAGGED for part in parts for name in part.ragged_fields()}
-        uneven = Uneven(None, layout) if layout else None
-        parts = [each if isinstance(each, Stacked) else each.stacked(uneven) for each in storages]
-    joiner = joiner_for(current_graph(), "concat", options).in_container
-    return DocumentArray._over(_concatenated(parts, joiner), type(model))
+    layout = {name: RAGGED for part in parts for name in part.ragged_fields()}
+    uneven = Uneven(None, layout) if layout else None
+    return model, [each if isinstance(each, Stacked) else each.stacked(uneven) for each in storages]
 
 
 def _concatenated(parts: Sequence[Stacked], joiner: Joiner) -> Stacked:
-    spec, joined = parts[0].spec, dict[str, Any]()
-    wholes = [part.finished() for part in parts]
-    for name in spec.fields:
-        columns = [whole[name] for whole in wholes]
-        types = set(map(type, columns))
+    spec, by_plan = parts[0].spec, joiner.by_plan
+    joined: dict[str, Any] = {}
+    for name, field in spec.fields.items():
+        columns = [part.columns[name] for part in parts]
         try:
-            if type(None) in types:
+            if type(field) is Field:
+                joined[name] = reduce(iadd, columns, [])
+            elif (whole := by_plan(columns)) is not NotImplemented:
+                joined[name] = whole
+            elif type(None) in (types := {*map(type, columns)}):
                 if len(types) > 1:
                     raise LossError("It is None in only some batches. Give it a value in all.")
                 joined[name] = None
-            elif list in types:
-                joined[name] = reduce(iadd, columns, [])
             elif Stacked in types:
                 joined[name] = _concatenated(columns, joiner)
             elif RaggedColumn in types:
-                rows = [getattr(c, "tensor", None) or convert(c, RAGGED) for c in columns]
+                rows = [part.finished()[name] for part in parts]
+                rows = [getattr(c, "tensor", None) or convert(c, RAGGED) for c in rows]
                 joined[name] = as_column(joiner.join(rows))
             else:
-                joined[name] = joiner.join(columns)
+                joined[name] = joiner.join([part.finished()[name] for part in parts])
         except BridgeError as error:
             raise in_field(error, name) from error.__cause__
-    return Stacked(spec, sum(map(len, parts)), joined, joined)
+    return Stacked(spec, sum([part.length for part in parts]), joined, joined)

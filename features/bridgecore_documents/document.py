@@ -5,7 +5,7 @@ from __future__ import annotations
 import reprlib
 import sys
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -14,7 +14,8 @@ from bridgecore.extend import HOST, borrower, current_graph, structure_of, type_
 from bridgecore.stored import reduced
 from bridgecore_documents.batches.kernel import equal as equal_arrays
 from bridgecore_documents.batches.views import lengths_of
-from bridgecore_documents.spec import DocumentSpec
+from bridgecore_documents.constructor import constructor, has_own_init
+from bridgecore_documents.spec import DocumentSpec, hints_of
 
 if TYPE_CHECKING:
     from typing_extensions import dataclass_transform
@@ -32,14 +33,18 @@ Pairs = dict[tuple[int, int], tuple[Any, Any]]
 _set = object.__setattr__
 
 
-class _LazySpec:
+class LazySpec:
     """Reads the annotations on first use, when the names in them exist, then replaces itself."""
 
-    def __init__(self, scope: Mapping[str, Any]) -> None:
-        self.scope = scope
+    def __init__(self, scope: Mapping[str, Any], hints: Mapping[str, Any] | None = None) -> None:
+        self.scope, self.hints = scope, hints
 
     def __get__(self, _instance: object, cls: type[Document]) -> DocumentSpec:
-        cls._spec = spec = DocumentSpec(cls, self.scope)
+        spec = DocumentSpec(cls, self.hints or hints_of(cls, self.scope))
+        spec.initialise, spec.set_values = constructor(spec), _set_values
+        cls._spec = spec
+        if not any(map(has_own_init, cls.__mro__[: cls.__mro__.index(Document)])):
+            cls.__init__ = spec.initialise  # type: ignore[method-assign]
         return spec
 
 
@@ -69,19 +74,10 @@ class Document:
             text = " ".join(map(str, getattr(cls, "__annotations__", {}).values()))
             scope = {name: item for base in inherited for name, item in base.items()}
             scope |= {name: item for name, item in local.items() if name in text}
-            cls._scope, cls._spec = scope, _LazySpec(scope)  # type: ignore[assignment, attr-defined]
+            cls._scope, cls._spec = scope, LazySpec(scope)  # type: ignore[assignment, attr-defined]
 
     def __init__(self, /, **values: Any) -> None:
-        spec = self._spec
-        if values.keys() != spec.names:
-            spec.complete(values)
-        for name, classes, axes, field in spec.checked:
-            value = values[name]
-            if type(value) not in classes or not (axes is None or value.shape == axes):
-                values[name] = spec.check(field, value)
-        if spec.named:
-            spec.check_axes(values)
-        _set(self, "__dict__", values)
+        self._spec.initialise(self, **values)
 
     def __setattr__(self, name: str, value: Any) -> None:
         spec = self._spec
@@ -120,17 +116,24 @@ class Document:
         return reduced("document", self._spec.cls, values)
 
 
+_set_values = vars(Document)["__dict__"].__set__
+
+
 def trusted(cls: type[D], values: dict[str, Any]) -> D:
     """Return a document of values that need no check. It keeps the dict."""
     document = object.__new__(cls)
-    _set(document, "__dict__", values)
+    _set_values(document, values)
     return document
 
 
-def all_trusted(cls: type[D], records: list[dict[str, Any]]) -> list[D]:
-    """Return `trusted` of each record, without a Python call for each."""
-    documents: list[D] = [*map(object.__new__, repeat(cls, len(records)))]
-    deque(map(_set, documents, repeat("__dict__"), records), maxlen=0)
+def from_columns(cls: type[D], columns: Mapping[str, Iterable[Any]], count: int) -> list[D]:
+    """Return `trusted` of each row of the columns. An empty column gives None in every row."""
+    records: list[dict[str, Any]] = [*map(dict.copy, repeat(dict.fromkeys(columns), count))]
+    for name, column in columns.items():
+        for record, value in zip(records, column, strict=False):
+            record[name] = value
+    documents: list[D] = [*map(object.__new__, repeat(cls, count))]
+    deque(map(_set_values, documents, records), maxlen=0)
     return documents
 
 

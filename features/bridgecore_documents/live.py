@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from bridgecore import convert
 from bridgecore_documents.document import Document, plain
-from bridgecore_documents.fields import Field, TensorField
+from bridgecore_documents.fields import Field
 from bridgecore_documents.memory import Alive, is_owned
 from bridgecore_documents.spec import DocumentSpec
+from bridgecore_documents.tensor_field import TensorField
 
 if TYPE_CHECKING:
     from bridgecore_documents.storage import Stacked
@@ -30,10 +31,21 @@ def attach(row: object, columns: Stacked, index: int) -> None:
     object.__setattr__(row, "_index", index)
 
 
-@cache
-def row_maker(spec: DocumentSpec) -> Callable[[Stacked, int], Any]:
-    """Return the function that makes a live row of some columns."""
+def live_rows(columns: Stacked, held: Alive, indices: Iterable[int]) -> Iterator[Any]:
+    """Yield those live rows. `held` has the ones that exist, and gets the others."""
+    cls = _row_class(columns.spec)
+    new, set_columns, set_index = object.__new__, cls._columns.__set__, cls._index.__set__
+    for index in indices:
+        if (row := held.get(index)) is None:
+            row = new(cls)
+            set_columns(row, columns)
+            set_index(row, index)
+            held.add(index, row)
+        yield row
 
+
+@cache
+def _row_class(spec: DocumentSpec) -> Any:
     def write(self: Any, name: str, value: Any) -> None:
         if name not in spec.fields:
             return Document.__setattr__(self, name, value)
@@ -55,18 +67,9 @@ def row_maker(spec: DocumentSpec) -> Callable[[Stacked, int], Any]:
         "__setattr__": write,
         "__copy__": snapshot,
     }
-    cls: Any = type(spec.cls)(
+    return type(spec.cls)(
         spec.cls.__name__, (spec.cls,), members | extras | {"__module__": spec.cls.__module__}
     )
-    new, set_columns, set_index = object.__new__, cls._columns.__set__, cls._index.__set__
-
-    def make(columns: Stacked, index: int) -> Any:
-        row = new(cls)
-        set_columns(row, columns)
-        set_index(row, index)
-        return row
-
-    return make
 
 
 def _is_row(value: object, *, like: object) -> bool:

@@ -16,9 +16,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, ref
 
+import numpy as np
+
 from bridgecore import BridgeError
-from bridgecore.extend import HOST, borrower, current_graph
-from bridgecore_documents.batches.views import lengths_of
+from bridgecore.extend import borrower, current_graph
+from bridgecore_documents.batches.views import described, lengths_of
+from bridgecore_numpy.hub import address_of
 
 if TYPE_CHECKING:
     from bridgecore_documents.storage import Stacked
@@ -31,7 +34,7 @@ class Claim:
         self.batch, self.name = ref(batch), name
         self.size = math.prod(lengths_of(column))
         self.device, self.start, self.end = _locate(column)
-        self.borrowers: WeakSet[Claim] = WeakSet()
+        self.borrowers: set[ref[Claim]] = set()
         self.misses = _registry.misses
 
 
@@ -65,7 +68,7 @@ class _Owners:
 class _Registry:
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.changed: WeakSet[Stacked] = WeakSet()
+        self.changed: set[ref[Stacked]] = set()
         self.owners: dict[str, _Owners] = {}
         self.misses = 0  # How many tensors were looked up, and had no owner.
 
@@ -85,7 +88,7 @@ class _Registry:
                     borrowed.append(claim)
         for claim in borrowed:
             for owner in self.around(claim.device, claim.start):
-                owner.borrowers.add(claim)
+                owner.borrowers.add(ref(claim, owner.borrowers.discard))
 
     def around(self, device: str | None, address: int | None) -> list[Claim]:
         found = self.owners[device].around(address) if device in self.owners else []
@@ -94,7 +97,8 @@ class _Registry:
 
 
 _registry = _Registry()
-note_change = _registry.changed.add
+# Every new batch calls `note_change(ref(batch, forget_change))`. A WeakSet takes thrice as long.
+note_change, forget_change = _registry.changed.add, _registry.changed.discard
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: setattr(_registry, "lock", threading.RLock()))
@@ -108,17 +112,18 @@ def release(batch: Stacked, name: str) -> bool:
     """
     with _registry.lock:
         _registry.update()
-        claim, total = batch.claims[name], 0
+        claim = batch.claims[name]
         if claim.misses != _registry.misses:
             # If the tensor has moved, as into shared memory, some borrowers were not found.
             if _locate(batch.columns[name])[1] != claim.start:
                 return False
             claim.misses = _registry.misses
-        for other in claim.borrowers or ():
-            total += other.size
-            if total >= claim.size:
-                return False
-        holders = [(other.batch(), other.name) for other in claim.borrowers or ()]
+        if not claim.borrowers:
+            return True
+        borrowers = [other for each in claim.borrowers.copy() if (other := each())]
+        if sum(other.size for other in borrowers) >= claim.size:
+            return False
+        holders = [(other.batch(), other.name) for other in borrowers]
         return all(holder is None or holder.move_out(field) for holder, field in holders)
 
 
@@ -139,35 +144,28 @@ def is_borrowed(batch: Stacked, name: str) -> bool:
         return bool(_registry.around(*place))
 
 
-def _drain(batches: WeakSet[Stacked]) -> Iterator[Stacked]:
+def _drain(batches: set[ref[Stacked]]) -> Iterator[Stacked]:
     with suppress(KeyError):  # Other threads may add to it meanwhile, so it is not iterated.
         while True:
-            yield batches.pop()
+            if (batch := batches.pop()()) is not None:
+                yield batch
 
 
 def _locate(tensor: Any) -> tuple[str | None, int | None, int]:
     """Return the device, or None for a tracer; the first address, if it shows; and the end."""
     graph = current_graph()
-    kind = graph.kind_of(tensor)
-    traits = kind.describe(tensor)
+    kind, traits = described(graph, tensor)
     if traits.opaque:
         return traits.device if kind.writable else None, None, 0
     device = "cpu" if traits.device.startswith("cpu") else traits.device
     with suppress(AttributeError, BridgeError, KeyError, RuntimeError, TypeError):
-        if device != "cpu":
-            interface = tensor.__cuda_array_interface__
-        else:
-            is_host = kind.framework == HOST
-            interface = (tensor if is_host else borrower(graph)(tensor)).__array_interface__
-        start, nbytes = interface["data"][0], _itemsize(interface) * math.prod(interface["shape"])
-        return device, start, start + nbytes
+        if device == "cpu":
+            array = tensor if isinstance(tensor, np.ndarray) else borrower(graph)(tensor)
+            return device, (start := address_of(array)), start + array.nbytes
+        interface = tensor.__cuda_array_interface__
+        start, width = interface["data"][0], np.dtype(interface["typestr"]).itemsize
+        return device, start, start + width * math.prod(interface["shape"])
     return device if kind.writable or device != "cpu" else None, None, 0
-
-
-def _itemsize(interface: dict[str, Any]) -> int:
-    code = interface["typestr"]
-    digits = code[2:].partition("[")[0]
-    return int(digits or 8) * (4 if code[1] == "U" else 1)
 
 
 class _Counted:
@@ -198,12 +196,13 @@ class Alive:
 
     def add(self, key: Hashable, value: object) -> None:
         """Note the object, unless the key has one."""
+        reference = ref(value) if type(value).__weakrefoffset__ else _Counted(value)
         references = self._references
-        if key not in references or references[key]() is None:
-            references[key] = ref(value) if type(value).__weakrefoffset__ else _Counted(value)
-            if len(references) > self._limit:
-                self._references = {k: r for k, r in [*references.items()] if r() is not None}
-                self._limit = 2 * len(self._references) + 64
+        if references.setdefault(key, reference)() is None:
+            references[key] = reference
+        elif len(references) > self._limit:
+            self._references = {k: r for k, r in references.copy().items() if r() is not None}
+            self._limit = 2 * len(self._references) + 64
 
     def discard(self, key: Hashable) -> None:
         """Forget the key's object."""

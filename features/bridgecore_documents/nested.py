@@ -57,10 +57,6 @@ class NestedField(WholeField):
         """Return a live row."""
         return column.row(index)
 
-    def take(self, column: Stacked, where: slice | list[int]) -> Stacked:
-        """Return those rows."""
-        return column.take(where)
-
     def unshared(self, value: Document) -> Document:
         """Return a live row's nested document, over tensors of its own."""
         return unshare(value)

@@ -14,6 +14,8 @@ from bridgecore_tables.example import Example
 
 def on_host(column: Any) -> Any:
     """Return a column as a host array that keeps its nulls, in a mask or as None."""
+    if type(column) is np.ndarray:
+        return column
     kind = current_graph().kind_of(column)
     if kind.layout == "column":
         return convert({"column": column}, Example)["column"]

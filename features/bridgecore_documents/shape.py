@@ -30,6 +30,11 @@ class Shape:
 
     An axis is a length, `None` for any length, or a name, whose length must be the same wherever
     it appears in one document. One `...` stands for any number of axes.
+
+    Attributes:
+        rank: The number of axes, or the least number if there is a `...`.
+        lengths: The position and length of each fixed axis. After `...`, positions are negative.
+        names: The position and name of each named axis.
     """
 
     __module__ = "bridgecore.documents"
@@ -50,19 +55,20 @@ class Shape:
                 f"{axes} is no shape. Use lengths, names, None and at most one '...'."
             )
         self.axes = tuple(None if axis == -1 else axis for axis in axes)
+        self.rank = len(axes) - axes.count(...)
+        gap = axes.index(...) if ... in axes else len(axes)
+        placed = [(at - len(axes) * (at > gap), axis) for at, axis in enumerate(self.axes)]
+        self.lengths = [(at, int(axis)) for at, axis in placed if isinstance(axis, int)]
+        self.names = [(at, axis) for at, axis in placed if isinstance(axis, str)]
 
     def match(self, shape: Sequence[int | None]) -> list[tuple[str, int | None]] | None:
         """Return the lengths of the named axes, or None if the shape does not fit."""
-        axes = self.axes
-        if ... in axes:
-            at = axes.index(...)
-            axes = (*axes[:at], *[None] * (len(shape) - len(axes) + 1), *axes[at + 1 :])
-        if len(axes) != len(shape):
+        if len(shape) != self.rank and (len(shape) < self.rank or ... not in self.axes):
             return None
-        pairs = list(zip(axes, shape, strict=True))
-        if any(isinstance(axis, int) and length not in (axis, None) for axis, length in pairs):
-            return None
-        return [(axis, length) for axis, length in pairs if isinstance(axis, str)]
+        for at, length in self.lengths:
+            if shape[at] not in (length, None):
+                return None
+        return [(axis, shape[at]) for at, axis in self.names]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Shape) and self.axes == other.axes

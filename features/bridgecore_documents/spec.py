@@ -13,9 +13,10 @@ from typing import Annotated, Any, ClassVar, Union
 from bridgecore import BridgeError, LossError, NoRouteError
 from bridgecore.extend import current_graph, loaded_type
 from bridgecore.plugin import resolve
-from bridgecore_documents.batches.views import lengths_of
-from bridgecore_documents.fields import Field, TensorField, WholeField, in_field
+from bridgecore_documents.batches.views import PLAIN, lengths_of
+from bridgecore_documents.fields import Field, in_field
 from bridgecore_documents.shape import FieldType, Shape
+from bridgecore_documents.tensor_field import TensorField
 
 _MISSING = dataclasses.MISSING
 
@@ -24,40 +25,34 @@ class DocumentSpec:
     """A document class's fields.
 
     Attributes:
-        checked: For each field that checks its values: its name, `classes`, `axes` and itself.
+        initialise: The class's `__init__`, which checks the values and sets them.
+        set_values: Makes a dict a document's attributes, unchecked.
         nested: The class of each field that holds another document.
         named: The tensor fields that have named axes.
     """
 
-    def __init__(self, cls: type, scope: Mapping[str, Any]) -> None:
-        self.cls = cls
-        try:
-            hints = typing.get_type_hints(
-                cls, localns={**scope, cls.__name__: cls}, include_extras=True
-            )
-        except NameError as error:
-            raise NoRouteError(
-                f"An annotation of {cls.__name__} cannot be resolved ({error}). "
-                "Import or define that name at run time."
-            ) from None
+    initialise: Callable[..., None]
+    set_values: Callable[[Any, dict[str, Any]], None]
+
+    def __init__(self, cls: type, hints: Mapping[str, Any]) -> None:
+        self.cls, self._hints = cls, hints
         self.fields = {
             name: _field(name, hint, _default(cls, name))
             for name, hint in hints.items()
             if not name.startswith("_") and (typing.get_origin(hint) or hint) is not ClassVar
         }
-        self.names = self.fields.keys()
-        self.checked = [
-            (name, field.classes, field.axes, field)
-            for name, field in self.fields.items()
-            if isinstance(field, WholeField)
-        ]
+        self._defaults = [(n, field.default) for n, field in self.fields.items() if field.default]
         classes: dict[str, Any] = {n: getattr(f, "cls", None) for n, f in self.fields.items()}
         self.nested = {name: cls for name, cls in classes.items() if hasattr(cls, "_as_field")}
         self.named = [
             field
             for field in self.fields.values()
-            if isinstance(field, TensorField) and field.shape and str in map(type, field.shape.axes)
+            if isinstance(field, TensorField) and field.shape and field.shape.names
         ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Cloudpickle copies a script's classes. The copy makes its fields anew."""
+        return resolve("bridgecore_documents.document:LazySpec"), ({}, self._hints)
 
     @cached_property
     def is_recursive(self) -> bool:
@@ -80,15 +75,21 @@ class DocumentSpec:
 
     def complete(self, values: dict[str, Any]) -> None:
         """Add the defaults of the values that are missing, in place, or raise."""
+        for name, default in self._defaults:
+            if name not in values:
+                values[name] = default()
+        if len(values) != len(self.fields):
+            self.check_names(values)
+
+    def check_names(self, values: Mapping[str, Any]) -> None:
+        """Raise unless the values have just the fields' names."""
         if unknown := values.keys() - self.fields.keys():
             raise NoRouteError(
                 f"{self.cls.__name__} has no field {min(unknown)!r}. Use: {', '.join(self.fields)}."
-            )
-        for name, field in self.fields.items():
+            ) from None
+        for name in self.fields:
             if name not in values:
-                if field.default is None:
-                    raise NoRouteError(f"{self.cls.__name__} needs the field {name!r}. Pass it.")
-                values[name] = field.default()
+                raise NoRouteError(f"{self.cls.__name__} needs the field {name!r}. Pass it.")
 
     def check(self, field: Field, value: Any, row: int | None = None) -> Any:
         """Return the value as the field holds it, or raise with the field's name."""
@@ -112,12 +113,25 @@ class DocumentSpec:
                     raise in_field(error, field.name, row)
 
 
+def hints_of(cls: type, scope: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the class's annotations. `scope` has the local names that they may use."""
+    try:
+        return typing.get_type_hints(cls, localns={**scope, cls.__name__: cls}, include_extras=True)
+    except NameError as error:
+        raise NoRouteError(
+            f"An annotation of {cls.__name__} cannot be resolved ({error}). "
+            "Import or define that name at run time."
+        ) from None
+
+
 def _default(cls: type, name: str) -> Callable[[], Any] | None:
     value = getattr(cls, name, _MISSING)
     if isinstance(value, dataclasses.Field):
         if value.default_factory is not _MISSING:
             return value.default_factory
         value = value.default
+    if type(value) in PLAIN:
+        return lambda: value
     return None if value is _MISSING else lambda: copy.deepcopy(value)
 
 

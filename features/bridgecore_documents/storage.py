@@ -6,9 +6,10 @@ Every change is checked whole before any of it is made.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import repeat
-from operator import attrgetter
+from functools import cached_property
+from operator import countOf
 from typing import Any, NoReturn
+from weakref import ref
 
 from bridgecore import ArgumentError, BridgeError, LossError, convert
 from bridgecore.extend import Structure, Walk, can_write, current_graph, located
@@ -16,12 +17,20 @@ from bridgecore.stored import reduced
 from bridgecore_documents.batches.drafts import Draft
 from bridgecore_documents.batches.rows import row_ops
 from bridgecore_documents.batches.uneven import RAGGED, Uneven
-from bridgecore_documents.document import Document, all_trusted, kept, plain
-from bridgecore_documents.fields import Field, TensorField, WholeField, in_field, pick
-from bridgecore_documents.live import attach, row_maker
-from bridgecore_documents.memory import Alive, Claim, is_borrowed, note_change, release
+from bridgecore_documents.document import Document, from_columns, kept, plain
+from bridgecore_documents.fields import Field, WholeField, in_field, pick
+from bridgecore_documents.live import attach, live_rows
+from bridgecore_documents.memory import (
+    Alive,
+    Claim,
+    forget_change,
+    is_borrowed,
+    note_change,
+    release,
+)
 from bridgecore_documents.ragged import RaggedColumn, as_column
 from bridgecore_documents.spec import DocumentSpec
+from bridgecore_documents.tensor_field import TensorField
 
 
 class StackedError(BridgeError, RuntimeError):
@@ -35,7 +44,7 @@ def checked(
 ) -> list[Any]:
     """Return the documents as plain ones of that class, or raise with the row."""
     items = list(documents)
-    if set(map(type, items)) <= {cls}:
+    if countOf(map(type, items), cls) == len(items):
         return items
     done: list[Document] = []
     try:
@@ -81,7 +90,10 @@ class Unstacked:
 
     def take(self, where: slice | list[int]) -> Unstacked:
         """Return those rows."""
-        return Unstacked(self.spec, pick(self.documents, where))
+        documents = self.documents
+        return Unstacked(
+            self.spec, documents[where] if type(where) is slice else [*pick(documents, where)]
+        )
 
     def copy(self) -> Unstacked:
         """Return a new list of the same documents."""
@@ -89,7 +101,7 @@ class Unstacked:
 
     def get(self, field: Field) -> Any:
         """Return the field of every document."""
-        return field.listed(self._values(field))
+        return field.listed(field.values_in(self.documents))
 
     def set(self, field: Field, values: Any) -> None:
         """Give each document its row of the values."""
@@ -115,18 +127,20 @@ class Unstacked:
         """Return the same rows as columns. `prefix` is the path of a nested document."""
         if self.spec.is_recursive and self.documents:
             _check_nesting(self.documents[0])
-        columns, masks = {}, dict[str, Any]()
+        columns: dict[str, Any] = {}
+        masks: dict[str, Any] = {}
         for name, field in self.spec.fields.items():
+            values = field.values_in(self.documents)
             try:
                 if uneven is None:
-                    columns[name] = field.stack(self._values(field))
+                    columns[name] = field.stack(values)
                 else:
-                    made = field.stack_uneven(self._values(field), uneven, prefix + name)
+                    made = field.stack_uneven(values, uneven, prefix + name)
                     columns[name] = made.pop(name)
                     masks |= made
             except BridgeError as error:
                 raise in_field(error, name) from error.__cause__
-        stacked = Stacked(self.spec, len(self), columns, columns)
+        stacked = Stacked(self.spec, len(self.documents), columns, columns)
         for name, mask in masks.items():
             if columns.get(name, ()) is not None:
                 raise ArgumentError(
@@ -142,17 +156,12 @@ class Unstacked:
         """Return itself."""
         return self
 
-    def _values(self, field: Field) -> list[Any]:
-        return list(map(attrgetter(field.name), self.documents))
-
 
 class Stacked:
     """A stacked batch.
 
     Attributes:
         owned: The names of the columns whose memory it allocated.
-        claims: Where each tensor's memory is, once some batch has needed to know.
-        views: The tensors that live rows have given out, by field and row.
     """
 
     def __init__(
@@ -160,29 +169,39 @@ class Stacked:
     ) -> None:
         self.spec, self.length, self.columns = spec, length, columns
         self.owned = {*owned}
-        self.claims: dict[str, Claim] = {}
-        self.views, self._rows = Alive(), Alive()
-        self._make_row = row_maker(spec)
-        note_change(self)
+        note_change(ref(self, forget_change))
+
+    @cached_property
+    def claims(self) -> dict[str, Claim]:
+        """Where each tensor's memory is, once some batch has needed to know."""
+        return {}
+
+    @cached_property
+    def views(self) -> Alive:
+        """The tensors that live rows have given out, by field and row."""
+        return Alive()
+
+    @cached_property
+    def _rows(self) -> Alive:
+        return Alive()
 
     def __len__(self) -> int:
         return self.length
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self._row, range(self.length))
+        return live_rows(self, self._rows, range(self.length))
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields, whole = self.spec.fields, self.finished()
-        columns = {n: None if c is None else fields[n].trimmed(c) for n, c in whole.items()}
+        columns = {
+            n: None if c is None else list(c) if type(c) is tuple else fields[n].trimmed(c)
+            for n, c in whole.items()
+        }
         return reduced("columns", self.spec.cls, self.length, columns)
 
     def row(self, index: int) -> Any:
         """Return a live row."""
-        return self._row(self._position(index))
-
-    def _row(self, index: int) -> Any:
-        if (row := self._rows.get(index)) is None:
-            self._rows.add(index, row := self._make_row(self, index))
+        (row,) = live_rows(self, self._rows, (self._position(index),))
         return row
 
     def _position(self, index: int) -> int:
@@ -192,17 +211,22 @@ class Stacked:
 
     def take(self, where: slice | list[int]) -> Stacked:
         """Return those rows, with all fields aligned."""
-        fields, taken = self.spec.fields, {}
-        if isinstance(where, slice):
-            rows = range(self.length)[where]
-            length = len(rows)
-            # Not every framework can step backwards, or clamp its bounds.
-            where = slice(rows.start, rows.stop, rows.step) if length and rows.step > 0 else [*rows]
-        else:
-            length = len(where)
-        for name, column in self.columns.items():
-            taken[name] = None if column is None else fields[name].take(column, where)
-        return Stacked(self.spec, length, taken, () if isinstance(where, slice) else taken)
+        if type(where) is not slice:
+            return self._taken(where, len(where))
+        length = len(rows := range(self.length)[where])
+        # Not every framework can step backwards, or clamp its bounds.
+        if length and rows.step > 0:
+            return self._taken(slice(rows.start, rows.stop, rows.step), length)
+        return self._taken([*rows], length)
+
+    def _taken(self, where: slice | list[int], length: int) -> Stacked:
+        fields, taken = self.spec.fields, self.columns.copy()
+        for name, column in taken.items():
+            if type(column) is Stacked:
+                taken[name] = column._taken(where, length)
+            elif column is not None:
+                taken[name] = fields[name].take(column, where)
+        return Stacked(self.spec, length, taken, () if type(where) is slice else taken)
 
     def copy(self) -> Stacked:
         """Return new columns over the same tensors."""
@@ -244,7 +268,7 @@ class Stacked:
     def _note(self, name: str, *, owned: bool) -> None:
         (self.owned.add if owned else self.owned.discard)(name)
         self.claims.pop(name, None)
-        note_change(self)
+        note_change(ref(self, forget_change))
 
     def unclaimed(self) -> list[tuple[str, Any]]:
         """Return the tensors that have no claim yet, and whose memory some batch may write."""
@@ -349,17 +373,15 @@ class Stacked:
 
     def unstacked(self) -> Unstacked:
         """Return new documents over the rows of the columns."""
-        spec, records = self.spec, [{} for _ in range(self.length)]  # type: ignore[var-annotated]
+        spec, values = self.spec, {}
         for name, column in self.finished().items():
             # These documents will not be copied before a row write, so no batch may own the memory.
             if name in self.owned:
                 self._note(name, owned=False)
             elif self._is_tensor(name) and is_borrowed(self, name):
                 column = convert(column, copy=True)
-            values = repeat(None) if column is None else spec.fields[name].rows(column)
-            for record, value in zip(records, values, strict=False):
-                record[name] = value
-        return Unstacked(spec, all_trusted(spec.cls, records))
+            values[name] = () if column is None else spec.fields[name].rows(column)
+        return Unstacked(spec, from_columns(spec.cls, values, self.length))
 
 
 def restore_columns(cls: type[Document], length: int, columns: dict[str, Any]) -> Stacked:

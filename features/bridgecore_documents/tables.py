@@ -17,13 +17,14 @@ from bridgecore.extend import HOST, Walk, current_graph, type_name
 from bridgecore_documents.array import DocumentArray
 from bridgecore_documents.batches.rows import row_ops
 from bridgecore_documents.batches.views import lengths_of
-from bridgecore_documents.document import all_trusted, plain
-from bridgecore_documents.fields import Field, TensorField, WholeField, in_field
+from bridgecore_documents.document import from_columns, plain
+from bridgecore_documents.fields import Field, WholeField, in_field
 from bridgecore_documents.nested import NestedField
 from bridgecore_documents.nulls import null_rows, on_host
 from bridgecore_documents.ragged import RaggedColumn
 from bridgecore_documents.spec import DocumentSpec
 from bridgecore_documents.storage import Stacked, Unstacked, checked
+from bridgecore_documents.tensor_field import TensorField
 from bridgecore_tables.example import Example
 
 
@@ -54,6 +55,7 @@ def _flatten(storage: Stacked, prefix: str) -> dict[str, Any]:
         elif isinstance(column, RaggedColumn):
             flat[key] = column.tensor
         elif column is not None:
+            column = list(column) if type(column) is tuple else column
             flat[key] = _column(field, column, key) if field.batch_of else column
     return flat
 
@@ -67,7 +69,7 @@ def _gather(spec: DocumentSpec, documents: list[Any], prefix: str) -> dict[str, 
         values = (
             [d if d is None else read(d) for d in documents]
             if has_gaps
-            else [*map(read, documents)]
+            else field.values_in(documents)
         )
         if isinstance(field, WholeField) and all(value is None for value in values):
             continue
@@ -143,7 +145,7 @@ def from_example(cls: type[DocumentArray[Any]], example: Example) -> DocumentArr
             "A table does not say what documents it holds. Name them: DocumentArray[Image]."
         )
     unused = dict.fromkeys(example)
-    storage = _nest(cls._document_type._spec, example, "", unused, None)
+    storage = _nest(cls._document_type._spec, example, "", unused, None, example.num_rows)
     for name in unused:
         raise NoRouteError(
             f"Column {name!r} is no field of {cls._document_type.__name__}. "
@@ -160,9 +162,9 @@ def _nest(
     prefix: str,
     unused: dict[str, None],
     rows: list[int] | None,
+    length: int,
 ) -> Unstacked | Stacked:
     """Return the documents of those rows, or of all. All are stacked if they can be."""
-    length = example.num_rows if rows is None else len(rows)
     given = {
         name: _values(field, example, prefix + name, unused, rows, length)
         for name, field in spec.fields.items()
@@ -177,10 +179,10 @@ def _nest(
     if stacks:
         spec.check_axes(given, skip=1)
         return Stacked(spec, length, given)
-    records = [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
-    for row, record in enumerate(records if spec.named else ()):
-        spec.check_axes(record, row=row)
-    return Unstacked(spec, all_trusted(spec.cls, records))
+    documents: list[Any] = from_columns(spec.cls, given, length)
+    for row, document in enumerate(documents if spec.named else ()):
+        spec.check_axes(vars(document), row=row)
+    return Unstacked(spec, documents)
 
 
 def _has_gaps(field: Field, values: Any) -> bool:
@@ -209,7 +211,7 @@ def _values(
     if isinstance(field, NestedField) and (
         any(other.startswith(f"{key}.") for other in example) or _is_presence(example, key)
     ):
-        return _nested(field, example, key, unused, rows)
+        return _nested(field, example, key, unused, rows, length)
     if key in example:
         del unused[key]
     elif field.default is None and example.num_rows:
@@ -265,6 +267,7 @@ def _nested(
     key: str,
     unused: dict[str, None],
     rows: list[int] | None,
+    length: int,
 ) -> Any:
     """Return a nested field's documents. An Optional one is None where all its columns are null."""
     spec, prefix = field.cls._spec, f"{key}."
@@ -275,14 +278,14 @@ def _nested(
     else:
         nulls = [*map(all, zip(*(null_rows(example[name]) or () for name in keys), strict=False))]
     if not any(nulls):
-        return DocumentArray._over(_nest(spec, example, prefix, unused, rows))
+        return DocumentArray._over(_nest(spec, example, prefix, unused, rows, length))
     rows = list(range(len(nulls))) if rows is None else rows
     present = [row for row in rows if not nulls[row]]
     if not present:
         for name in keys:
             del unused[name]
         return [None] * len(rows)
-    documents = iter(_nest(spec, example, prefix, unused, present).unstacked())
+    documents = iter(_nest(spec, example, prefix, unused, present, len(present)).unstacked())
     return [None if nulls[row] else next(documents) for row in rows]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from bridgecore import convert
 from bridgecore.extend import HOST, Graph, Kind, Request, Router, current_graph, is_host, router_for
 from bridgecore.plugin import Traits, resolve
+from bridgecore_documents.batches.views import described
 from bridgecore_numpy.hub import Array
 from bridgecore_ragged import LAYOUT, Format
 
@@ -30,10 +31,9 @@ def format_of(graph: Graph, framework: str) -> Format:
 def beside(array: Array, model: object) -> Any:
     """Return a new host array in the framework, and on the device, of a dense tensor."""
     graph = current_graph()
-    kind = graph.kind_of(model)
+    kind, traits = described(graph, model)
     if kind.framework == HOST:
         return array
-    traits = kind.describe(model)
     device = None if traits.opaque or traits.device.endswith("*") else traits.device
     return _router(graph, kind, device).run(array)
 
@@ -48,10 +48,9 @@ def _router(graph: Graph, kind: Kind, device: str | None) -> Router:
 
 def is_beside(graph: Graph, one: object, other: object) -> bool:
     """Return whether two dense tensors are in one framework and on one device."""
-    first, second = graph.kind_of(one), graph.kind_of(other)
+    (first, ours), (second, theirs) = described(graph, one), described(graph, other)
     if first.framework != second.framework:
         return False
-    ours, theirs = first.describe(one), second.describe(other)
     return bool(ours.opaque or theirs.opaque) or ours.device == theirs.device
 
 
@@ -74,7 +73,7 @@ def can_reshape(values: object) -> bool:
 
 def must_stay(graph: Graph, values: object, traits: Traits) -> bool:
     """Return whether dense values would lose their gradient, trace or device in host memory."""
-    kind = graph.kind_of(values)
+    kind = described(graph, values)[0]
     engine: Any = kind.framework in graph.engines and resolve(graph.engines[kind.framework])
     if traits.opaque or not is_host(traits.device):
         return True
@@ -83,4 +82,4 @@ def must_stay(graph: Graph, values: object, traits: Traits) -> bool:
 
 def _format(values: object) -> Format:
     graph = current_graph()
-    return format_of(graph, graph.kind_of(values).framework)
+    return format_of(graph, described(graph, values)[0].framework)

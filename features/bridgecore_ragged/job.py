@@ -11,6 +11,7 @@ import numpy as np
 from bridgecore import LossError, convert
 from bridgecore.extend import HOST, Graph, Kind, Request
 from bridgecore.plugin import Traits, c_contiguous
+from bridgecore_documents.batches.views import described
 from bridgecore_ragged import HUB, LAYOUT, dense
 from bridgecore_ragged.padding import Pad
 from bridgecore_ragged.reading import AsRows, read
@@ -57,7 +58,7 @@ class Job:
         self.reading = read(self.graph, self.source, pads=pads, kind=self.source_kind)
         self.rows = self.reading.rows
         self.values = self.rows.flat_values
-        self.kind = None if type(self.values) is list else self.graph.kind_of(self.values)
+        self.kind = None if type(self.values) is list else described(self.graph, self.values)[0]
         self.is_dense = self.kind is not None and self.kind.family.is_dense
         self.request = changed(asked, layout=None, extra=None)
         self.copies: list[tuple[str, int | None]] = []
@@ -67,7 +68,7 @@ class Job:
 
     def traits(self) -> Traits:
         """Return the values' traits. Only a conversion tells those of a list."""
-        return self.kind.describe(self.values) if self.kind else _PYTHON_OBJECTS
+        return described(self.graph, self.values)[1] if self.kind else _PYTHON_OBJECTS
 
     def dense_kinds(self) -> tuple[Kind, ...]:
         """Return the kinds for the values. A `RaggedTensor` or a column leaves them their own."""

@@ -29,6 +29,7 @@ from bridgecore.extend import (
 )
 from bridgecore.plugin import c_contiguous, resolve
 from bridgecore_documents.batches import concat, stack
+from bridgecore_documents.batches.views import described
 from bridgecore_numpy.hub import Array, allocate
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_ragged import LAYOUT, dense
@@ -234,12 +235,12 @@ def _of_arrays(
             f"Row {odd} has shape {tuple(shapes[odd])}, and row 0 has {tuple(shapes[0])}. "
             "Pass rows of one rank, with at least one axis."
         )
-    if graph.kind_of(rows[0]).layout == LAYOUT:
+    if described(graph, rows[0])[0].layout == LAYOUT:
         parts = [RaggedTensor.of(row, readonly=True) for row in rows]
         return concat(parts), np.array(list(map(len, parts)), np.int64), []
     sizes = np.fromiter(chain.from_iterable(shapes), np.int64).reshape(len(rows), -1)
-    uneven = np.flatnonzero((sizes[:, 1:] != sizes[0, 1:]).any(axis=0))
-    if not uneven.size:
+    uneven: Any = () if 1 in ranks else (sizes[:, 1:] != sizes[0, 1:]).any(axis=0).nonzero()[0]
+    if not len(uneven):
         return concat(rows), sizes[:, 0], []
     if not pads:
         odd = int((sizes[:, 1:] != sizes[0, 1:]).any(axis=1).argmax())

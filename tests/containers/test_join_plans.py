@@ -1,5 +1,6 @@
 """A planned join gives what the general one gives: the same bits, or the same error."""
 
+import pickle
 from collections import OrderedDict, namedtuple
 from dataclasses import make_dataclass
 from unittest.mock import patch
@@ -9,8 +10,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridgecore import BridgeError, LossError, SizeError, concat, convert, framework_of, stack
-from bridgecore_documents.batches import plans
+from bridgecore import (
+    BridgeError,
+    LossError,
+    SizeError,
+    collate,
+    concat,
+    convert,
+    framework_of,
+    stack,
+)
+from bridgecore_documents.batches import calls, plans
 from bridgecore_numpy.sparse import is_sparse
 from support.frameworks import NAMES, make, read
 
@@ -20,18 +30,32 @@ shapes = st.sampled_from([(), (1,), (0,), (2,), (1, 1), (2, 1), (1, 2), (0, 2), 
 
 def outcome(join, items, **options):
     try:
-        result = join(items, **options)
+        return described(join(items, **options))
     except BridgeError as error:
         return type(error), str(error)
+
+
+def described(result):
+    if isinstance(result, dict):
+        return type(result), [(key, described(child)) for key, child in result.items()]
+    if isinstance(result, (list, tuple)):
+        return type(result), list(map(described, result))
+    if framework_of(result) is None or isinstance(result, (str, int, float)):
+        return result
     flags = (result.flags.writeable, result.flags.c_contiguous) if hasattr(result, "flags") else ()
     array = read(convert(result, layout="dense") if is_sparse(result) else result)
     return framework_of(result), flags, array.dtype, array.shape, array.tobytes()
 
 
 def assert_both_agree(join, items, **options):
+    def decline(*_):
+        return NotImplemented
+
     planned = outcome(join, items, **options)
-    declining = dict.fromkeys(["by_plan", "of_numbers"], lambda *_: NotImplemented)
-    with patch.multiple(plans.Joiner, **declining):
+    with (
+        patch.multiple(plans.Joiner, by_plan=decline, of_numbers=decline),
+        patch.object(calls, "plain_join", lambda *_: decline),
+    ):
         assert planned == outcome(join, items, **options)
     return planned
 
@@ -107,6 +131,64 @@ def test_containers_are_joined_by_name(cls):
     joined = stack([cls(a=np.ones(1), b="x"), cls(b="y", a=np.zeros(1))])
     a, b = joined.values() if isinstance(joined, dict) else (joined.a, joined.b)
     assert (type(joined), a.tolist(), b) == (cls, [[1], [0]], ["x", "y"])
+
+
+Pair = namedtuple("Pair", "a b")
+
+
+def records(leaves):
+    def around(children):
+        pairs = st.tuples(children, children)
+        return st.one_of(
+            st.dictionaries(st.sampled_from("abc"), children, max_size=3),
+            *(pairs.map(make) for make in (tuple, list, Pair._make)),
+        )
+
+    return around(st.recursive(leaves, around, max_leaves=4))
+
+
+@pytest.mark.parametrize("source", [name for name in NAMES if name in ("numpy", "torch")])
+@settings(max_examples=150)
+@given(data=st.data())
+def test_generated_records(source, data):
+    arrays = [np.ones(2, "f4"), np.ones((2, 1), "i8"), np.array(2**24 + 1, "i4"), np.ones(2, "i1")]
+    others = ["a", 1, 0.5, None, [1, 2], ["a"], (), np.float32(2)]
+    sorts = records(st.sampled_from([make(source, array) for array in arrays] + others))
+    items = [data.draw(sorts)] * data.draw(st.integers(1, 2))
+    assert_both_agree(
+        data.draw(st.sampled_from([stack, concat, collate])),
+        items + data.draw(st.lists(sorts, max_size=1)),
+        to=data.draw(st.sampled_from([None, "numpy", source])),
+        dtype=data.draw(st.sampled_from([None, None, "float16", "int8"])),
+    )
+
+
+@pytest.mark.parametrize("join", [stack, concat])
+@pytest.mark.parametrize("dtype", ["int32", "float32", "bool"])
+def test_arrays_of_any_origin(join, dtype):
+    plain = np.arange(6).reshape(2, 3).astype(dtype)
+    unaligned = np.frombuffer(b"." + plain.tobytes(), dtype, offset=1).reshape(2, 3)
+    odd = [np.asfortranarray(plain), plain[::-1], pickle.loads(pickle.dumps(plain)), unaligned]
+    for other in [*odd, np.broadcast_to(plain[0], (2, 3)), plain[:1], plain[:0], plain.T.copy()]:
+        for items in ([plain, other], [other, plain], [other, other]):
+            assert_both_agree(join, items)
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("join", [stack, concat])
+def test_a_large_torch_result_is_an_ordinary_tensor(join):
+    import torch
+
+    native = torch.stack if join is stack else torch.cat
+    items = [torch.full((2, 1 << 22), value, dtype=torch.bfloat16) for value in (1, 2)]
+    result = join(items)
+    assert torch.equal(result, native(items))
+    result.mul_(torch.ones((), requires_grad=True))
+    assert not result._is_view()
+    items[1].requires_grad_()
+    assert join(items).requires_grad
+    wide = [torch.ones(1 << 22, dtype=torch.int32), torch.full((1 << 22,), 2**40)]
+    assert join(wide).max() == 2**40
 
 
 @pytest.mark.parametrize("other", [{"a": 1}, {"a": 1, "c": 2}, {"a": 1, "b": 2, "c": 3}])

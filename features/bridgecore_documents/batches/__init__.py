@@ -25,8 +25,7 @@ def stack(
     target, the result is of the first item's kind. Items of different lengths need `pad=` or
     `layout="ragged"`.
     """
-    arguments = {"to": to, "like": like, "dtype": dtype, "device": device}
-    return untraced(_join, "stack", items, arguments, keep, pad, layout)
+    return untraced(_join, "stack", items, to, like, dtype, device, keep, pad, layout)
 
 
 def collate(
@@ -44,8 +43,7 @@ def collate(
     It is `stack`, except that numbers and lists of them become tensors too, that a tuple is always
     a record, and that text stays a list.
     """
-    arguments = {"to": to, "like": None, "dtype": dtype, "device": device}
-    return untraced(_join, "stack", samples, arguments, keep, pad, layout, True)
+    return untraced(_join, "collate", samples, to, None, dtype, device, keep, pad, layout)
 
 
 def concat(
@@ -58,13 +56,12 @@ def concat(
     keep: type | tuple[type, ...] | None = None,
 ) -> Any:
     """Return the batches' rows, one after another, as one. It is otherwise like `stack`."""
-    arguments = {"to": to, "like": like, "dtype": dtype, "device": device}
-    return untraced(_join, "concat", batches, arguments, keep)
+    return untraced(_join, "concat", batches, to, like, dtype, device, keep, None, None)
 
 
 def _join(*arguments: Any) -> Any:
     """Import the code that joins, which needs NumPy, and leave it in this function's place."""
-    from bridgecore_documents.batches.calls import join_all
+    from bridgecore_documents.batches.calls import serve
 
-    globals()["_join"] = join_all
-    return join_all(*arguments)
+    globals()["_join"] = serve
+    return serve(*arguments)

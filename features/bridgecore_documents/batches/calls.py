@@ -9,11 +9,14 @@ from bridgecore import ArgumentError, convert
 from bridgecore.extend import (
     current_graph,
     first_scalar,
+    is_scalar,
     scalar_types,
     type_name,
 )
+from bridgecore_documents.batches.classes import facts_of
 from bridgecore_documents.batches.join import join
 from bridgecore_documents.batches.plans import Joiner, joiner_for
+from bridgecore_documents.batches.records import plain_join
 from bridgecore_documents.batches.samples import SampleJoin
 from bridgecore_documents.batches.trees import TreeJoin, gather, has_rows
 from bridgecore_documents.batches.uneven import RAGGED, Uneven, join_rows
@@ -24,25 +27,51 @@ _TEXT = (str, bytes)
 _NONE = type(None)
 
 
-def join_all(
-    how: How,
+def serve(
+    name: str,
     items: Iterable[Any],
-    arguments: dict[str, Any],
-    keep: object = None,
-    pad: object = None,
-    layout: Any = None,
-    collates: bool = False,
+    to: object,
+    like: object,
+    dtype: object,
+    device: object,
+    keep: object,
+    pad: object,
+    layout: object,
 ) -> Any:
-    """Return the items as one tensor, or as one container of them."""
+    """Return the result of the public function of that name."""
+    if type(items) is not list or not items:
+        items = _listed(name, items)
+    if like is None and keep is None and pad is None and layout is None:
+        try:
+            plain = plain_join(current_graph(), name, to, dtype, device)
+        except TypeError:  # An argument is unhashable, or wrong.
+            pass
+        else:
+            if (result := plain(items)) is not NotImplemented:
+                return result
+    arguments = {"to": to, "like": like, "dtype": dtype, "device": device}
+    how: How = "concat" if name == "concat" else "stack"
+    return _join_all(how, items, arguments, keep, pad, layout, name == "collate")
+
+
+def _join_all(
+    how: How,
+    values: list[Any],
+    arguments: dict[str, Any],
+    keep: object,
+    pad: object,
+    layout: Any,
+    collates: bool,
+) -> Any:
+    """Return the values as one tensor, or as one container of them."""
     if (arguments["like"] is not None or arguments["device"] is not None) and goes_by_leaf(
         arguments
     ):
         alone = arguments | {"to": None, "like": None, "device": None}
-        whole = join_all(how, items, alone, keep, pad, layout, collates)
+        whole = _join_all(how, values, alone, keep, pad, layout, collates)
         rest: dict[str, Any] = arguments | {"dtype": None, "keep": keep}
         return convert(whole, **rest)
     joiner = joiner_for(current_graph(), how, arguments, keep)
-    values = items if type(items) is list and items else _listed(how, items, collates)
     if pad is None and layout is None:
         if (result := joiner.by_plan(values)) is not NotImplemented:
             return result
@@ -80,6 +109,8 @@ def _joined(
         return walk.run(values)
     if uneven:
         uneven.check_used()
+    if facts_of(graph, type(first)).is_array and not is_scalar(type(first)):
+        return join(how, values, joiner.request)
     if (result := joiner.of_numbers(values)) is not NotImplemented:
         return result
     if not _is_text(values):
@@ -88,8 +119,10 @@ def _joined(
     return convert(rows, **arguments) if any(a is not None for a in arguments.values()) else rows
 
 
-def _listed(how: str, items: Iterable[Any], collates: bool) -> list[Any]:
-    how, found = "collate" if collates else how, type_name(type(items))
+def _listed(how: str, items: Iterable[Any]) -> list[Any]:
+    if type(items) is tuple and items:
+        return list(items)
+    found = type_name(type(items))
     if isinstance(items, (*_TEXT, Mapping)):
         raise ArgumentError(f"{how} takes several items, and got one {found}. Pass a list of them.")
     try:

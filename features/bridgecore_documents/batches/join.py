@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -14,6 +15,7 @@ from bridgecore.extend import (
     Graph,
     Kind,
     Request,
+    Router,
     borrower,
     dense_size,
     diagnose,
@@ -36,7 +38,7 @@ from bridgecore_documents.batches.views import (
 from bridgecore_numpy.hub.promotion import MIXED, promoted
 from bridgecore_trace import is_recording, record_copy
 
-MANY_ELEMENTS = 1 << 24
+_MANY_ELEMENTS = 1 << 24
 
 
 def join(how: How, values: Sequence[Any], request: Request) -> Any:
@@ -67,9 +69,13 @@ def join(how: How, values: Sequence[Any], request: Request) -> Any:
 
 
 def _other_kinds(how: How, values: Sequence[Any], graph: Graph) -> list[Kind] | None:
-    """Return the values' kinds if they are of one family other than dense. Refuse a mix."""
-    if all(is_always_dense(graph, cls) for cls in set(map(type, values))):
+    """Return the kinds that occur, if they are of one family other than dense. Refuse a mix."""
+    classes = set(map(type, values))
+    if all(is_always_dense(graph, cls) for cls in classes):
         return None
+    candidates = graph.candidates(classes.pop())
+    if not classes and len(candidates) == 1 and candidates[0].when is None:
+        return [candidates[0]]
     kinds = _each(how, values, graph.kind_of)
     for index, kind in enumerate(kinds):
         if kind.family is not kinds[0].family:
@@ -97,7 +103,12 @@ def _by_family(how: How, values: Sequence[Any], request: Request, kinds: list[Ki
         goals = request.goals(first)[0]
     # A joined table may share its parts' memory, which any other result does not.
     readonly = not first.family.by_column
-    return router_for(replace(request, kinds=goals, readonly=readonly)).run(fresh)
+    return _onward(request, goals, readonly).run(fresh)
+
+
+@lru_cache(maxsize=256)
+def _onward(request: Request, kinds: tuple[Kind, ...], readonly: bool) -> Router:
+    return router_for(replace(request, kinds=kinds, readonly=readonly))
 
 
 def _at_hub(how: How, values: Sequence[Any], request: Request, first: Kind, *, stays: bool) -> Any:
@@ -192,7 +203,7 @@ def _natively(how: How, values: Sequence[Any], request: Request, goal: Kind) -> 
 
 def check_room(graph: Graph, goal: Kind, values: Sequence[Any]) -> None:
     """Refuse a join that cannot fit in memory. Sizes are added up only if the first is large."""
-    if len(values) * (dense_size(values[0], "uint8") or 0) > MANY_ELEMENTS:
+    if len(values) * (dense_size(values[0], "uint8") or 0) > _MANY_ELEMENTS:
         traits = goal.describe(values[0])
         if not traits.opaque and (check := size_check(graph, goal, traits.device)):
             check(sum(dense_size(value, traits.dtype) or 0 for value in values))

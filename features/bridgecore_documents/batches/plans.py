@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache, reduce
 from math import prod
 from numbers import Number
-from operator import attrgetter, countOf, iadd
+from operator import attrgetter, countOf, iadd, itemgetter
 from typing import Any
 
 from bridgecore import convert
@@ -19,6 +19,7 @@ from bridgecore.extend import (
     Kind,
     Request,
     borrower,
+    leaf_router,
     parse,
     remember,
     router_for,
@@ -26,7 +27,7 @@ from bridgecore.extend import (
 )
 from bridgecore.plugin import NUMERIC, Cast, c_contiguous, resolve
 from bridgecore_documents.batches import kernel
-from bridgecore_documents.batches.join import MANY_ELEMENTS, check_room, goal_of, hub_route, join
+from bridgecore_documents.batches.join import check_room, goal_of, hub_route, join
 from bridgecore_documents.batches.views import How, dense_kind, is_always_dense, target_name
 from bridgecore_numpy import hub
 from bridgecore_trace import is_recording
@@ -36,9 +37,7 @@ Plan = Callable[[Sequence[Any]], Any]
 
 # Up to this many elements, a second copy is cheaper than a host view of each item.
 _FEW_ELEMENTS = 1 << 18
-# The hub allocates a large result faster, which pays for the views unless the items are small.
-_LARGE_RESULT, _SMALL_ITEM = 1 << 22, 1 << 12
-_dtype = attrgetter("dtype")
+_dtype, _arguments = attrgetter("dtype"), itemgetter("to", "like", "dtype", "device")
 
 
 class Joiner:
@@ -114,6 +113,8 @@ class Joiner:
         graph = self.request.graph
         has_batches = any(kind.name in graph.batches for kind in graph.candidates(cls))
         signature = router_for(self.request).entry(cls)[0] if has_batches else None
+        if signature and signature is resolve(graph.host().signature or id):
+            signature = _dtype  # The hub's plans take arrays in any memory.
         return remember(self._classes, cls, (signature, {}))
 
     def _plan(self, first: Any) -> Plan:
@@ -127,36 +128,48 @@ class Joiner:
         if source.framework == goal.framework and source is not goal:
             return _decline
         by_hub = _decline if traits.opaque else self._by_hub(source, goal, first)
-        # Such a tensor's own call gives plain host memory, which another framework can share.
-        is_plain = source.writable and traits.device == "cpu" and c_contiguous in traits.met
+        # Such a tensor's own call gives plain host memory, which another framework can take.
+        is_plain = traits.device == "cpu" and c_contiguous not in traits.unmet
         if self.how not in graph.batches.get(source.name, ()) or not (source is goal or is_plain):
             return by_hub
-        natively = self._natively(source, goal, traits.dtype or "")
-        return lambda values: by_hub(values) if (r := natively(values)) is NotImplemented else r
+        return self._natively(source, goal, first, by_hub)
 
-    def _natively(self, source: Kind, goal: Kind, dtype: str) -> Plan:
+    def _natively(self, source: Kind, goal: Kind, first: Any, by_hub: Plan) -> Plan:
         """Join with the source's own call, and convert the result once."""
-        request, graph = self.request, self.request.graph
-        native, finish = resolve(graph.batches[source.name][self.how]), None
-        cast = Cast(request, source, goal)
+        request, graph, traits = self.request, self.request.graph, source.describe(first)
+        declared = graph.batches[source.name].get("plan")
+        own = declared and not traits.opaque and resolve(declared)(self.how, first)
+        native: Plan = own or self._checked(source)
+        cast, dtype, finish = Cast(request, source, goal), traits.dtype or "", None
         options = {"dtype": cast.requested_for(dtype), "device": request.device}
         if source is not goal or any(options.values()):
-            finish = router_for(parse(graph, target_name(goal), options)).run
-        copies = goal is not graph.host() or cast.choose(dtype).dtype != dtype
-        limit = _FEW_ELEMENTS if copies else _LARGE_RESULT
+            copy = {} if source.writable or source is goal else {"copy": True}
+            finish = router_for(parse(graph, target_name(goal), options | copy)).run
+        elif own:
+            return native
+        shares = source.writable and goal is graph.host() and cast.choose(dtype).dtype == dtype
+        copies_twice = not (source is goal or shares)
 
         def natively(values: Sequence[Any]) -> Any:
-            elements = len(values) * (each := prod(values[0].shape))
-            if source is not goal and elements > limit and (copies or each > _SMALL_ITEM):
-                return NotImplemented
-            if countOf(map(_dtype, values), values[0].dtype) != len(values):
-                raise TypeError("The dtypes differ.")
-            if elements > MANY_ELEMENTS:
-                check_room(graph, source, values)
-            result = native(values)
-            return result if finish is None or result is NotImplemented else finish(result)
+            is_large = copies_twice and len(values) * prod(values[0].shape) > _FEW_ELEMENTS
+            if is_large or (result := native(values)) is NotImplemented:
+                return by_hub(values)
+            return result if finish is None else finish(result)
 
         return natively
+
+    def _checked(self, source: Kind) -> Plan:
+        """Return the source's own call, behind the checks that it lacks."""
+        graph = self.request.graph
+        native = resolve(graph.batches[source.name][self.how])
+
+        def checked(values: Sequence[Any]) -> Any:
+            if countOf(map(_dtype, values), values[0].dtype) != len(values):
+                raise TypeError("The dtypes differ.")
+            check_room(graph, source, values)
+            return native(values)
+
+        return checked
 
     def _by_hub(self, source: Kind, goal: Kind, first: Any) -> Plan:
         graph = self.request.graph
@@ -189,15 +202,20 @@ def _decline(_values: Sequence[Any]) -> Any:
 
 def joiner_for(graph: Graph, how: How, arguments: dict[str, Any], keep: object = None) -> Joiner:
     """Return the joiner for a call's `to`, `like`, `dtype` and `device`."""
-    to, like, dtype, device = map(arguments.get, ("to", "like", "dtype", "device"))
+    to, like, dtype, device = _arguments(arguments)
     if like is None and keep is None:  # The cache would keep like= alive.
         try:
             return _parsed(graph, how, to, dtype, device)
         except TypeError:  # An argument is unhashable, or wrong.
             pass
-    return _shared(
-        how, parse(graph, to, {"like": like, "dtype": dtype, "device": device, "keep": keep})
-    )
+    options = {"like": like, "dtype": dtype, "device": device, "keep": keep}
+    return _shared(how, leaf_router(graph, to, options, False).request)
+
+
+@lru_cache(maxsize=16)
+def stacker(graph: Graph) -> Plan:
+    """Return the plan that stacks tensors as they are."""
+    return _parsed(graph, "stack", None, None, None).by_plan
 
 
 @lru_cache(maxsize=256, typed=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -9,7 +10,13 @@ from typing import Any
 from bridgecore import LossError, convert
 from bridgecore.extend import HOST, Graph, Kind, borrower, current_graph
 from bridgecore.plugin import resolve
-from bridgecore_documents.batches.views import check_exact, dense_kind, lengths_of, target_name
+from bridgecore_documents.batches.views import (
+    check_exact,
+    checked_dense,
+    described,
+    lengths_of,
+    target_name,
+)
 
 
 class RowOps:
@@ -42,16 +49,16 @@ class RowOps:
 
     def is_protected(self, column: Any) -> bool:
         """Return whether this tensor must not be written, though others of its kind may."""
-        return self._kind.describe(column).protected
+        return described(self._graph, column)[1].protected
 
     def check_row(self, column: Any, value: Any) -> Any:
         """Return a copy of a row's new value, in the column's kind and dtype, or raise."""
-        traits = self._kind.describe(column)
+        traits = described(self._graph, column)[1]
         value = convert(value, like=column, copy=True)  # It may be a view of what is written first.
         have, need = lengths_of(value), lengths_of(column)[1:]
         if have != need:
             raise LossError(f"Shape {have} differs from the other rows' {need}. Unstack first.")
-        if traits.dtype is not None and self._kind.describe(value).dtype != traits.dtype:
+        if traits.dtype is not None and described(self._graph, value)[1].dtype != traits.dtype:
             check_exact(self._graph, value, traits.dtype, "Cast it, or assign the whole field.")
             value = convert(value, dtype=traits.dtype)
         return value
@@ -60,6 +67,8 @@ class RowOps:
         if name not in self._declared:
             return default
         native = resolve(self._declared[name])
+        if native is operator.getitem:  # It never declines.
+            return native
 
         def operation(*arguments: Any) -> Any:
             result = native(*arguments)
@@ -90,7 +99,7 @@ class RowOps:
 
     def on_host(self, column: Any, *, shares: bool) -> tuple[Any, Callable[[Any], Any]]:
         """Return a host view of the column, and the way back to its kind and device."""
-        traits = self._kind.describe(column)
+        traits = described(self._graph, column)[1]
         view = convert(column, HOST, readonly=True, dtype=traits.dtype)
         options = {"readonly": shares, "dtype": view.dtype, "device": traits.device}
         return view, partial(convert, to=target_name(self._kind), **options)
@@ -102,4 +111,4 @@ ops_of = lru_cache(maxsize=256)(RowOps)
 def row_ops(value: object) -> RowOps:
     """Return the operations for a dense tensor."""
     graph = current_graph()
-    return ops_of(graph, dense_kind(graph, value))
+    return ops_of(graph, checked_dense(described(graph, value)[0]))

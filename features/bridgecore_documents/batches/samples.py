@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from numbers import Number
 from typing import Any
 
@@ -22,11 +22,15 @@ from bridgecore.extend import (
     structure_of,
 )
 from bridgecore.plugin import is_numbers
+from bridgecore_documents.batches.classes import facts_of
 from bridgecore_documents.batches.join import join
 from bridgecore_documents.batches.plans import Joiner
-from bridgecore_documents.batches.trees import TreeJoin, facts_of
-from bridgecore_documents.batches.views import is_text
+from bridgecore_documents.batches.trees import TreeJoin
+from bridgecore_documents.batches.views import PLAIN, described, is_text
 from bridgecore_numpy.lists import classes_of
+
+NUMBERS = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bhilqBHILQefd")})
+"""The usual classes of single numbers."""
 
 _NUMBERS = (Number, np.bool_, range)
 
@@ -53,8 +57,7 @@ class SampleJoin(TreeJoin):
         if types == {str}:
             return list(values)
         if _is_numbers(values, types):
-            framework = None if request.kinds else self._framework
-            return _router_of(self._joiner, framework)(list(values))
+            return of_numbers(self._joiner, self._root, values)
         kind = self.graph.leaf_kind(first)
         if kind and kind.framework == HOST and is_text(self.graph, first):
             return [v.tolist() if isinstance(v, (np.ndarray, np.generic)) else v for v in values]
@@ -66,23 +69,40 @@ class SampleJoin(TreeJoin):
 
     def _target_for(self, values: Sequence[Any]) -> dict[str, Any]:
         is_open = self._joiner.request.kinds is None and _is_numbers(values, classes_of(values))
-        return self._arguments | {"to": self._framework} if is_open else self._arguments
+        return self._arguments | ({"to": _framework(self.graph, self._root)} if is_open else {})
 
-    @cached_property
-    def _framework(self) -> str:
-        """The framework for numbers if there is no target: that of the sample's first tensor."""
-        pending, seen = [self._root], set()
-        while pending:
-            value = pending.pop()
-            if structure := facts_of(self.graph, type(value)).structure:
-                if id(value) not in seen and not is_numbers(value):
-                    seen.add(id(value))
-                    pending += structure.split(value)[1][::-1]
-            elif (kind := self.graph.leaf_kind(value)) and _has_tensors(self.graph, kind):
+
+def of_numbers(joiner: Joiner, sample: object, values: Sequence[Any]) -> Any:
+    """Return a tensor of the numbers, or lists of them, that samples like this one hold."""
+    request = joiner.request
+    framework = None if request.kinds else _framework(request.graph, sample)
+    return _router_of(joiner, framework)(values if type(values) is list else list(values))
+
+
+def _framework(graph: Graph, sample: object) -> str:
+    """Return the framework for numbers if there is no target: that of the first tensor."""
+    pending, seen = [sample], set()
+    while pending:
+        if type(value := pending.pop()) in PLAIN:
+            continue
+        facts = facts_of(graph, type(value))
+        if facts.structure:
+            if id(value) not in seen and not (facts.is_nest and _starts_as_numbers(value)):
+                seen.add(id(value))
+                pending += facts.structure.split(value)[1][::-1]
+        else:
+            is_tensor = facts.is_array and hasattr(value, "shape")
+            kind = described(graph, value)[0] if is_tensor else graph.leaf_kind(value)
+            if kind and _has_tensors(graph, kind):
                 return kind.framework
-        return HOST
+    return HOST
 
 
+def _starts_as_numbers(value: Any) -> bool:
+    return is_scalar(type(first_scalar(value))) and is_numbers(value)
+
+
+@lru_cache(maxsize=256)
 def _has_tensors(graph: Graph, kind: Kind) -> bool:
     return kind.role == "target" and any(k.family.is_dense for k in graph.named(kind.framework))
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections import OrderedDict, UserDict
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import chain
-from operator import attrgetter, countOf, itemgetter
-from typing import Any, NamedTuple
+from operator import countOf
+from typing import Any
 
 from bridgecore import BridgeError, LossError, NoRouteError, convert
 from bridgecore.extend import (
@@ -28,19 +26,16 @@ from bridgecore.extend import (
     structure_of,
     type_name,
 )
-from bridgecore.plugin import is_numbers, resolve
+from bridgecore.plugin import is_numbers
+from bridgecore_documents.batches.classes import Transposed, facts_of
 from bridgecore_documents.batches.join import join
 from bridgecore_documents.batches.plans import Joiner
 from bridgecore_documents.batches.uneven import Masked, Uneven, join_rows, with_masks
-from bridgecore_documents.batches.views import How
+from bridgecore_documents.batches.views import PLAIN, How
 from bridgecore_tables.example import Example
-
-Transposed = tuple[Sequence[Any], list[Any]]
-"""The items' keys, and for each key the children of all items."""
 
 _TEXT = (str, bytes)
 _NONE = type(None)
-_PLAIN = {str, int, float, bool, _NONE}
 
 
 def has_rows(graph: Graph, values: Sequence[Any]) -> bool:
@@ -66,63 +61,24 @@ def gather(how: How, values: Sequence[Any]) -> list[Any]:
     return [*chain(*values)] if True in lists else list(values)
 
 
-class _Facts(NamedTuple):
-    """What joining needs to know about a class.
-
-    Attributes:
-        transpose: Takes all items apart in a few calls, and raises if their keys differ.
-    """
-
-    structure: Structure | None
-    own_join: Callable[..., Any] | None
-    transpose: Callable[[Sequence[Any]], Transposed] | None
-    is_array: bool
-    is_nest: bool
-
-
-def _find_facts(graph: Graph, cls: type) -> _Facts:
-    structure = structure_of(graph, dict if issubclass(cls, Example) else cls)
-    declared, kinds = graph.container(cls), graph.candidates(cls)
-    transpose: Any = None
-    if structure and not (declared or structure.parts):
-        is_user_dict = issubclass(cls, UserDict) and not hasattr(cls, "__missing__")
-        if cls in (dict, OrderedDict) or is_user_dict:
-            transpose = _transpose_dicts
-        elif cls in (list, tuple) or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
-            transpose = _transpose_sequences
-        elif dataclasses.is_dataclass(cls) and structure.step == ".{}":
-            names = [field.name for field in dataclasses.fields(cls)]
-            transpose = lambda values: (names, [[*map(attrgetter(n), values)] for n in names])  # noqa: E731
-    is_array = all(kind.leaf for kind in kinds) and any(kind.when is None for kind in kinds)
-    own_join = resolve(declared.join) if declared and declared.join else None
-    return _Facts(structure, own_join, transpose, is_array and not structure, is_nest(cls))
-
-
-facts_of: Callable[[Graph, type], _Facts] = lru_cache(maxsize=1024)(_find_facts)
-
-
-def _transpose_dicts(values: Sequence[Any]) -> Transposed:
-    if countOf(map(len, values), len(keys := [*values[0]])) != len(values):
-        raise KeyError
-    return keys, [[*map(itemgetter(key), values)] for key in keys]
-
-
-def _transpose_sequences(values: Sequence[Any]) -> Transposed:
-    keys = getattr(values[0], "_fields", None) or range(len(values[0]))
-    return keys, [*zip(*values, strict=True)]
-
-
 class TreeJoin(Walk):
     """Walks the first item, with the children of all items. Each leaf gets a tensor of its own."""
 
     def __init__(
-        self, joiner: Joiner, root: object, arguments: dict[str, Any], uneven: Uneven | None
+        self,
+        joiner: Joiner,
+        root: object,
+        arguments: dict[str, Any],
+        uneven: Uneven | None,
+        around: Iterable[int] = (),
     ) -> None:
+        """`around` has the ids of the containers outside the values, if those are not the items."""
         super().__init__(joiner.request.graph, root)
         self._joiner, self._how, self._arguments = joiner.in_container, joiner.how, arguments
         self._uneven, self._dtypes = uneven, dict(joiner.request.dtypes)
         self._unused, self._keep = dict(self._dtypes), joiner.request.keep
         self._seen: dict[int, object] = {}
+        self._around = around
 
     def run(self, values: Sequence[Any]) -> Any:
         """Return the whole items, joined."""
@@ -154,7 +110,7 @@ class TreeJoin(Walk):
         how, first = self._how, values[0]
         if self._keep and is_kept(type(first), self._keep):
             return gather(how, values)
-        structure, own_join, transpose, _, is_list = facts_of(self.graph, type(first))
+        structure, own_join, transpose, _, _, is_list = facts_of(self.graph, type(first))
         if structure is None and (result := self._joiner.by_plan(values)) is not NotImplemented:
             return result
         structure = structure or structure_of(self.graph, type(first))  # It may be a pytree by now.
@@ -181,7 +137,8 @@ class TreeJoin(Walk):
             return structure.join(first, keys, joined)
         built = structure.merge(how, values, keys, joined)
         if structure.has_attributes:  # An array that all items have in an attribute stays one.
-            loose = loose_attributes(self.graph, first, lambda: built, self._keep, self.open_ids())
+            outside = chain(self._around, self.open_ids())
+            loose = loose_attributes(self.graph, first, lambda: built, self._keep, outside)
             options: dict[str, Any] = self._arguments | {"keep": self._keep}
             options["dtype"] = self._joiner.request.dtype
             for name, item in (convert(loose, **options) if loose else loose).items():
@@ -224,7 +181,7 @@ class TreeJoin(Walk):
     def _join_leaf(self, values: Sequence[Any]) -> Any:
         if (types := set(map(type, values))) == {_NONE}:
             return None
-        samples = () if types <= _PLAIN else {type(value): value for value in values}.values()
+        samples = () if types <= PLAIN else {type(value): value for value in values}.values()
         if any(map(self.graph.leaf_kind, samples)):
             return join(self._how, values, self._joiner.request)
         # `_are_rows` has searched lists. One search of all items is faster than one for each.
@@ -254,7 +211,7 @@ class TreeJoin(Walk):
         seen, pending = {}, [value for value in values[::-1] if is_nest(type(value))]
         while pending:
             children = pending.pop()
-            if (types := set(map(type, children))) <= _PLAIN or all(map(is_scalar, types)):
+            if (types := set(map(type, children))) <= PLAIN or all(map(is_scalar, types)):
                 continue
             for child in children:
                 if id(child) not in seen:

@@ -2,22 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any, Literal
 
 from bridgecore import LossError, NoRouteError
-from bridgecore.extend import HOST, Graph, Kind, borrower, current_graph, first_scalar
-from bridgecore.plugin import NUMERIC, holds
+from bridgecore.extend import (
+    HOST,
+    Graph,
+    Kind,
+    Request,
+    borrower,
+    current_graph,
+    first_scalar,
+    remember,
+    router_for,
+)
+from bridgecore.plugin import NUMERIC, Traits, holds
 from bridgecore_numpy import hub
 
 How = Literal["stack", "concat"]
 
+PLAIN = frozenset({str, int, float, bool, type(None)})
+"""Classes whose values are no arrays, hold none, and never change."""
+
+
+def described(graph: Graph, value: object) -> tuple[Kind, Traits]:
+    """Return a value's kind and traits. A dense tensor's are read once for each signature."""
+    cls: Any = type(value)
+    signature, known = _descriptions(graph, cls)
+    if found := known.get(key := signature(value)):
+        return found
+    kind = graph.kind_of(value)
+    found = kind, kind.describe(value)
+    return remember(known, key, found) if kind.family.is_dense else found
+
+
+@lru_cache(maxsize=256)
+def _descriptions(graph: Graph, cls: Any) -> tuple[Any, dict[Hashable, tuple[Kind, Traits]]]:
+    return router_for(Request(graph, (graph.host(),))).entry(cls)[0], {}
+
 
 def dense_kind(graph: Graph, value: object) -> Kind:
     """Return the value's kind, or raise if it is sparse or a table."""
-    kind = graph.kind_of(value)
+    return checked_dense(graph.kind_of(value))
+
+
+def checked_dense(kind: Kind) -> Kind:
+    """Return the kind, or raise if it is sparse or a table."""
     if not kind.family.is_dense:
         raise NoRouteError(
             f"A batch holds dense tensors, not {kind.name}. Convert it to one first."

@@ -118,6 +118,7 @@ def _declare_dense(registry: Registry) -> None:
         stack="torch:stack",
         row=operator.getitem,
         concat=batches.concat,
+        plan=batches.plan,
         rows=batches.rows,
         take=batches.take,
         put=batches.put,
