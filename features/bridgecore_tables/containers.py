@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -61,9 +61,13 @@ def explain_build(value: object, to: Any, options: dict[str, Any]) -> Plan:
 
 
 def _is_mapping(graph: Graph, value: object) -> bool:
+    return isinstance(value, Mapping) and not _is_tensor(graph, value.__class__)
+
+
+@lru_cache(maxsize=256)
+def _is_tensor(graph: Graph, cls: type) -> bool:
     """A sparse matrix can be a dict of its entries, and is a tensor all the same."""
-    kinds = graph.candidates(type(value))
-    return isinstance(value, Mapping) and not any(kind.family.is_structured for kind in kinds)
+    return any(kind.family.is_structured for kind in graph.candidates(cls))
 
 
 def _holds_table(graph: Graph, value: object) -> bool:

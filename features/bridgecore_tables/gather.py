@@ -15,6 +15,7 @@ from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.whole_numbers import for_values
+from bridgecore_numpy.lists import as_result
 from bridgecore_tables.adjust import adjusted, filled
 from bridgecore_tables.casting import (
     ColumnCast,
@@ -204,15 +205,33 @@ def _in_bulk(table: Table, cast: Cast) -> Array | None:
     by_name, rounds = _options(cast)
     if by_name:
         return None
-    if isinstance(table, Vector) and cast.fill is None and (view := view_of(table)) is not None:
+    if isinstance(table, Vector):
         try:
-            return hub.copy(view, cast)
+            return _from_vector(table, cast, rounds)
         except LossError:
             return None
-    if blocks := table.blocks(rounds=rounds):
-        return _from_blocks(table, blocks, cast)
-    rows = table.objects()
+    blocks = table.blocks(rounds=rounds)
+    return _from_blocks(table, blocks, cast) if blocks else None
+
+
+def _from_vector(vector: Vector, cast: Cast, rounds: bool) -> Array | None:
+    if (view := view_of(vector)) is not None:
+        may_hide_nulls = cast.fill is not None and view.dtype.kind not in "biu"
+        return None if may_hide_nulls else hub.copy(view, cast)
+    if (found := vector.values(rounds=rounds)) is not None:
+        values, nulls = found
+        return as_result(values, cast) if nulls is None else _with_nulls(values, nulls, cast)
+    rows = vector.objects()
     return None if rows is None or cast.fill is not None else join_rows(rows, cast)
+
+
+def _with_nulls(values: Array, nulls: Array, cast: Cast) -> Array | None:
+    choice = _choose(cast, name := hub.name_of(values.dtype))
+    if choice.spares_integers or not values.dtype.isnative:
+        return None
+    kernel = kernel_for(name, choice, cast.fill, repr(cast.fill))
+    out = hub.allocate(values.shape, kernel.dtype, cast.alignment)
+    return out if kernel.write(out, values, nulls) else None
 
 
 def _from_blocks(table: Table, blocks: Blocks, cast: Cast) -> Array | None:

@@ -17,7 +17,7 @@ from bridgecore_numpy import annotated
 from bridgecore_numpy.hub import Array, allocate, dtype_of, name_of
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.tiling import in_parallel
-from bridgecore_numpy.lists import classes_of, joined, packed, packed_with_nulls
+from bridgecore_numpy.lists import classes_of, common_class, joined, packed, packed_with_nulls
 from bridgecore_numpy.objects import MAX_DEPTH, is_number, parse
 from bridgecore_tables.column import Chunk, Column, from_array, stored
 
@@ -39,22 +39,22 @@ def objects_of(items: Sequence[Any]) -> Array:
     return np.fromiter(items, object, len(items))
 
 
-def from_list(name: object, items: Sequence[Any], types: set[type] | None = None) -> Column:
-    """Return the column for a list. `types` are its items' classes, if they are known."""
-    types = types or classes_of(items)
-    cls, *others = types - {_NONE} or [_NONE]
-    if cls is str and not others:
+def from_list(name: object, items: Sequence[Any], known: type | None = None) -> Column:
+    """Return the column for a list. `known` is its items' class, if it meets `uniform`."""
+    cls, has_none = (known, False) if known else common_class(items)
+    if cls is str:
 
         def read() -> Iterator[Chunk]:
             values = objects_of(items)
-            yield Chunk(values, np.equal(values, _NONES) if _NONE in types else None)
+            yield Chunk(values, np.equal(values, _NONES) if has_none else None)
 
-        facts: dict[str, Any] = {"obstacle": OBJECTS, "nullable": _NONE in types, "native": items}
-        return Column(name, "string", len(items), read, **facts)
-    if _NONE in types and not others and (found := packed_with_nulls(items, cls)):
-        return from_array(name, *found, obstacle=OBJECTS)
-    if _NONE not in types and not others and (values := packed(items, cls)) is not None:
+        return Column(
+            name, "string", len(items), read, (), OBJECTS, nullable=has_none, native=items
+        )
+    if cls and not has_none and (values := packed(items, cls)) is not None:
         return from_array(name, values, obstacle=OBJECTS)
+    if cls and (found := packed_with_nulls(items, cls)):
+        return from_array(name, *found, obstacle=OBJECTS)
     return from_objects(name, objects_of(items))
 
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from bridgecore import BridgeError, LossError, NoRouteError, convert, explain
 from bridgecore.extend import current_graph
-from bridgecore.plugin import NUMERIC, is_sparse, traits_of
+from bridgecore.plugin import NUMERIC, is_sparse, resolve, traits_of
 from bridgecore_numpy import WIDER, annotated
 from bridgecore_numpy.hub import Array, name_of
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.memory import without_repeats
-from bridgecore_numpy.lists import flattened, packed
+from bridgecore_numpy.lists import last_level
 from bridgecore_tables.column import SPARSE, Chunk, Column, from_array
 from bridgecore_tables.objects import OBJECTS, from_list, from_objects
 from bridgecore_tables.schema import Attribute, count_rows
@@ -24,6 +24,7 @@ from bridgecore_tables.table import Held, Table, Vector
 
 # What it takes to describe a column, even an empty one.
 _BYTES_PER_COLUMN = 1024
+_TO_ARROW = "bridgecore_tables.arrow.write:from_python"
 UNREAD = "the object decides whether to share, copy or read its data"
 
 
@@ -92,16 +93,26 @@ def from_python(value: Any) -> Table:
     return table
 
 
+class _Listed(Vector):
+    """A flat list that meets `uniform`."""
+
+    def __init__(self, source: Any, cls: type) -> None:
+        self.source, self._cls = source, cls
+
+    def describe(self) -> Sequence[Column]:
+        return [from_list(None, self.source, self._cls)]
+
+    def view(self) -> None:
+        return None
+
+    def arrow_columns(self, *, copy: bool) -> list[Any]:
+        return [resolve(_TO_ARROW)(self.source, self._cls)]
+
+
 def from_uniform(value: Any) -> Table:
     """Return what `from_python` does, for a list whose classes the planner has already seen."""
-    shape, leaves, cls = flattened(value)
-    if len(shape) == 1 and (values := packed(leaves, cls)) is not None:
-        return Vector(value, [from_array(None, values, obstacle=OBJECTS)])
-    return (
-        from_python(value)
-        if len(shape) > 1
-        else Vector(value, [from_list(None, value, {cls, type(None)})])
-    )
+    shape, _, cls = last_level(value)
+    return from_python(value) if len(shape) > 1 else _Listed(value, cls)
 
 
 class MappedColumns(Table):
@@ -110,12 +121,24 @@ class MappedColumns(Table):
     def __init__(self, source: Mapping[Any, Any], column: Callable[[Any], Column]) -> None:
         super().__init__(source)
         self._column, self._rows = column, count_rows(source)
+        self._names: Sequence[Any] = ()
 
     def __len__(self) -> int:
         return self._rows
 
     def describe(self) -> Sequence[Column]:
         return list(map(self._column, self.source))
+
+    def names(self) -> Sequence[Any]:
+        return list(self.source)
+
+    def arrow_columns(self, *, copy: bool) -> list[Any]:
+        make = resolve(_TO_ARROW)
+        return [make(value) if type(value) is list else None for value in self.source.values()]
+
+    def column(self, position: int) -> Column:
+        self._names = self._names or self.names()
+        return self._column(self._names[position])
 
     def unread(self) -> Table:
         pairs = self.source.items()

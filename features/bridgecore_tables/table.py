@@ -14,7 +14,7 @@ from bridgecore_numpy import arrays
 from bridgecore_numpy.hub import Array, name_of
 from bridgecore_numpy.hub.memory import without_repeats
 from bridgecore_tables import has_entries, one_array
-from bridgecore_tables.column import Column
+from bridgecore_tables.column import Chunk, Column
 
 
 class Blocks(NamedTuple):
@@ -100,8 +100,8 @@ class Table:
         """Return the columns as a pyarrow Table or RecordBatch that shares them, or None."""
         return None
 
-    def arrow_columns(self) -> list[Any]:
-        """Return each column as `to_arrow` would, or None for one that has to be described.
+    def arrow_columns(self, *, copy: bool) -> list[Any]:
+        """Return each column's rows as `to_arrow` would, or None for one that has to be described.
 
         The default is an empty list, which means that all have to be.
         """
@@ -129,6 +129,13 @@ class Table:
     def nans_are_nulls(self, count: int) -> bool:
         """Return whether all the `count` NaNs that `view` or `blocks` gave stand for nulls."""
         return all(column.marked for column in self.columns)
+
+    def values(self, *, rounds: bool) -> Chunk | None:
+        """Return the numbers that stand for a vector with no `view`, without describing it.
+
+        Unless they have nulls, they are new memory. `rounds` is as for `blocks`.
+        """
+        return None
 
     def objects(self) -> Array | None:
         """Return a vector's Python objects before they are examined, as they may be embeddings."""

@@ -132,7 +132,7 @@ class Writer:
         self, table: Table, given: list[Column], cast: Cast, sharing: Sharing
     ) -> tuple[list[Column], list[Any]]:
         """Return some of the table's columns as the general way fits them, and their arrays."""
-        columns = self._adjusted(table, given, cast, sharing, check=False)
+        columns = self._adjusted(table, self._known_only(given), cast, sharing, check=False)
         return self._written(columns, cast, sharing)
 
     def preview(self, table: Table, cast: Cast, sharing: Sharing) -> Preview:
@@ -154,7 +154,9 @@ class Writer:
 
     def _given(self, table: Table, cast: Cast) -> list[Column]:
         cast.check_names(column.name for column in table.columns)
-        given = self.select(table)
+        return self._known_only(self.select(table))
+
+    def _known_only(self, given: list[Column]) -> list[Column]:
         if self.keeps_codes:
             return given
         return [c if c.vocabulary is None else without_extra(c) for c in given]

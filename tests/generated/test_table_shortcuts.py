@@ -258,6 +258,31 @@ def test_a_list_gives_what_an_array_of_its_objects_gives(items, target):
             assert same(one.values, other.values)
 
 
+@pytest.mark.parametrize("target", sources.LIBRARIES)
+def test_lists_are_handed_over_as_they_would_be_described(target):
+    flat = [[1, -2], [2**63, 1], [2**63, None], [2**63 - 1, None], [0.5, None, np.nan], [None]]
+    flat += [[True, None], [True, False], ["a", None], ["a", "\ud800"], [1, 0.5], [np.int8(1)]]
+    nested = [[[1], [2, 3], []], [[1], [0.5, 3]], [[1, 2], [3, 4]], [[], [True]], [[1], None]]
+    for items in (each * times for each in flat + nested for times in (1, 200)):
+        compare({"a": items, 1: np.arange(len(items))}, target, {}, nested=True)
+        quick = outcome(items, target, {})
+        with without_shortcuts():
+            general = outcome(items, target, {})
+        assert (type(quick), str(quick)) == (type(general), str(general))
+        assert getattr(quick, "type", None) == getattr(general, "type", None)
+
+
+@pytest.mark.parametrize("options", TO_TENSORS, ids=str)
+def test_everyday_vectors_become_the_same_tensors(options):
+    lists = pa.array([[1, 2], [3, 4], [5, 6], [7, 8], [9], [0, 1, 2]])
+    for column in (*everyday_columns(7), lists, lists[:4], lists[2:]):
+        for data in (column, column[1:], pa.chunked_array([column[:3], column[:0], column[3:]])):
+            for library in sources.LIBRARIES:
+                if not isinstance(x := outcome(data, library, {}), Exception):
+                    compare(x, "numpy", options)
+            compare(data, "numpy", options)
+
+
 def test_bands_that_end_with_a_chunk(monkeypatch):
     monkeypatch.setattr(gather, "_BAND_BYTES", 32)
     table = pa.table({"a": pa.chunked_array([[0, 1], [None, 3, 4, 5]]), "b": [True] * 6})

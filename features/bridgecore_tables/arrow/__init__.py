@@ -26,8 +26,14 @@ from bridgecore_tables.arrow.read import (
     list_items,
     repeated_field,
 )
-from bridgecore_tables.arrow.tables import by_schema, plain_view, without_columns
-from bridgecore_tables.arrow.write import ArrowWriter, over_values, timestamp_type, to_arrow
+from bridgecore_tables.arrow.tables import by_schema, plain_values, plain_view, without_columns
+from bridgecore_tables.arrow.write import (
+    ArrowWriter,
+    from_python,
+    over_values,
+    timestamp_type,
+    to_arrow,
+)
 
 __all__ = [
     "LIST_VIEWS",
@@ -40,6 +46,7 @@ __all__ = [
     "fixed_dtype",
     "flat_values",
     "from_arrow",
+    "from_python",
     "holds_objects",
     "imported",
     "list_items",
@@ -47,6 +54,7 @@ __all__ = [
     "opened",
     "over_values",
     "parts",
+    "plain_values",
     "plain_view",
     "rebuilt",
     "recast",

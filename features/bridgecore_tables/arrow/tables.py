@@ -6,14 +6,22 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
+from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.hub import Array
+from bridgecore_tables.arrow.decimals import nearest_floats
+from bridgecore_tables.arrow.read import fixed_dtype, flat_values
+from bridgecore_tables.column import Chunk
 
 T = TypeVar("T")
 
 _SCHEMAS_KEPT = 16
 _NUMBERS = (pa.IntegerArray, pa.FloatingPointArray)
+_LISTS = (pa.FixedSizeListArray, pa.ListArray, pa.LargeListArray)
+# More rows than this are joined as they are cast, which needs no second copy of them all.
+_MOST_JOINED = 1 << 21
 
 
 def by_schema(decide: Callable[..., T]) -> Callable[..., T]:
@@ -34,20 +42,41 @@ def by_schema(decide: Callable[..., T]) -> Callable[..., T]:
 
 
 def plain_view(data: Any) -> Array | None:
-    """Return a view of one chunk of numbers, or of fixed-size lists of them, that has no null."""
-    if isinstance(data, pa.ChunkedArray):
+    """Return a view of one chunk of numbers, or of lists of them of one length, with no null."""
+    if type(data) is pa.ChunkedArray:
         data = data.chunk(0) if data.num_chunks == 1 else None
-    if (
-        not isinstance(data, (*_NUMBERS, pa.FixedSizeListArray))
-        or not data.is_cpu
-        or data.null_count
-    ):
-        return None
     if isinstance(data, _NUMBERS):
-        return data.to_numpy()  # type: ignore[no-any-return]
-    rows, size = len(data), data.type.list_size
-    items = plain_view(data.values.slice(data.offset * size, rows * size))
+        return data.to_numpy() if not data.null_count and data.is_cpu else None
+    if type(data) not in _LISTS or not data.is_cpu or data.null_count or not (rows := len(data)):
+        return None
+    if type(data) is pa.FixedSizeListArray:
+        size = data.type.list_size
+        start = data.offset * size
+    else:
+        ends = data.offsets.to_numpy()
+        start, size = ends.item(0), ends.item(1) - ends.item(0)
+        if ends.item(-1) != start + rows * size or np.count_nonzero(ends[1:] - ends[:-1] != size):
+            return None
+    items = data.values
+    items = plain_view(items if len(items) == rows * size else items.slice(start, rows * size))
     return None if items is None else items.reshape(rows, size, *items.shape[1:])
+
+
+def plain_values(data: Any, *, rounds: bool) -> Chunk | None:
+    """Return `Table.values` for numbers with nulls or in chunks, booleans and decimals."""
+    data = data if type(data) is pa.ChunkedArray else pa.chunked_array([data])
+    if not (data.is_cpu and (rows := len(data))):
+        return None
+    is_whole = data.num_chunks == 1
+    if (dtype := fixed_dtype(datatype := data.type)) in NUMERIC:
+        if data.null_count or dtype == "bool":
+            return flat_values(data, copy=False) if is_whole or rows <= _MOST_JOINED else None
+        values = None if is_whole or rows > _MOST_JOINED else data.to_numpy()
+        return Chunk(values) if values is not None and values.flags.writeable else None
+    if not (rounds and is_whole and pa.types.is_decimal(datatype)) or data.null_count:
+        return None
+    floats = nearest_floats(data.chunk(0), None, exact=False)
+    return None if floats is None else Chunk(floats)
 
 
 def without_columns(rows: int) -> Any:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import reprlib
+from collections.abc import Sequence
 from contextlib import suppress
+from datetime import date
 from itertools import accumulate, chain
-from operator import attrgetter
+from operator import attrgetter, countOf
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,13 @@ from bridgecore import LossError
 from bridgecore.plugin import NUMERIC, STANDARD, Cast, Sharing
 from bridgecore_numpy.hub import Array, address_of
 from bridgecore_numpy.hub.limits import check_size
-from bridgecore_numpy.lists import classes_of, joined, packed
+from bridgecore_numpy.lists import (
+    classes_of,
+    common_class,
+    in_runs,
+    packed,
+    packed_rows,
+)
 from bridgecore_numpy.objects import MAX_DEPTH
 from bridgecore_tables.adjust import adjusted, filled
 from bridgecore_tables.arrow.nested import bitmap, by_type, copied, parts
@@ -30,6 +38,13 @@ _NESTS: tuple[type, ...] = (list, tuple, set, dict, type({}.values()))
 _OF_NUMPY = (np.ndarray, np.generic)
 _OBJECT = np.dtype(object)
 _PLAIN = {type(None), bool, int, float, str}
+_PYTHON_TYPES = {
+    date: pa.date32(),
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+}
 _ROWS_PER_SCAN = 1 << 14
 _IN_ONE_RUN = 0x101  # NumPy's flags for contiguous and aligned.
 
@@ -106,9 +121,9 @@ def to_arrow(column: Column, *, copy: bool) -> Any:
     if column.dtype == "object" and hasattr(column.native, "__arrow_array__"):
         array = pa.chunked_array([pa.array(column.native)])
         return copied(array)
-    if column.dtype == "string" and isinstance(column.native, (list, tuple)):
-        with suppress(UnicodeError):  # The way below names the row.
-            return _chunked(pa.array(column.native, pa.string()))
+    is_listed = column.dtype == "string" and isinstance(column.native, (list, tuple))
+    if is_listed and (array := from_python(column.native, str)) is not None:
+        return _chunked(array)
     values, nulls = column.whole(copy=copy and column.storage().kind not in "Ob")
     if column.vocabulary is not None:
         words = to_arrow(_vocabulary(column), copy=True).combine_chunks()
@@ -125,6 +140,25 @@ def to_arrow(column: Column, *, copy: bool) -> Any:
         datatype = pa.list_(array.type, values.shape[axis])
         array = pa.Array.from_buffers(datatype, rows, [gone], children=[array])
     return _chunked(array)
+
+
+def from_python(items: Sequence[Any], known: type | None = None) -> Any:
+    """Return `to_arrow` of a list of plain values or of ragged lists, and None for any other.
+
+    `known` is the class of its text or Python's numbers other than None, or of all its items.
+    """
+    cls, has_none = (known, False) if known else common_class(items)
+    if cls is list and not has_none:
+        is_ragged = countOf(map(len, items), len(items[0])) < len(items)
+        return _lists_of_numbers(items) if is_ragged else None
+    if cls is None or (datatype := _PYTHON_TYPES.get(cls)) is None:
+        return None
+    if not has_none and (values := packed(items, cls)) is not None:
+        return over_values(values, None, datatype)
+    try:
+        return pa.array(items, datatype)
+    except _REFUSALS:
+        return None
 
 
 def _chunked(array: Any) -> Any:
@@ -243,26 +277,30 @@ def _inferred(column: Column, values: Array, nulls: Array | None) -> Any:
     return array
 
 
-def _lists_of_numbers(rows: list[Any]) -> Any:
+def _lists_of_numbers(rows: Sequence[Any]) -> Any:
     """Return lists of ints, lists of floats or vectors of one dtype as Arrow would, or None."""
     classes, values = classes_of(rows), None
-    forms = set(map(attrgetter("dtype", "ndim"), rows)) if classes == {np.ndarray} else set()
-    is_vectors = len(forms) == 1 and all(
-        d.kind in "iuf" and d.name in STANDARD and d.isnative and n == 1 for d, n in forms
-    )
+    is_vectors = classes == {np.ndarray} and _are_vectors(rows)
     if not (is_vectors or classes == {list}):
         return None
     ends = np.fromiter(accumulate(map(len, rows), initial=0), np.int64, len(rows) + 1)
     # The rows may be one long row many times over.
-    if check_size(int(ends[-1]) * 8) >= 8 * 2**31:
+    if check_size((count := int(ends[-1])) * 8) >= 8 * 2**31:
         return None
     if is_vectors:
         values = np.concatenate(rows)
-    elif (classes := classes_of(leaves := joined(rows))) in ({int}, {float}):
-        values = packed(leaves, *classes)
+    else:
+        classes = set().union(*map(classes_of, in_runs(rows, count)))
+        values = packed_rows(rows, classes.pop(), count) if classes in ({int}, {float}) else None
     if values is None:
         return None
     return pa.ListArray.from_arrays(_numbers(ends.astype(np.int32), None), _numbers(values, None))
+
+
+def _are_vectors(rows: Sequence[Array]) -> bool:
+    (dtype, rank), *others = set(map(attrgetter("dtype", "ndim"), rows))
+    is_plain = dtype.kind in "iuf" and dtype.name in STANDARD and dtype.isnative
+    return bool(is_plain and rank == 1 and not others)
 
 
 def _in_type(items: list[Any], datatype: Any) -> Any:

@@ -13,13 +13,15 @@ from bridgecore.plugin import STANDARD, Cast, Sharing
 from bridgecore_arrow import _note
 from bridgecore_numpy import tables
 from bridgecore_numpy.hub import Array
-from bridgecore_numpy.tables import Blocks, Column, Table
+from bridgecore_numpy.tables import Blocks, Chunk, Column, Table
 from bridgecore_tables import arrow
 
 _TABLES = (pa.Table, pa.RecordBatch)
 # In a table this short, Arrow's own loop over the columns beats one in Python.
 _FEW_ROWS = 2048
 _LONG = 512
+# The classes of the types that have no view but a plain one.
+_FLAT = (pa.DataType, pa.Decimal128Type, pa.DictionaryType)
 # Short chunks are joined at once if the table is small. Others are read column by column.
 _SHORT_CHUNK, _MOST_JOINED = 8192, 1 << 22
 _NUMBERS = {
@@ -125,8 +127,12 @@ class _Vector(tables.Vector):
         return [arrow.from_arrow(None, self.source)]
 
     def view(self) -> Array | None:
-        view = arrow.plain_view(self.source)
-        return super().view() if view is None else view
+        if (view := arrow.plain_view(data := self.source)) is not None:
+            return view
+        return None if type(data.type) in _FLAT and len(data) else super().view()
+
+    def values(self, *, rounds: bool) -> Chunk | None:
+        return arrow.plain_values(self.source, rounds=rounds)
 
 
 def describe(value: Any) -> Table:
@@ -221,12 +227,16 @@ class _Writer(arrow.ArrowWriter):
         return self.result in (pa.Array, pa.RecordBatch)
 
     def hand_over(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
-        if self.result is not pa.Table or sharing.owed or isinstance(table.source, _TABLES):
+        if self.result is pa.Array and type(table.source) in (list, tuple):
+            (array,) = table.arrow_columns(copy=True) or [None]
+            return array if isinstance(array, pa.Array) else None
+        if self.result is not pa.Table or isinstance(table.source, _TABLES):
             return None
-        if (data := table.as_arrow()) is not None:
+        if not sharing.owed and (data := table.as_arrow()) is not None:
             return data
-        table = table.pinned()
-        if not (arrays := table.arrow_columns()) or (names := tables.plain_names(table)) is None:
+        table = table if sharing.owed else table.pinned()
+        arrays = table.arrow_columns(copy=bool(sharing.owed))
+        if not arrays or (names := tables.plain_names(table)) is None:
             return None
         columns = self.completed(table, arrays, cast, sharing)
         if levels := _index_columns(table, names):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from bridgecore.plugin import Cast, Preview, Traits, no_nulls
@@ -33,16 +36,31 @@ def filled(value: object, cast: Cast) -> Array:
 
 def filled_uniform(value: object, cast: Cast) -> Array:
     """Return what `filled` does, for lists whose classes the planner has already seen."""
-    shape, leaves, cls = lists.flattened(value)
+    shape, rows, cls = lists.last_level(value)
     if cls is str and cast.holds_text and not cast.requested:
+        leaves = lists.joined(rows)
         return np.fromiter(leaves, object, len(leaves)).reshape(shape)
-    if (values := lists.packed(leaves, cls)) is not None:
-        is_final = job_for(values.dtype, cast).dtype == values.dtype
-        is_final = is_final and not hub.address_of(values) % cast.alignment
-        return values.reshape(shape) if is_final else hub.copy(values.reshape(shape), cast)
-    if not (found := lists.packed_with_nulls(leaves, cls)):
-        return filled(value, cast)
-    return hub.copy(found[0].reshape(shape), cast, found[1].reshape(shape))
+    if (values := lists.packed_rows(rows, cls, len(rows) * shape[-1])) is None:
+        found = _with_nones(lists.joined(rows), cls, shape, cast)
+        return filled(value, cast) if found is None else found
+    return lists.as_result(values.reshape(shape) if len(shape) > 1 else values, cast)
+
+
+def _with_nones(
+    leaves: Sequence[Any], cls: type, shape: tuple[int, ...], cast: Cast
+) -> Array | None:
+    """Return the result for Python's numbers of one class with None among them."""
+    values, fill = None, cast.fill
+    # Where the dtype stays, the nulls need not be found.
+    if cls in (int, float) and job_for(dtype := np.dtype(cls), cast).dtype == dtype:
+        if cls is float and fill is None:
+            values = np.fromiter(leaves, dtype, len(leaves))  # None becomes NaN.
+        elif type(fill) is cls:
+            values = lists.packed([fill if leaf is None else leaf for leaf in leaves], cls)
+    if values is not None:
+        return lists.as_result(values.reshape(shape), cast)
+    found = lists.packed_with_nulls(leaves, cls)
+    return found and hub.copy(found[0].reshape(shape), cast, found[1].reshape(shape))
 
 
 def preview_filled(value: object, cast: Cast) -> Preview:

@@ -1,13 +1,16 @@
 """Lists of one class, which are packed natively, against Python's own values."""
 
 import math
+from decimal import Decimal
+from fractions import Fraction
+from http import HTTPStatus
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridgecore import LossError, convert, explain
+from bridgecore import BridgeError, LossError, convert, explain
 from bridgecore_numpy import lists
 from support.frameworks import same_bits
 
@@ -62,6 +65,33 @@ def test_packing_changes_no_result_and_no_error(value, dtype, fill):
         assert same_bits(result, expected)
         assert result.flags.writeable
         assert explain(value, "numpy", **options).bytes_copied == result.nbytes
+
+
+ODD = [None, 0.5, True, -1, 2**63 - 1, 2**63, -(2**63) - 1, math.nan, Fraction(1, 3), Decimal(2)]
+ODD += [np.int8(100), np.float32(2), np.str_("x"), "", b"", 1j, HTTPStatus.OK, [1], np.array(2), {}]
+
+
+def described(value, options):
+    try:
+        result = convert(value, "numpy", **options)
+    except BridgeError as error:
+        return str(error)
+    return (result.dtype, repr(result.tolist())) if isinstance(result, np.ndarray) else "container"
+
+
+@pytest.mark.parametrize("options", [{}, {"fill": 7}, {"fill": 0.5}, {"dtype": "float32"}], ids=str)
+@pytest.mark.parametrize("usual", [100, 2.5, False, "a", np.float32(3)], ids=repr)
+def test_an_odd_item_between_the_samples_is_seen(usual, options, monkeypatch):
+    monkeypatch.setattr(lists, "_CACHED", 300)
+    for odd in ODD:
+        items = [usual] * 900
+        items[701] = items[703] = odd
+        rows = [items[start : start + 300] for start in (0, 300, 600)]
+        found = [described(value, options) for value in (items, rows)]
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(lists, "packed", lambda *_: None)
+            patch.setattr(lists, "packed_with_nulls", lambda *_: None)
+            assert found == [described(Row(value), options) for value in (items, rows)], odd
 
 
 def test_nan_is_a_value_among_nones():

@@ -81,9 +81,9 @@ class Frame(_Pinnable):
             self._names = names.tolist() if data is None or data.null_count else data.to_pylist()
         return self._names
 
-    def arrow_columns(self) -> list[Any]:
+    def arrow_columns(self, *, copy: bool) -> list[Any]:
         """Return the columns of numbers and times, and those that are in Arrow already."""
-        return resolve(_ARROW_COLUMNS)(self.source, self.pin) if len(self) else []
+        return resolve(_ARROW_COLUMNS)(self.source, self.pin) if len(self) and not copy else []
 
     def pandas_dtypes(self) -> dict[int, Any]:
         """Return the extension dtypes. Only those of times share a block, and need no note."""
@@ -180,18 +180,30 @@ class Series(_Pinnable, tables.Vector):
 
     def view(self) -> Array | None:
         """Return the values. Objects and categories have no view, and need not be described."""
-        values: Any = values_of(self.source) if isinstance(self.source, pd.Series) else None
-        if _is_numbers(values):
-            return _held(values, self.pin)
-        return (
-            None
-            if isinstance(values, pd.Categorical) or self.objects() is not None
-            else super().view()
-        )
+        values = self._array()
+        if type(values) in _MASKED and MASKED_OBSTACLE is None:
+            values, nulls = masked_parts(values)
+            return None if np.count_nonzero(nulls) else _held(values, self.pin)
+        if type(values) is np.ndarray and values.dtype.kind in "biufcO":
+            return None if values.dtype.hasobject else _held(values, self.pin)
+        return None if type(values) is pd.Categorical else super().view()
+
+    def values(self, *, rounds: bool) -> Chunk | None:
+        """Return nullable numbers, or the codes of text, which must not be rounded."""
+        if type(array := self._array()) in _MASKED and MASKED_OBSTACLE is None:
+            return Chunk(*masked_parts(array))
+        if type(array) is not pd.Categorical or rounds or not len(codes := array.codes):
+            return None
+        if array.categories.inferred_type != "string":
+            return None
+        return Chunk(codes.astype(np.int64), codes < 0 if codes[codes.argmin()] < 0 else None)
+
+    def _array(self) -> Any:
+        return values_of(self.source) if isinstance(self.source, pd.Series) else None
 
     def objects(self) -> Array | None:
         """Return the array of a Series of Python objects."""
-        values = values_of(self.source) if isinstance(self.source, pd.Series) else None
+        values = self._array()
         return values if type(values) is np.ndarray and values.dtype.hasobject else None
 
 

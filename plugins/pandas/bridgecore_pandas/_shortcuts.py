@@ -19,8 +19,11 @@ def to_array(x: Any, _like: object) -> Array | None:
     blocks = blocks_of(x)
     if len(blocks) != 1 or type(blocks[0].values) is not np.ndarray or not _read.traits(x).constant:
         return None
-    values = (_read.Frame if isinstance(x, pd.DataFrame) else _read.Series)(x).view()
-    if values is None or values.dtype.isbuiltin != 1:  # Not ml_dtypes', and not byte-swapped.
+    values: Any = blocks[0].values
+    if values.ndim == 2:
+        values = _read.Frame(x).view()
+    # ml_dtypes' and byte-swapped dtypes are not built in.
+    if values is None or values.dtype.isbuiltin != 1 or values.dtype.kind not in "biufc":
         return None
     (values := values.view()).setflags(write=False)
     return np.asarray(SimpleNamespace(__array_struct__=values.__array_struct__, pin=pin_of(x)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from datetime import date
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables import has_nat
 from bridgecore_pandas._internals import blocks_of, counts_of, masked_parts
-from bridgecore_tables.arrow import over_values, timestamp_type
+from bridgecore_tables.arrow import from_python, over_values, timestamp_type
 
 _TYPES = {
     np.dtype(code): pa.from_numpy_dtype(np.dtype(code))
@@ -55,10 +56,15 @@ def _in_arrow(array: Any, _pin: object) -> list[Any]:
 
 def _numbers(block: Array, pin: object) -> list[Any]:
     if (datatype := _TYPES.get(block.dtype)) is None:
-        return []
+        return [*map(_objects, block)] if block.dtype.hasobject else []
     if block.dtype.kind != "f" or (block.size < _SMALL_BLOCK and not _has_nan(block.ravel("K"))):
         return [over_values(row, None, datatype, pin) for row in block]
     return [over_values(row, row != row if _has_nan(row) else None, datatype, pin) for row in block]
+
+
+def _objects(values: Array) -> Any:
+    """Return text, dates or ragged lists. Among numbers, pandas would take NaN for a null."""
+    return from_python(values.tolist()) if type(values[0]) in (str, date, list) else None
 
 
 def _has_nan(values: Array) -> bool:

@@ -57,6 +57,7 @@ def bridgecore_register(registry: Registry) -> None:
     registry.kind("polars.series", "polars:Series", family="column", **facts)
     registry.shortcut("numpy", "polars.frame", read.labelled_copy)
     registry.shortcut("polars.frame", "arrow.table", read.shared_table)
+    registry.shortcut("arrow.table", "polars.frame", write.shared_frame)
     registry.kind("polars.lazy", "polars:LazyFrame", role="source", family="table", writable=False)
     registry.load("polars.lazy", "numpy.table", whole.described, strict=whole.refuse_sharing)
 

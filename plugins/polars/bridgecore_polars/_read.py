@@ -11,7 +11,7 @@ import pyarrow as pa
 from bridgecore import BridgeError
 from bridgecore_numpy import tables
 from bridgecore_numpy.hub import Array
-from bridgecore_numpy.tables import Blocks, Column, Table
+from bridgecore_numpy.tables import Blocks, Chunk, Column, Table
 from bridgecore_tables import arrow
 
 _NUMBERS = {
@@ -25,8 +25,8 @@ _NUMBERS = {
 _OTHERS = {pl.Date: "datetime64[D]", pl.Enum: "category", pl.Categorical: "category"}
 # Arrow has no such types: it would be given pointers, or refuse.
 _BY_OBJECTS = ("Object", "Int128", "UInt128")
-# In a frame this short, Polars' own loop over the columns beats one in Python.
-_FEW_ROWS = 2048
+# In a short and wide frame, Polars' own loop over the columns beats one in Python.
+_FEW_ROWS, _FEW_COLUMNS = 2048, 10
 _LISTS = frozenset({pl.List, pl.Array})
 _WORDS = (pl.String, pl.Binary, pl.Categorical, pl.Enum)
 # A frame's stream gives these as their Series' streams do. It adds metadata to categories.
@@ -71,9 +71,12 @@ class Frame(Table):
         dtypes = frozenset(_NUMBERS.get(cls, "") for cls in set(map(type, self.source.dtypes)))
         if "" in dtypes or not dtypes or (len(dtypes) > 1 and "uint64" in dtypes):
             return None
-        if self.source.height <= _FEW_ROWS:
-            return tables.one_block(self.source.to_numpy(), dtypes, rounds=rounds)
-        return super().blocks(rounds=rounds)
+        is_short = self.source.height <= _FEW_ROWS
+        if not (is_short and self.source.width > _FEW_COLUMNS):
+            blocks = super().blocks(rounds=rounds)
+            if blocks or not is_short:
+                return blocks
+        return tables.one_block(self.source.to_numpy(), dtypes, rounds=rounds)
 
 
 def _as_arrow(frame: pl.DataFrame) -> Any:
@@ -129,11 +132,17 @@ class Series(tables.Vector):
 
     def view(self) -> Array | None:
         """Return the values, if they are one chunk of numbers or embeddings with no null."""
-        cls = type(self.source.dtype)
+        cls = type(dtype := self.source.dtype)
         if cls in _FLAT:
             return _vector(self.source)
-        view = arrow.plain_view(_exported(self.source)) if cls is pl.Array else None
+        is_listed = cls in _LISTS and _is_streamed(dtype)
+        view = arrow.plain_view(_stream_of(self.source)) if is_listed else None
         return super().view() if view is None else view
+
+    def values(self, *, rounds: bool) -> Chunk | None:
+        """Return numbers with nulls or in chunks, booleans and decimals."""
+        is_flat = type(self.source.dtype) in _FLAT
+        return arrow.plain_values(_stream_of(self.source), rounds=rounds) if is_flat else None
 
 
 def _vector(series: pl.Series) -> Array | None:
@@ -189,9 +198,9 @@ def _exported(series: pl.Series) -> Any:
 
     The result is None if Arrow lacks their type.
     """
-    series = series.alias("") if "\0" in series.name else series
     if type(dtype := series.dtype) in _AS_THEY_ARE or _is_streamed(dtype):
-        return pa.chunked_array(series)
+        return _stream_of(series)
+    series = series.alias("")
     dtypes = list(_dtypes_in(dtype))
     if any(map(_needs_objects, dtypes)):
         return None
@@ -201,6 +210,10 @@ def _exported(series: pl.Series) -> Any:
     if IS_POLARS_1 and any(isinstance(each, _WORDS) for each in dtypes[1:]):
         return pa.chunked_array([series.to_arrow()])
     return pa.chunked_array(series)
+
+
+def _stream_of(series: pl.Series) -> Any:
+    return pa.chunked_array(series.alias("") if "\0" in series.name else series)
 
 
 def _is_streamed(dtype: Any) -> bool:

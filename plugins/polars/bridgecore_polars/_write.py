@@ -119,6 +119,7 @@ def _has_plain_dictionaries(data: Any, positions: list[int]) -> bool:
 
 def _stream(data: Any) -> Any:
     """Hide the class of pyarrow's data. Polars reads a bare stream in one call, which is faster."""
+    data = pa.chunked_array([data]) if isinstance(data, pa.Array) else data
     return SimpleNamespace(__arrow_c_stream__=data.__arrow_c_stream__)
 
 
@@ -129,6 +130,8 @@ def _frame(data: Any) -> pl.DataFrame:
     if data.num_rows >= _WORTH_THREADS and sum(t in _TEXT[:2] for t in schema.types) > 1:
         # It lays out text on several threads.
         return pl.from_arrow(data, rechunk=False)  # type: ignore[return-value]
+    if data.num_columns == 1 and (column := data.column(0)).num_chunks == 1:
+        return pl.Series(_stream(column)).to_frame(schema.names[0])  # It starts sooner.
     return pl.DataFrame(_stream(data))
 
 
@@ -147,14 +150,25 @@ def _assembled(names: Sequence[str], arrays: Sequence[Any]) -> pl.DataFrame:
     return frame
 
 
+def shared_frame(data: Any, like: Any) -> Any:
+    """Return a pyarrow Table of direct types as a frame, with none of the route's steps."""
+    is_direct = like is None and data.is_cpu and data.num_rows and _split(data.schema) == ([], [])
+    return _frame(data) if is_direct else None
+
+
 class _Writer(arrow.ArrowWriter):
     def hand_over(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
-        if sharing.owed or self.result is pl.Series or self.is_result(table.source):
+        if self.result is pl.Series:
+            is_listed = type(table.source) in (list, tuple)
+            (array,) = (is_listed and table.arrow_columns(copy=True)) or [None]
+            return None if array is None else pl.Series(_stream(array))
+        if self.is_result(table.source):
             return None
-        if (data := table.as_arrow()) is not None:
+        if not sharing.owed and (data := table.as_arrow()) is not None:
             return self._from_arrow(table, data, cast, sharing)
-        table = table.pinned()
-        if not (arrays := table.arrow_columns()) or (names := tables.plain_names(table)) is None:
+        table = table if sharing.owed else table.pinned()
+        arrays = table.arrow_columns(copy=bool(sharing.owed))
+        if not arrays or (names := tables.plain_names(table)) is None:
             return None
         arrays = [a if a is not None and _is_direct(a.type) else None for a in arrays]
         self.completed(table, arrays, cast, sharing)
