@@ -21,6 +21,12 @@ class NestedField(WholeField):
     def _check(self, value: Any) -> Any:
         return kept(value, self.cls)
 
+    def stack(self, values: list[Any]) -> Any:
+        """Return the nested documents' columns."""
+        if self.optional or not values:
+            return super().stack(values)
+        return self._stack(values, self.classes)
+
     def _stack(self, values: list[Any], types: set[type]) -> Stacked:
         return Unstacked(self.cls._spec, values).stacked()
 

@@ -169,11 +169,13 @@ def _nest(
         name: _values(field, example, prefix + name, unused, rows, length)
         for name, field in spec.fields.items()
     }
-    gaps = (_has_gaps(spec.fields[name], values) for name, values in given.items())
-    stacks = rows is None and not any(gaps)
+    stacks = rows is None and not any(map(_has_gaps, spec.fields.values(), given.values()))
     for name, field in spec.fields.items():
         try:
-            given[name] = (field.column if stacks else field.check_each)(given[name], length)
+            if stacks and _is_batch(field, given[name]):
+                given[name] = given[name]._storage
+            elif type(field) is not Field:  # Any other has a list of its own by now.
+                given[name] = (field.column if stacks else field.check_each)(given[name], length)
         except BridgeError as error:
             raise in_field(error, prefix + name) from error.__cause__
     if stacks:
@@ -187,10 +189,13 @@ def _nest(
 
 def _has_gaps(field: Field, values: Any) -> bool:
     """Return whether the field is None in only some rows, or differs in shape."""
-    if isinstance(values, DocumentArray):
-        return not values.is_stacked()
-    is_list = isinstance(field, WholeField) and isinstance(values, (list, tuple))
-    return is_list and len(set(map(_size, values))) > 1
+    if isinstance(values, (list, tuple)):
+        return isinstance(field, WholeField) and len(set(map(_size, values))) > 1
+    return _is_batch(field, values) and not values.is_stacked()
+
+
+def _is_batch(field: Field, values: Any) -> bool:
+    return type(field) is NestedField and isinstance(values, DocumentArray)
 
 
 def _size(value: Any) -> object:
@@ -214,6 +219,9 @@ def _values(
         return _nested(field, example, key, unused, rows, length)
     if key in example:
         del unused[key]
+        is_array = rows is None and length and type(values := example[key]) is np.ndarray
+        if is_array and type(field) is TensorField and not values.dtype.hasobject:
+            return values
     elif field.default is None and example.num_rows:
         raise NoRouteError(f"The table has no column {key!r}. Add it, or give the field a default.")
     if key not in example or (not length and _lost_its_shape(field, example, key)):
@@ -305,7 +313,7 @@ def _as_list(example: Example, name: str) -> list[Any]:
         if array.ndim > 1 and (nulls := null_rows(array)):
             column = [None if null else row for null, row in zip(nulls, column, strict=True)]
     if attribute.categories is None:
-        return list(column)
+        return list(column) if column is example[name] else column
     return [None if code is None else attribute.categories[code] for code in column]
 
 
