@@ -58,7 +58,11 @@ class Job:
         self.reading = read(self.graph, self.source, pads=pads, kind=self.source_kind)
         self.rows = self.reading.rows
         self.values = self.rows.flat_values
-        self.kind = None if type(self.values) is list else described(self.graph, self.values)[0]
+        self.kind: Kind | None = None
+        if hasattr(self.values, "shape"):
+            self.kind = described(self.graph, self.values)[0]
+        elif type(self.values) is not list:
+            self.kind = self.graph.kind_of(self.values)
         self.is_dense = self.kind is not None and self.kind.family.is_dense
         self.request = changed(asked, layout=None, extra=None)
         self.copies: list[tuple[str, int | None]] = []
@@ -68,7 +72,9 @@ class Job:
 
     def traits(self) -> Traits:
         """Return the values' traits. Only a conversion tells those of a list."""
-        return described(self.graph, self.values)[1] if self.kind else _PYTHON_OBJECTS
+        if self.is_dense:
+            return described(self.graph, self.values)[1]
+        return self.kind.describe(self.values) if self.kind else _PYTHON_OBJECTS
 
     def dense_kinds(self) -> tuple[Kind, ...]:
         """Return the kinds for the values. A `RaggedTensor` or a column leaves them their own."""
