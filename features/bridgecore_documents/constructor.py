@@ -16,7 +16,9 @@ def __init__(self, /, **values):
     if self._spec is not spec:  # A subclass has fields of its own.
         return super(cls, self).__init__(**values)
     if len(values) != {count}:
-        spec.complete(values)
+        values = constants | values
+        if len(values) != {count}:
+            spec.complete(values)
     name = None  # The last field whose value has needed its own check.
     try:
         {checks}
@@ -35,7 +37,7 @@ _CHECK = "if {is_unsure}: name = {name!r}; values[name] = spec.fields[name].chec
 def constructor(spec: DocumentSpec) -> Callable[..., None]:
     """Return the `__init__`. Its globals are such that cloudpickle can copy them."""
     scope: dict[str, Any] = {"cls": spec.cls, "spec": spec, "__name__": spec.cls.__module__}
-    scope |= {"BridgeError": BridgeError, "in_field": in_field}
+    scope |= {"BridgeError": BridgeError, "in_field": in_field, "constants": spec.constants}
     checks, first_uses, differences = [], dict[str, str](), []
     for number, (name, field) in enumerate(spec.fields.items()):
         checks.append(f"value = values[{name!r}]")

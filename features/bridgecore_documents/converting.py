@@ -14,16 +14,14 @@ from typing import Any
 from bridgecore.extend import Graph, Kind, Router, structure_of
 from bridgecore.plugin import resolve
 from bridgecore_documents.array import DocumentArray
-from bridgecore_documents.batches.views import PLAIN
-from bridgecore_documents.document import Document, from_columns
+from bridgecore_documents.batches.views import PLAIN, convert_alike
+from bridgecore_documents.document import Document, from_columns, trusted
 from bridgecore_documents.spec import DocumentSpec
 from bridgecore_documents.storage import Stacked, Unstacked
 
 Converter = Callable[[Any], Any]
 Builder = Callable[[Iterator[Any]], list[Any]]
 """Makes the new documents, from the converted leaves."""
-
-_FEW_LEAVES = 3
 
 
 class _NeedsWalkError(Exception):
@@ -51,13 +49,36 @@ class _Plan:
         self._graph, self._copies = router.request.graph, bool(router.request.copy)
 
     def document(self, document: Document) -> Any:
+        tensors: list[Any] = []
         try:
-            converted = self._documents(document._spec, [document])
+            if not document._spec.is_recursive:
+                converted, changed = self._fields(document, tensors)
+                if not self._are_tied(tensors):
+                    return converted if changed else document
         except Exception:
-            converted = NotImplemented
-        if converted is NotImplemented:
-            return self._walk(document)
-        return document if converted is None else converted[0]
+            pass
+        return self._walk(document)
+
+    def _fields(self, document: Document, tensors: list[Any]) -> tuple[Any, bool]:
+        """Return the converted document, and whether any value differs. Tensors go in the list."""
+        spec, changed, values = document._spec, self._copies, {}
+        if type(document) is not spec.cls:
+            raise _NeedsWalkError
+        for name in spec.fields:
+            values[name] = value = getattr(document, name)
+            cls: Any = type(value)
+            if cls in PLAIN:
+                continue
+            if name in spec.nested:
+                values[name], differs = self._fields(value, tensors)
+            elif _dense_kind(self._graph, cls):
+                tensors.append(value)
+                values[name] = self._router.run(value)
+                differs = values[name] is not value
+            else:
+                raise _NeedsWalkError
+            changed |= differs
+        return trusted(spec.cls, values), changed
 
     def batch(self, batch: DocumentArray[Any]) -> Any:
         storage = batch._storage
@@ -115,14 +136,9 @@ class _Plan:
         kind = _dense_kind(self._graph, cls)
         if not kind or countOf(map(type, values), cls) != len(values):
             return self._walk(values)
-        is_many = len(values) > _FEW_LEAVES and not self._router.request.fill
-        if keys := is_many and kind.survey and resolve(kind.survey)(values):
-            samples = dict(zip(keys, values, strict=True))
-            routes = {key: self._router.cached_route(value) for key, value in samples.items()}
-            results = [routes[key](value) for key, value in zip(keys, values, strict=True)]
-        elif self._are_tied(values):
-            return self._walk(values)
-        else:
+        if (results := convert_alike(self._router, kind, values)) is None:
+            if self._are_tied(values):
+                return self._walk(values)
             results = [*map(self._router.run, values)]
         return results if any(map(is_not, results, values)) else values
 

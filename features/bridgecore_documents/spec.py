@@ -27,6 +27,7 @@ class DocumentSpec:
     Attributes:
         initialise: The class's `__init__`, which checks the values and sets them.
         set_values: Makes a dict a document's attributes, unchecked.
+        constants: The defaults that need no copy for each document.
         nested: The class of each field that holds another document.
         named: The tensor fields that have named axes.
     """
@@ -41,7 +42,11 @@ class DocumentSpec:
             for name, hint in hints.items()
             if not name.startswith("_") and (typing.get_origin(hint) or hint) is not ClassVar
         }
-        self._defaults = [(n, field.default) for n, field in self.fields.items() if field.default]
+        self.constants = {
+            name: field.default()
+            for name, field in self.fields.items()
+            if field.default and type(getattr(cls, name, None)) in PLAIN
+        }
         classes: dict[str, Any] = {n: getattr(f, "cls", None) for n, f in self.fields.items()}
         self.nested = {name: cls for name, cls in classes.items() if hasattr(cls, "_as_field")}
         self.named = [
@@ -75,9 +80,9 @@ class DocumentSpec:
 
     def complete(self, values: dict[str, Any]) -> None:
         """Add the defaults of the values that are missing, in place, or raise."""
-        for name, default in self._defaults:
-            if name not in values:
-                values[name] = default()
+        for name, field in self.fields.items():
+            if field.default and name not in values:
+                values[name] = field.default()
         if len(values) != len(self.fields):
             self.check_names(values)
 
@@ -130,8 +135,6 @@ def _default(cls: type, name: str) -> Callable[[], Any] | None:
         if value.default_factory is not _MISSING:
             return value.default_factory
         value = value.default
-    if type(value) in PLAIN:
-        return lambda: value
     return None if value is _MISSING else lambda: copy.deepcopy(value)
 
 

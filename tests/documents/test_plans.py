@@ -69,7 +69,7 @@ def samples():
         [Page(note=note()), Page(note=note(1e30))],
     ]
     for documents in pages:
-        yield from documents[:1]
+        yield from documents[:2]
         yield DocumentArray[Page](documents)
         try:
             stacked = DocumentArray[Page](documents).stack()

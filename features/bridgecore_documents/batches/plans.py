@@ -28,7 +28,13 @@ from bridgecore.extend import (
 from bridgecore.plugin import NUMERIC, Cast, c_contiguous, resolve
 from bridgecore_documents.batches import kernel
 from bridgecore_documents.batches.join import check_room, goal_of, hub_route, join
-from bridgecore_documents.batches.views import How, dense_kind, is_always_dense, target_name
+from bridgecore_documents.batches.views import (
+    How,
+    convert_alike,
+    dense_kind,
+    is_always_dense,
+    target_name,
+)
 from bridgecore_numpy import hub
 from bridgecore_trace import is_recording
 
@@ -173,7 +179,7 @@ class Joiner:
 
     def _by_hub(self, source: Kind, goal: Kind, first: Any) -> Plan:
         graph = self.request.graph
-        host, borrow = graph.host(), borrower(graph)
+        host = graph.host()
         dtype = source.describe(first).dtype or ""
         cast, options = hub_route(self.request, source, goal, first)
         join_arrays = kernel.planned(self.how, dtype, cast)
@@ -185,13 +191,16 @@ class Joiner:
             return lambda values: finish(join_arrays(values))
 
         cls: Any = type(first)
+        viewer = router_for(Request(graph, (host,), readonly=True, borrow=True))
         signature = router_for(self.request).entry(cls)[0]
 
         def by_hub(values: Sequence[Any]) -> Any:
-            if not is_always_dense(graph, cls):
-                for value in dict(zip(map(signature, values), values, strict=True)).values():
-                    dense_kind(graph, value)
-            return finish(join_arrays([*map(borrow, values)]))
+            if (views := convert_alike(viewer, source, values)) is None:
+                if not is_always_dense(graph, cls):
+                    for value in dict(zip(map(signature, values), values, strict=True)).values():
+                        dense_kind(graph, value)
+                views = [*map(viewer.run, values)]
+            return finish(join_arrays(views))
 
         return by_hub
 
