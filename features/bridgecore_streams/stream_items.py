@@ -106,6 +106,9 @@ class Items:
         return compress(items, cycle([True] * takes + [False] * (takes * (stride - 1))))
 
     def _opened(self, tally: Tally) -> Iterator[Any]:
+        return chain.from_iterable(self._first_and_rest(tally))
+
+    def _first_and_rest(self, tally: Tally) -> Iterator[Iterable[Any]]:
         read_before = self._was_read
         items: Iterator[Any] = iter(())
         if not (read_before and self.facts.has_one_pass):
@@ -119,9 +122,8 @@ class Items:
             # A trace would show the checksum's conversions as the user's.
             elif not (self.facts.is_indexed or is_recording()):
                 tally.saw(checksum_of(item))
-            yield item
-            for item in items:
-                yield item
+            yield (item,)
+            yield items
         if read_before:
             raise NoRouteError(
                 f"This stream's {type_name(type(self.source))} can be read only once. "
