@@ -30,6 +30,7 @@ from bridgecore_tables.objects import is_row
 from bridgecore_tables.sources import any_column
 
 _NO_ROWS = np.zeros(1, np.int64)
+_NARROW, _FEW_ROWS = 512, 1024
 
 
 class Lists(NamedTuple):
@@ -189,11 +190,17 @@ class ListForm:
             yield from (self.batch(name, column[at : at + size], is_blank=False) for at in starts)
             return
         ends, mask = pairwise([*offsets[:-1:size].tolist(), int(offsets[-1])]), MASK.format(name)
+        is_flat = values.ndim == 1 and values.dtype.kind in "biuf" and size <= _FEW_ROWS
         for start, longest, (low, high) in zip(starts, widths, ends, strict=True):
             width = longest + -longest % pad.multiple if pad.length is None else pad.length
             levels = [padding.Level(lengths[start : start + size], width, pad.side == "left")]
-            result = padding.padded(values[low:high], levels, self._fill)
-            yield {name: result, mask: padding.mask_of(levels)}
+            own = padding.mask_of(levels)
+            if is_flat and width <= _NARROW:  # The mask that the batch needs anyway does the work.
+                result = np.full(own.shape, self._fill, values.dtype)
+                result[own] = values[low:high]
+            else:
+                result = padding.padded(values[low:high], levels, self._fill)
+            yield {name: result, mask: own}
 
     def _filler(self, dtype: str) -> Array:
         value = self._value

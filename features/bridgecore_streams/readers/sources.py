@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from bridgecore_tables.example import Example, Schema
 _BLOCK_ROWS = 1 << 17
 # A block of this size is still in the cache when its batches are used. Wide ones need more.
 _CACHED_BYTES, _COLUMN_BYTES = 4 << 20, 64 << 10
+_STRING_BYTES = 128
 # The most rows that are asked for at once, where only fetching them shows how large they are.
 _UNMEASURED_ROWS = 1024
 
@@ -169,7 +171,9 @@ class InMemory(_RandomAccess):
     def __init__(self, conformer: Conformer, table: object, *, shuffles: bool) -> None:
         super().__init__(conformer)
         rows = self.conformed(table)
-        self.total, self._sizes = rows.length, rows.sizes(text=False)
+        # Copying a reference to a string brings the string into the cache too.
+        texts = countOf(rows.dtypes.values(), "string")
+        self.total, self._sizes = rows.length, rows.sizes(text=False) + texts * _STRING_BYTES
         self._rows = for_shuffling(rows) if shuffles else rows
 
     def fitting(self, positions: Positions, nbytes: int) -> int:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from bridgecore_arrow._chunks import THREAD_BYTES, Decoding
 from bridgecore_arrow._files import File
 from bridgecore_arrow._pieces import FilePieces
-from bridgecore_arrow._streams import empty, slices
+from bridgecore_arrow._streams import as_arrays, empty, slices
 
 _FEWEST_PIECES, _MOST_JOINED_ROWS = 32, 4096
 _JOINED_BYTES = 1 << 20
@@ -38,6 +38,10 @@ class RecordBatches(FilePieces):
                 self._fields[file] = [n for n, name in enumerate(schema.names) if name in chosen]
                 self._add(file, self._parts(handle, schema))
         self._type_keys(files)
+
+    def _handed_over(self, tables: Iterable[Any]) -> Iterable[Any]:
+        # One batch may lie in the memory of the caller's bytes.
+        return (as_arrays(each) if isinstance(each, pa.Table) else each for each in tables)
 
     def _schema(self, handle: Any) -> Any:
         return pa.ipc.open_file(handle).schema

@@ -41,19 +41,29 @@ def empty(schema: Any) -> Any:
 
 
 def as_arrays(table: Any) -> Any:
-    """Return a new batch of plain numbers as arrays over its memory, and any other as it is."""
-    rows = table.num_rows
-    if rows and not isinstance(table, pa.RecordBatch):
-        return table
-    arrays, schema = OwnArrays(), table.schema
-    for name, kind, column in zip(schema.names, schema.types, table.columns, strict=True):
-        dtype = _NUMBERS.get(kind.id)
-        if dtype is None or column.null_count or name in arrays or name.startswith(_note.UNNAMED):
-            return table
-        memory, start = (column.buffers()[1], column.offset) if rows else (bytearray(), 0)
-        arrays[name] = np.frombuffer(memory, dtype, rows, start * dtype.itemsize)
+    """Return plain numbers as arrays that nothing else has, and any other table as it is.
+
+    A record batch must be new, as the arrays lie in its memory. Several chunks are joined.
+    """
+    arrays, schema, rows = OwnArrays(), table.schema, table.num_rows
+    is_batch = isinstance(table, pa.RecordBatch)
     # pandas' metadata may describe row labels, which a reader can be asked for.
-    return table if _note.read(schema).span or not arrays else arrays
+    if not _NUMBERS.keys() >= {kind.id for kind in schema.types} or _note.read(schema).span:
+        return table
+    for name, column in zip(schema.names, table.columns, strict=True):
+        if column.null_count or name in arrays or name.startswith(_note.UNNAMED):
+            return table
+        dtype = _NUMBERS[column.type.id]
+        if not rows:
+            arrays[name] = np.empty(0, dtype)
+        elif is_batch:
+            start = column.offset * dtype.itemsize
+            arrays[name] = np.frombuffer(column.buffers()[1], dtype, rows, start)
+        elif column.num_chunks > 1:
+            arrays[name] = column.to_numpy()
+        else:
+            return table
+    return arrays or table
 
 
 class Listed:
@@ -85,9 +95,9 @@ class Listed:
         is_numbers = kinds <= _NUMBERS.keys()
         if (8 * rows * len(schema) if is_numbers else table.get_total_buffer_size()) > CHUNK_BYTES:
             return None
-        # The rows of several tables are combined in new memory.
-        is_new = kinds and kinds <= _FLAT and 0 < len(group[0]) < rows and table.is_cpu
-        return as_arrays(table.combine_chunks().to_batches()[0]) if is_new else table
+        if not (kinds <= _FLAT and table.is_cpu):
+            return table
+        return as_arrays(table) if is_numbers else table.combine_chunks()
 
 
 def slices(batch: Any) -> Iterator[Any]:
