@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 from bridgecore.plugin import (
@@ -179,6 +180,10 @@ def _declare_copies(
 
 
 def _reading(kernel: str, read: Function | None, layout: str) -> Callable[[Any, Any], Any]:
-    return lambda value, cast: resolve(kernel)(
-        resolve(read)(value) if read else value, layout, cast
-    )
+    functions = cache(lambda: (resolve(kernel), read and resolve(read)))
+
+    def run(value: Any, cast: Any) -> Any:
+        function, reader = functions()
+        return function(reader(value) if reader else value, layout, cast)
+
+    return run

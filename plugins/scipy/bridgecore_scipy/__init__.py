@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any
 
 from bridgecore import convert
@@ -29,6 +30,7 @@ def bridgecore_register(registry: Registry) -> None:
     registry.api(2)
     registry.alias("scipy.sparse", "scipy")
     facts: dict[str, Any] = {"dtypes": _DTYPES, "traits": ops.traits, "read": ops.read}
+    facts["signature"] = attrgetter("dtype")
     # scikit-learn rejects 64-bit indices.
     facts["buffers"] = sparse.Format(narrows=True, sparse="bridgecore_scipy._sorting:compress")
     for layout in ("csr", "coo", "csc"):

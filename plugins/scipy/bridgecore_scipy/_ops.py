@@ -34,17 +34,20 @@ def _read_coo(x: Any) -> Sparse:
 
 def _used(x: Any) -> tuple[Any, Any, Any]:
     """Return the values, indices and pointers, without the spare room at their ends."""
-    used = slice(x.indptr[-1] if len(x.indptr) else 0)
-    return np.asarray(x.data[used]), x.indices[used], x.indptr
+    values, indices, pointers = np.asarray(x.data), x.indices, x.indptr
+    count = pointers.item(-1) if len(pointers) else 0
+    if len(values) == len(indices) == count:
+        return values, indices, pointers
+    return values[:count], indices[:count], pointers
 
 
 def _read_compressed(x: Any) -> Sparse:
     values, indices, pointers = _used(x)
-    if len(x.shape) == 1:
-        row = CsrTensor((1, *x.shape), values, indices, pointers, copy=False)
+    if len(shape := x.shape) == 1:
+        row = CsrTensor((1, *shape), values, indices, pointers, copy=False)
         return CooTensor(x.shape, row.data, [row.indices], copy=False)
     cls = CsrTensor if x.format == "csr" else CscTensor
-    return cls.unchecked(x.shape, *buffers(values, [indices, pointers], False))
+    return cls.unchecked(shape, *buffers(values, [indices, pointers], False))
 
 
 def _read_bsr(x: Any) -> Sparse:
@@ -127,7 +130,7 @@ def _empty(name: str, shape: tuple[int, ...]) -> Any:
     if len(shape) != 2 or 0 in shape or (model := _model(name)) is None:
         return getattr(scipy.sparse, name)(shape)
     result = object.__new__(type(model))
-    vars(result).update(vars(model), _shape=tuple(map(int, shape)))
+    vars(result).update(vars(model), _shape=(int(shape[0]), int(shape[1])))
     return result
 
 

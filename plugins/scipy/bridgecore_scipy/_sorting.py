@@ -35,9 +35,9 @@ def _compress(passes: Any, tensor: Sparse, axis: int) -> Sparse:
         run, sizes = passes.csr_tocsc, [others, lines]
         given = tensor.indptr, tensor.indices
     index = _INT32 if given[1].itemsize <= 4 and max(count, lines, others) < 2**31 - 1 else _INT64
-    pointers, indices = hub.allocate((lines + 1,), index), hub.allocate((count,), index)
-    values, bits = hub.allocate((count,), tensor.dtype), _BITS[tensor.dtype.itemsize]
-    inputs = [np.ascontiguousarray(array, index) for array in given]
+    pointers, indices = hub.allocate((lines + 1,), index, 1), hub.allocate((count,), index, 1)
+    values, bits = hub.allocate((count,), tensor.dtype, 1), _BITS[tensor.dtype.itemsize]
+    inputs = np.ascontiguousarray(given[0], index), np.ascontiguousarray(given[1], index)
     run(*sizes, *inputs, tensor.data.view(bits), pointers, indices, values.view(bits))
     return (CscTensor if axis else CsrTensor).unchecked(tensor.shape, values, [indices, pointers])
 

@@ -26,6 +26,7 @@ from bridgecore_torch._storage import CAN_KEEP, keeper_of, reader_of
 
 # A view of freed storage has its offset for an address, and no offset is this large.
 _ANY_OFFSET = 1 << 40
+_STRIDED = torch.strided
 _ORDERED = frozenset({"float32", "float64", "bfloat16", "float16", "int32", "int64"})
 # NumPy's flags for row-major and writable. The sign bit says "warn on write".
 _ORDINARY = 0x401
@@ -47,7 +48,10 @@ hide_public_functions()
 
 def signature(x: Tensor) -> Hashable:
     try:
-        if x.is_contiguous() and not (x.is_neg() or x.is_nested):
+        if x.layout is not _STRIDED:  # For some of these, `is_contiguous` raises, which is slow.
+            if x.is_cpu and type(x) is Tensor:
+                return x.layout, x.dtype, x.requires_grad, x.is_nested, not x.ndim
+        elif x.is_contiguous() and not (x.is_neg() or x.is_nested):
             address = x.data_ptr()
             if address > _ANY_OFFSET or (address and not x.storage_offset()):
                 if x.is_cpu and not x.requires_grad:

@@ -19,6 +19,9 @@ _NO_GRADIENT = (
     "torch carries no gradient from dense blocks to this layout. Detach the tensor, or pass "
     'layout="dense" first.'
 )
+_BLOCKED = (torch.sparse_bsr, torch.sparse_bsc)
+_COMPRESSED = {"csr": torch.sparse_csr, "csc": torch.sparse_csc}
+_CPU = torch.device("cpu")
 _BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
 
 
@@ -35,16 +38,16 @@ def is_csc(x: Tensor) -> bool:
 
 
 def is_blocked(x: Tensor) -> bool:
-    return x.layout in (torch.sparse_bsr, torch.sparse_bsc)
+    return x.layout in _BLOCKED
 
 
 def has_single_entries(x: Tensor) -> bool:
-    return not x.dense_dim() and (is_coo(x) or x.ndim == 2) and not is_blocked(x)
+    return not x.dense_dim() and (x.is_sparse or (x.ndim == 2 and x.layout not in _BLOCKED))
 
 
 def read(x: Tensor) -> Sparse:
     """Return the buffers. Every route checks their bounds before it relies on them."""
-    return _buffers(x.detach(), peek)
+    return _buffers(x.detach() if x.requires_grad else x, peek)
 
 
 def share(x: Tensor) -> Sparse:
@@ -64,7 +67,9 @@ def _buffers(x: Tensor, view: Callable[[Tensor], Array]) -> Sparse:
         x = _checked(x).to_sparse_coo()
     indices, entries = _stored(x)
     if not x.dense_dim():
-        return CooTensor.unchecked(tuple(x.shape), *buffers(host(entries), host(indices), False))
+        block = host(indices)
+        coords = [block[axis] for axis in range(len(block))]
+        return CooTensor.unchecked(tuple(x.shape), *buffers(host(entries), coords, False))
     return expand_blocks(x.shape, list(host(indices)), host(entries))
 
 
@@ -108,7 +113,7 @@ def wrap(tensor: Sparse) -> Tensor:
             from_host(block),
             data,
             tensor.shape,
-            device="cpu",
+            device=_CPU,
             is_coalesced=True,
             check_invariants=False,
         )
@@ -117,8 +122,8 @@ def wrap(tensor: Sparse) -> Tensor:
         from_host(tensor.indices),
         data,
         tensor.shape,
-        layout=getattr(torch, f"sparse_{tensor.layout}"),
-        device="cpu",
+        layout=_COMPRESSED[tensor.layout],
+        device=_CPU,
         check_invariants=False,
     )
 

@@ -20,21 +20,27 @@ def buffers(data: object, indices: Iterable[object], copy: bool) -> tuple[Array,
     """Return a constructor's arguments as flat host arrays."""
     if not isinstance(indices, (list, tuple)):
         indices = np.atleast_2d(_host(indices, copy))
-    values, positions = _host(data, copy), [_host(item, copy) for item in indices]
-    for array in (values, *positions):
-        if array.ndim != 1:
-            raise LossError("A sparse tensor's values and indices are flat. Pass arrays of rank 1.")
-    if name_of(values.dtype) not in NUMERIC:
+    values, positions = _flat(data, copy), []
+    if values.dtype.kind not in "biufc" and name_of(values.dtype) not in NUMERIC:
         raise LossError(
             f"Sparse values of dtype {name_of(values.dtype)} are not numbers. Encode them."
         )
-    for axis, array in enumerate(positions):
-        if array.dtype.kind in "iu":
-            continue
-        if array.size:
-            raise LossError(f"Indices of dtype {array.dtype} are not integers. Cast them first.")
-        positions[axis] = np.empty(0, np.int64)
+    for item in indices:
+        if (array := _flat(item, copy)).dtype.kind not in "iu":
+            if array.size:
+                raise LossError(
+                    f"Indices of dtype {array.dtype} are not integers. Cast them first."
+                )
+            array = np.empty(0, np.int64)
+        positions.append(array)
     return values, positions
+
+
+def _flat(value: Any, copy: bool) -> Array:
+    array = value if type(value) is np.ndarray and not copy else _host(value, copy)
+    if array.ndim != 1:
+        raise LossError("A sparse tensor's values and indices are flat. Pass arrays of rank 1.")
+    return array
 
 
 def _host(value: Any, copy: bool) -> Array:
@@ -45,42 +51,44 @@ def _host(value: Any, copy: bool) -> Array:
 
 def check(tensor: Any) -> None:
     """Raise `LossError` if an index or pointer is out of its bounds."""
-    shape = tensor.shape
-    if max(shape, default=0) > _MAX_LENGTH:
+    shape, count, layout = tensor.shape, len(tensor.data), tensor.layout
+    if shape and max(shape) > _MAX_LENGTH:
         raise SizeError(f"Shape {shape} is beyond 64-bit indices. Pass a smaller one.")
-    if tensor.layout == "coo":
-        if not shape or len(tensor.coords) != len(shape):
+    if layout == "coo":
+        coords = tensor.coords
+        if not shape or len(coords) != len(shape):
             raise LossError(
                 f"Shape {shape} comes with {len(tensor.coords)} index arrays. "
                 "A sparse tensor has at least one axis, and one array for each."
             )
-        for axis, indices in enumerate(tensor.coords):
-            _check_indices(indices, tensor, axis)
+        for axis, indices in enumerate(coords):
+            _check_indices(indices, count, shape[axis], axis)
         return
     if len(shape) != 2:
         raise LossError(f"Shape {shape} is no matrix, as {tensor.layout} needs. Use a CooTensor.")
-    major = major_axis(tensor.layout)
-    pointers = tensor.indptr
+    major, pointers = layout == "csc", tensor.indptr
     if len(pointers) != shape[major] + 1:
         raise LossError(
             f"Shape {shape} needs {shape[major] + 1} pointers, not {len(pointers)}. {_FIX}"
         )
-    if pointers.item(0) != 0 or pointers.item(-1) != tensor.nnz:
+    if pointers.item(0) != 0 or pointers.item(-1) != count:
         raise LossError(
             f"The pointers run from {pointers[0]} to {pointers[-1]}, and must run from 0 to the "
-            f"{tensor.nnz} entries. {_FIX}"
+            f"{count} entries. {_FIX}"
         )
-    if np.count_nonzero(falls := pointers[1:] < pointers[:-1]):
-        raise LossError(f"The pointers fall after position {falls.argmax()}. {_FIX}")
-    _check_indices(tensor.indices, tensor, 1 - major)
+    falls = pointers[1:] < pointers[:-1]
+    if shape[major] and falls.item(first := falls.argmax()):
+        raise LossError(f"The pointers fall after position {first}. {_FIX}")
+    _check_indices(tensor.indices, count, shape[1 - major], 1 - major)
 
 
-def _check_indices(indices: Array, tensor: Any, axis: int) -> None:
-    if len(indices) != tensor.nnz:
-        raise LossError(f"There are {tensor.nnz} values and {len(indices)} indices. {_FIX}")
-    length = tensor.shape[axis]
-    limit = min(length, NUMERIC[name_of(indices.dtype)].high + 1)
-    if indices.size and largest_unsigned(indices) >= limit:
+def _check_indices(indices: Array, count: int, length: int, axis: int) -> None:
+    if len(indices) != count:
+        raise LossError(f"There are {count} values and {len(indices)} indices. {_FIX}")
+    if not count:
+        return
+    top = largest_unsigned(indices)
+    if top >= length or (top >> (8 * indices.itemsize - 1) and indices.dtype.kind == "i"):
         entry = int(indices.argmin() if indices.min() < 0 else indices.argmax())
         raise LossError(
             f"Entry {entry} has index {indices[entry]} on axis {axis}, of length {length}. {_FIX}"
@@ -89,4 +97,4 @@ def _check_indices(indices: Array, tensor: Any, axis: int) -> None:
 
 def major_axis(layout: str) -> int:
     """Return the axis that the layout sorts by first."""
-    return int(layout == "csc")
+    return 1 if layout == "csc" else 0

@@ -20,20 +20,22 @@ def is_canonical(tensor: Sparse) -> bool:
 
 def in_order(tensor: Sparse) -> bool:
     """Return whether the entries of a checked tensor are sorted and distinct."""
-    if tensor.nnz < 2:
+    if (count := tensor.nnz) < 2:
         return True
     if isinstance(tensor, CooTensor):
         *outer, last = tensor.coords
         rises = last[1:] > last[:-1]
         for indices in reversed(outer):
-            rises &= indices[1:] == indices[:-1]
-            rises |= indices[1:] > indices[:-1]
-        return _all(rises)
-    rises = np.empty(tensor.nnz + 1, bool)
-    np.greater(tensor.indices[1:], tensor.indices[:-1], out=rises[1:-1])
-    rises[tensor.indptr.astype(np.intp, copy=False)] = True
-    return _all(rises)
+            later, earlier = indices[1:], indices[:-1]
+            rises &= later == earlier
+            rises |= later > earlier
+        return all_true(rises)
+    rises, indices = np.empty(count + 1, bool), tensor.indices
+    np.greater(indices[1:], indices[:-1], rises[1:-1])
+    rises[tensor.indptr.astype(np.intp)] = True
+    return all_true(rises)
 
 
-def _all(flags: Array) -> bool:
-    return bool(flags[flags.argmin()])  # It starts sooner than all(), and stops at a False.
+def all_true(flags: Array) -> bool:
+    """Return `flags.all()` for some flags. This starts sooner, and stops at a False."""
+    return flags.item(flags.argmin())  # type: ignore[no-any-return]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from bridgecore_numpy.tensors.sparse import CooTensor
 
 # complex128 faults in vector instructions at any other address.
 _ELEMENT_ALIGNMENT = 16
+_SMALL = 2**31
 
 
 def index_arrays(tensor: Sparse) -> Sequence[Array]:
@@ -54,28 +57,39 @@ def coords_block(tensor: CooTensor, order: str) -> Array | None:
     first, rank = coords[0], len(coords)
     size = first.itemsize
     between, along = (count * size, size) if order == "rows" else (size, rank * size)
+    address = address_of(first)
     for axis, indices in enumerate(coords if count else ()):
-        placed = address_of(indices) == address_of(first) + axis * between
+        placed = not axis or address_of(indices) == address + axis * between
         if not placed or (count > 1 and indices.strides[0] != along):
             return None
     shape = (rank, count) if order == "rows" else (count, rank)
-    return view_memory(
-        address_of(first), shape, first.dtype, coords, writable=first.flags.writeable
-    )
+    whole: Any = first.base
+    is_like = type(whole) is np.ndarray and (whole.shape, whole.dtype) == (shape, first.dtype)
+    # A block that fills its own memory can hold the coordinates in only one place.
+    if is_like and whole.base is None and whole.flags.carray and first.flags.writeable:
+        return whole  # type: ignore[no-any-return]
+    return view_memory(address, shape, first.dtype, coords, writable=first.flags.writeable)
 
 
 def index_dtype(current: NumpyDType, largest: int, buffers: Format) -> NumpyDType:
     """Return the source's index dtype if it will do, or else the closest that holds `largest`."""
     allowed = buffers.index_dtypes()
+    if largest < _SMALL and allowed[0] in ("int32", "int64"):
+        largest = _SMALL - 1  # All such sizes have one answer.
+    return _index_dtype(current.itemsize, largest, allowed, buffers.narrows)
+
+
+@lru_cache(maxsize=256)
+def _index_dtype(width: int, largest: int, allowed: tuple[str, ...], narrows: bool) -> NumpyDType:
     roomy = [dtype_of(name) for name in allowed if largest <= NUMERIC[name].high]
     if not roomy:
         raise LossError(
             f"Indices up to {largest} do not fit the target's {allowed[-1]}. Turn on its 64-bit "
             "setting (x64 in JAX), or convert a smaller slice."
         )
-    if buffers.narrows:
+    if narrows:
         return roomy[0]
-    return next((dtype for dtype in roomy if dtype.itemsize >= current.itemsize), roomy[-1])
+    return next((dtype for dtype in roomy if dtype.itemsize >= width), roomy[-1])
 
 
 def check_lines(shape: tuple[int, ...], buffers: Format) -> None:
@@ -89,8 +103,8 @@ def check_lines(shape: tuple[int, ...], buffers: Format) -> None:
         ) from None
 
 
-def new_coords(rank: int, count: int, dtype: NumpyDType, buffers: Format) -> list[Array]:
-    """Return uninitialised coordinates in the format."""
-    is_columns = buffers.coords == "columns"
-    block = allocate((count, rank), dtype).T if is_columns else allocate((rank, count), dtype)
-    return [block[axis] for axis in range(rank)]
+def new_coords(rank: int, count: int, dtype: NumpyDType, order: str, alignment: int) -> Array:
+    """Return uninitialised coordinates, by axis, that are the "rows" or "columns" of a block."""
+    if order == "columns":
+        return allocate((count, rank), dtype, alignment).T
+    return allocate((rank, count), dtype, alignment)

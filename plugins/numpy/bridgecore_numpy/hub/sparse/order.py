@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from bridgecore import LossError
 from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.hub.dtypes import name_of
+from bridgecore_numpy.hub.float_errors import quietly
 from bridgecore_numpy.hub.kernel import at
 from bridgecore_numpy.hub.memory import Array
 from bridgecore_numpy.hub.sparse.checks import Sparse, in_order
@@ -23,11 +25,12 @@ _ENTRIES_PER_RUN = 1 << 18
 _FEW_ENTRIES = 1 << 10
 
 
-def coords_of(tensor: Sparse) -> list[Array]:
-    """Return each entry's index along each axis."""
+def coords_of(tensor: Sparse, dtype: Any = np.intp) -> list[Array]:
+    """Return each entry's index along each axis. A compressed axis gets new ones of `dtype`."""
     if isinstance(tensor, CooTensor):
         return list(tensor.coords)
-    lines = per_entry(np.arange(len(tensor.indptr) - 1), tensor.indptr)
+    pointers = tensor.indptr
+    lines = per_entry(np.arange(len(pointers) - 1, dtype=dtype), pointers)
     return [tensor.indices, lines] if major_axis(tensor.layout) else [lines, tensor.indices]
 
 
@@ -86,13 +89,15 @@ def sorted_and_summed(tensor: Sparse, major: int, compress: Compress | None = No
         repeats[1:-1] &= key[1:] == key[:-1]
     if not np.count_nonzero(repeats):
         return CooTensor.unchecked(tensor.shape, values, keys[flip])
-    first, in_sum = ~repeats[:-1], repeats[:-1] | repeats[1:]
-    terms = in_sum.nonzero()[0]
+    # Most entries have no duplicate, so only the others are summed.
+    first = ~repeats[:-1]
+    terms = (repeats[:-1] | repeats[1:]).nonzero()[0]
     starts = first[terms].nonzero()[0]
-    sums = _sum_runs(values[terms], starts, [key[terms[starts]] for key in keys[flip]])
-    with np.errstate(all="ignore"):  # A signalling NaN sets the invalid flag.
-        values = values[first].astype(sums.dtype)
-    values[in_sum[first]] = sums
+    heads = terms[starts]
+    sums = sum_runs(values[terms], starts, lambda run: [key[heads[run]] for key in keys[flip]])
+    # A signalling NaN sets the invalid flag.
+    values = quietly().run(values[first].astype, sums.dtype)
+    values[heads - starts + np.arange(len(starts))] = sums  # Less the duplicates before each.
     return CooTensor.unchecked(tensor.shape, values, [key[first] for key in keys[flip]])
 
 
@@ -152,33 +157,28 @@ def _pack(fields: Sequence[Array], widths: Sequence[int]) -> Array:
     return packed
 
 
-def _sum_runs(values: Array, starts: Array, coords: Sequence[Array]) -> Array:
+def sum_runs(values: Array, starts: Array, place: Callable[[int], Iterable[Any]]) -> Array:
+    """Return the sum of each run, in a wide dtype. `place(run)` gives its index, for an error."""
     name = name_of(values.dtype)
     category = NUMERIC[name].category
     if category == "bool":
         return np.logical_or.reduceat(values.view(np.uint8) != 0, starts)
     if category == "int":
-        return _sum_integers(values.astype("u8" if name == "uint64" else "i8"), starts, coords)
-    wide = values.astype(np.promote_types(values.dtype if values.itemsize > 2 else "f4", "f8"))
-    with np.errstate(all="ignore"):
-        sums = np.add.reduceat(wide, starts)
-    lost = np.logical_and.reduceat(np.isfinite(wide), starts) & ~np.isfinite(sums)
+        wide = values.astype("u8" if name == "uint64" else "i8")
+    else:
+        dtype = np.promote_types(values.dtype if values.itemsize > 2 else "f4", "f8")
+        wide = quietly().run(values.astype, dtype)
+    sums: Array = quietly().run(np.add.reduceat, wide, starts)
+    if values.itemsize < wide.itemsize and len(values) < 2**31:
+        return sums
+    if category == "int":
+        # A sum that wrapped is off by 2**64, which even a rough sum shows.
+        lost = abs(np.add.reduceat(wide.astype(np.float64), starts) - sums) > 2.0**63
+    else:
+        lost = np.logical_and.reduceat(np.isfinite(wide), starts) & ~np.isfinite(sums)
     if np.count_nonzero(lost):
-        raise _overflow(coords, int(lost.argmax()), wide.dtype.name)
+        raise LossError(
+            f"The duplicate entries{at(place(int(lost.argmax())))} add up to more than "
+            f"{wide.dtype.name} holds. Scale the values, or make them floats, first."
+        )
     return sums
-
-
-def _sum_integers(values: Array, starts: Array, coords: Sequence[Array]) -> Array:
-    sums = np.add.reduceat(values, starts)
-    # A sum that wrapped is off by 2**64, which even a rough sum shows.
-    wrapped = abs(np.add.reduceat(values.astype(np.float64), starts) - sums) > 2.0**63
-    if wrapped.any():
-        raise _overflow(coords, int(wrapped.argmax()), values.dtype.name)
-    return sums
-
-
-def _overflow(coords: Sequence[Array], entry: int, name: str) -> LossError:
-    return LossError(
-        f"The duplicate entries{at(axis[entry] for axis in coords)} add up to more than {name} "
-        "holds. Scale the values, or make them floats, first."
-    )

@@ -1,0 +1,75 @@
+"""Writes a sparse tensor's entries into a dense array."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from bridgecore import LossError
+from bridgecore_numpy.hub.kernel import Job
+from bridgecore_numpy.hub.memory import Array, allocate
+from bridgecore_numpy.hub.sparse.checks import Sparse, all_true, in_order
+from bridgecore_numpy.hub.sparse.order import coords_of, per_entry, sum_runs
+from bridgecore_numpy.hub.sparse.values import job_for_sums, summed, values_of
+from bridgecore_numpy.tensors.sparse import CscTensor, CsrTensor
+
+
+def to_dense(tensor: Sparse, job: Job, alignment: int) -> Array:
+    """Return a checked tensor as a dense array."""
+    out = allocate(tensor.shape, job.dtype, alignment, np.zeros)
+    if not (count := tensor.nnz):
+        return out
+    flat, offsets = out.ravel(), _offsets(tensor)
+    if count > 1 and not (
+        in_order(tensor) if type(tensor) is CscTensor else all_true(offsets[1:] > offsets[:-1])
+    ):
+        # Entries need no order here. Only a loss must be looked for in order, to name the first.
+        can_mark = flat.itemsize % 4 == 0 and count < 2**31
+        if can_mark and not job.can_lose and _scatter_unsorted(flat, offsets, tensor, job):
+            return out
+        tensor, job = summed(tensor, 0, job)
+        offsets = _offsets(tensor)
+    flat[offsets] = values_of(tensor, job, 1, reuse=True)
+    return out
+
+
+def _scatter_unsorted(flat: Array, offsets: Array, tensor: Sparse, job: Job) -> bool:
+    """Write every entry, summing duplicates. Return whether all sums survive."""
+    # Each entry leaves its number in its place. One that finds another there has a duplicate.
+    numbers, marks = np.arange(len(offsets), dtype=np.int32), flat.view(np.int32)
+    marks = marks if flat.itemsize == 4 else marks[:: flat.itemsize // 4]
+    marks[offsets] = numbers
+    found = marks[offsets]
+    flat[offsets] = values_of(tensor, job, 1, reuse=True)
+    in_sum = found != numbers
+    if not len(winners := found[in_sum]):
+        return True
+    in_sum[winners.astype(np.intp)] = True
+    terms = in_sum.nonzero()[0]
+    terms = terms[found[terms].argsort(kind="stable")]
+    places, is_first = offsets[terms], np.empty(len(terms), bool)
+    is_first[0], is_first[1:] = True, places[1:] != places[:-1]
+    starts = is_first.nonzero()[0]
+    with suppress(LossError):
+        sums = sum_runs(tensor.data[terms], starts, lambda _: ())
+        cast = np.empty(len(sums), job.dtype)
+        if (job if sums.dtype == tensor.dtype else job_for_sums(sums.dtype, job)).write(cast, sums):
+            flat[places[starts]] = cast
+            return True
+    return False
+
+
+def _offsets(tensor: Sparse) -> Array:
+    """Return each entry's place in a flat row-major array."""
+    shape = tensor.shape
+    if type(tensor) is CsrTensor:
+        offsets = per_entry(np.arange(0, shape[0] * shape[1], shape[1]), tensor.indptr)
+        offsets += tensor.indices.astype(np.intp, copy=False)
+        return offsets
+    first, *others = coords_of(tensor)
+    offsets = first.astype(np.intp)
+    for length, indices in zip(shape[1:], others, strict=True):
+        offsets *= length
+        offsets += indices.astype(np.intp, copy=False)
+    return offsets
