@@ -24,7 +24,6 @@ from bridgecore._graph.graph import NO_ARRAYS, Graph
 from bridgecore._graph.model import Action
 from bridgecore._graph.references import resolve
 from bridgecore._known import HOST
-from bridgecore._planning.dry_run import dry_run
 from bridgecore._planning.labels import labeller
 from bridgecore._planning.moves import same
 from bridgecore._planning.router import Router, follower
@@ -315,6 +314,8 @@ def parts_of(graph: Graph, cls: type) -> Parts | None:
 
 def _changes(router: Router, known: dict[Any, bool], array: object) -> bool:
     """Return whether converting the array would do anything, or fail."""
+    from bridgecore._planning.dry_run import dry_run  # Few programs need it.
+
     try:
         key = type(array), router.entry(type(array))[0](array)
         if key not in known:
