@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
+import torch
 from torch import Tensor
 
 from bridgecore.plugin import NUMERIC, Cast, Traits, c_contiguous, holds
-from bridgecore_numpy.hub.limits import WORTH_ASKING, check_size
+from bridgecore_numpy.hub.limits import check_size
+from bridgecore_numpy.hub.memory import prefer_huge_pages
 from bridgecore_torch import stored
 from bridgecore_torch._storage import keeper_of
 
@@ -25,7 +28,10 @@ _METHODS: dict[str, Converter] = {
 }
 _ROUNDED = {("float32", "float16"), ("float32", "bfloat16"), ("float64", "float32")}
 # From here on, a check is faster on the narrower result than on the source.
-_MANY_BYTES = 1 << 18
+_MANY_BYTES = 1 << 17
+# From here on, malloc never reuses a block.
+_FRESH_PAGES = 32 << 20
+_HALF_SQUARE, _SINGLE_SQUARE = ((NUMERIC[name].high / 2) ** 2 for name in ("float16", "bfloat16"))
 
 
 def prepare(traits: Traits, cast: Cast, general: Converter) -> Converter:
@@ -37,20 +43,36 @@ def prepare(traits: Traits, cast: Cast, general: Converter) -> Converter:
     is_exact = holds(new, old)
     if new not in _METHODS or not (is_exact or (choice.rounds and (old, new) in _ROUNDED)):
         return general
-    method, growth = _METHODS[new], NUMERIC[new].itemsize / NUMERIC[old].itemsize
-    # No value exceeds the norm. A sum of float16 would itself overflow too often.
-    largest_square, sums = NUMERIC[new].high * NUMERIC[new].high / 4, new != "float16"
+    method, dtype = _METHODS[new], getattr(torch, new)
+    growth = NUMERIC[new].itemsize / NUMERIC[old].itemsize
 
     def run(x: Tensor) -> Tensor:
-        if (nbytes := x.nbytes) * growth > WORTH_ASKING:
-            check_size(int(nbytes * growth))
         _reader = keeper_of(x.untyped_storage()).reader()
-        if is_exact:
-            return method(x)
-        if sums and nbytes >= _MANY_BYTES:
-            result = method(x)
-            return result if math.isfinite(result.sum().item()) else general(x)
-        flat = x if x.ndim == 1 else x.view(-1)
-        return method(x) if flat.dot(flat).item() <= largest_square else general(x)
+        is_large = (nbytes := x.nbytes * growth) >= _FRESH_PAGES
+        result = _large_cast(x, dtype, int(nbytes)) if is_large else method(x)
+        return result if is_exact or stays_finite(result, x) else general(x)
 
     return run
+
+
+def _large_cast(x: Tensor, dtype: torch.dtype, nbytes: int) -> Tensor:
+    """Return the cast values. In small pages, the faults would take most of the time."""
+    check_size(nbytes)
+    result = torch.empty_like(x, dtype=dtype)
+    if type(result) is Tensor:
+        with suppress(RuntimeError):  # Under a transform, it has no memory of its own.
+            prefer_huge_pages(result.data_ptr(), nbytes)
+    return result.copy_(x)
+
+
+def stays_finite(result: Tensor, source: Tensor) -> bool:
+    """Return True only if no value of a row-major source was rounded to infinity, or is NaN.
+
+    torch's threads each read what they have just written, which is still in their core's cache.
+    """
+    is_half = result.dtype is torch.float16  # Its sum would itself overflow too often.
+    if not is_half and result.nbytes >= _MANY_BYTES:
+        return math.isfinite(result.sum().item())
+    flat = source if source.ndim == 1 else source.view(-1)
+    # No value exceeds the norm.
+    return flat.dot(flat).item() <= (_HALF_SQUARE if is_half else _SINGLE_SQUARE)

@@ -19,12 +19,13 @@ from bridgecore.plugin import NUMERIC, Choice, holds
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array, casting
 from bridgecore_numpy.hub.casting import Writer
+from bridgecore_torch._casts import stays_finite
 from bridgecore_torch._ops import from_host
 
 _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80}
 _DTYPES = {*_INFINITY_BITS, "uint8", "int8", "float32", "float64"}
 _PLAIN = {"uint8", "int8", "int16", "int32", "int64", "float32", "float64", "uint16", "uint32"}
-_RUN = 1 << 18
+_RUN, _ONE_THREAD = 1 << 18, 1 << 15
 _WORTH_THREADS = 2 << 20  # Bytes.
 _CACHE_LINE, _LAST_CACHE = 64, 16 << 20
 _MAIN_PROCESS = None if multiprocessing.parent_process() else os.getpid()
@@ -70,21 +71,21 @@ def _narrow(low: float, high: float, out: Array, array: Array) -> bool:
 
 
 def _round_to_single(out: Array, array: Array) -> bool:
-    if not _write(out, array):
+    if not (pair := _copied(out, array)):
         return False
-    flat = torch.from_numpy(out).view(-1)
-    # A finite sum shows in one quick pass that nothing overflowed.
+    flat = pair[0].view(-1)
     return math.isfinite(flat.sum().item()) or not any(
         np.isinf(run.numpy()).any() for run in flat.split(_RUN)
     )
 
 
 def _round(own: Writer, out: Array, array: Array) -> bool:
-    if not _write(out, array):
+    if not (pair := _copied(out, array)):
         return False
-    if _is_finite(out):
+    is_plain = array.flags.c_contiguous and array.dtype == np.float32
+    if (is_plain and array.size > _ONE_THREAD and stays_finite(*pair)) or _is_finite(out):
         return True
-    if not (array.flags.c_contiguous and array.dtype == np.float32):
+    if not is_plain:
         return False
     runs = _runs(out, array)
     return all(_redo(own, part, run, _nonfinite(part) & ~np.isinf(run)) for part, run in runs)
@@ -123,18 +124,23 @@ def _runs(out: Array, array: Array) -> Iterator[tuple[Array, Array]]:
 
 
 def _write(out: Array, array: Array) -> bool:
+    return _copied(out, array) is not None
+
+
+def _copied(out: Array, array: Array) -> tuple[torch.Tensor, torch.Tensor] | None:
+    """Have torch copy the values, and return its views of both arrays. None if it cannot."""
     # OpenMP hangs in a forked child whose parent has used it.
     if not array.flags.aligned or (os.getpid() != _MAIN_PROCESS and torch.get_num_threads() > 1):
-        return False
+        return None
     try:
         target = from_host(out)
         # Under a transform or a fake mode, a write to the tensor would not reach the array.
         if type(target) is not torch.Tensor or target.data_ptr() != hub.address_of(out):
-            return False
-        target.copy_(from_host(array))
+            return None
+        target.copy_(source := from_host(array))
     except (RuntimeError, ValueError):  # torch takes no negative stride.
-        return False
-    return True
+        return None
+    return target, source
 
 
 def _is_finite(halves: Array) -> bool:

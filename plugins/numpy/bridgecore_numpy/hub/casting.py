@@ -21,7 +21,7 @@ Writer = Callable[[Array, Array], bool]
 
 Copy = Callable[[Array], Array]
 
-_FEW = 2048
+_FEW = 1 << 14
 
 
 @cache
@@ -49,8 +49,8 @@ def writer(source: NumpyDType, target: NumpyDType, rounds: bool) -> Writer:
 
 def in_one_call(
     source: NumpyDType, target: NumpyDType, rounds: bool, limit: int, general: Copy
-) -> Copy:
-    """Return `general`, but one `astype` for fewer than `limit` values, where that is the same."""
+) -> Copy | None:
+    """Return `general`, but one `astype` for fewer than `limit` values. None if they differ."""
     write, astype = writer(source, target, rounds), np.ndarray.astype
     limits = NUMERIC[name_of(target)]
     low, high = limits.low, limits.high
@@ -60,7 +60,7 @@ def in_one_call(
 
     def ranged(array: Array) -> Array:
         if array.size < limit and within(array, low, high):
-            return astype(array, target, "C", "unsafe", False)
+            return quietly().run(astype, array, target, "C", "unsafe", False)  # type: ignore[no-any-return]
         return general(array)
 
     def flagged(array: Array) -> Array:
@@ -74,9 +74,9 @@ def in_one_call(
     if write is _assign:
         return plain
     # NumPy's own rule "same_value" misses losses in arrays of the other byte order.
-    if source.kind in "iu" and target.kind in "iu":
+    if (source.kind in "iu" and target.kind in "iu") or write is _round_extension:
         return ranged
-    return flagged if write in (_widen, _round) else general
+    return flagged if write in (_widen, _round) else None
 
 
 @cache
@@ -218,5 +218,4 @@ def within(block: Array, low: float, high: float) -> bool:
         top = largest_unsigned(block)
         if block.dtype.kind == "u" or top < 1 << (8 * block.itemsize - 1):
             return top <= high
-    with np.errstate(all="ignore"):
-        return bool(low <= block.min().item() and block.max().item() <= high)
+    return bool(low <= quietly().run(block.min).item() and quietly().run(block.max).item() <= high)

@@ -23,7 +23,13 @@ from bridgecore_numpy.hub.casting import (
 )
 from bridgecore_numpy.hub.dtypes import NumpyDType, dtype_of, is_extension, name_of
 from bridgecore_numpy.hub.limits import check_size
-from bridgecore_numpy.hub.memory import MALLOC_ALIGNMENT, Array, allocate, without_repeats
+from bridgecore_numpy.hub.memory import (
+    MALLOC_ALIGNMENT,
+    Array,
+    address_of,
+    allocate,
+    without_repeats,
+)
 from bridgecore_numpy.hub.tiling import Tile, in_parallel, tiles
 from bridgecore_numpy.hub.whole_numbers import for_values
 
@@ -119,12 +125,28 @@ def copy(
 
 def prepare(traits: Traits, cast: Cast, general: Copy) -> Copy:
     """Return the `copy` of one route, which has nothing left to choose for a small array."""
-    if traits.dtype not in NUMERIC or cast.alignment > MALLOC_ALIGNMENT:
+    if traits.dtype not in NUMERIC:
         return general
     job = job_for(source := dtype_of(traits.dtype), cast)
+    dtype, alignment, rounds = job.dtype, cast.alignment, job.choice.rounds
     if job.choice.spares_integers:
         return general
-    return in_one_call(source, job.dtype, job.choice.rounds, _TINY, general)
+    limit = _SMALL if is_vectorised(source, dtype, rounds) else _TINY
+    if alignment <= MALLOC_ALIGNMENT and (
+        run := in_one_call(source, dtype, rounds, limit, general)
+    ):
+        return run
+    write, itemsize = job.write, dtype.itemsize
+
+    def written(array: Array) -> Array:
+        if (size := array.size) < limit and array.dtype is source and type(array) is np.ndarray:
+            block = np.empty(size * itemsize + alignment, np.uint8)
+            out = np.ndarray(array.shape, dtype, block, -address_of(block) % alignment)
+            if write(out, array):
+                return out
+        return general(array)
+
+    return written
 
 
 def preview(

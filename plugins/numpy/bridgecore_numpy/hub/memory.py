@@ -9,7 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ Array = NDArray[Any]
 """A NumPy array of any dtype."""
 
 MALLOC_ALIGNMENT, _POOL_ALIGNMENT = 16, 64
+_HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 _BYTE = np.dtype(np.uint8)
 _word_at = ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
@@ -128,6 +129,19 @@ class Pool:
 
 # malloc itself reuses smaller blocks.
 _LARGE = Pool(least=24 << 20, most=96 << 20)
+
+
+def prefer_huge_pages(address: int, nbytes: int) -> None:
+    """Ask Linux for few page faults in new memory, as NumPy does for its own large arrays."""
+    if sys.platform == "linux":
+        start = address + -address % _HUGE_PAGE
+        length = (address + nbytes - start) // _HUGE_PAGE * _HUGE_PAGE
+        _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _MADV_HUGEPAGE)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 class _Memory:
