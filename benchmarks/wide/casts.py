@@ -1,6 +1,10 @@
 """Casts of dense tensors. `n` counts elements."""
 
-from wide.jobs import Job, floats, tensor
+import math
+
+import numpy as np
+
+from wide.jobs import Job, floats, tensor, torch
 
 COUNTS = (256, 2**20)
 HALVES = ("float16", "bfloat16")
@@ -11,20 +15,59 @@ def weights(n):
     return {f"{i}.{k}": tensor(floats(*shape)) for i in range(16) for k, shape in shapes.items()}
 
 
+def finite(result):
+    """Return a torch result once its sum shows that nothing overflowed."""
+    assert math.isfinite(result.sum().item())
+    return result
+
+
+def bounded(source, dtype):
+    """Return the cast of a torch tensor, once its norm shows that nothing overflows."""
+    flat = source.view(-1)
+    assert flat.dot(flat).item() < (1e9 if dtype is torch.float16 else 1e38)
+    return source.to(dtype)
+
+
+def strictly(array, dtype):
+    with np.errstate(over="raise"):
+        return array.astype(dtype)
+
+
+def in_int32(array):
+    """Return int64 values, once one pass shows that none is negative or too large."""
+    bits = array.view("u8")
+    assert bits.item(bits.argmax()) < 2**31
+    return array
+
+
+def _checked(as_torch, as_numpy, old, new):
+    """Return the ways by torch and by NumPy that notice a value out of range."""
+    if new == "int32":
+        checked = f"in_int32({as_numpy})"
+        return [f"torch.from_numpy({checked}).int()"], [f"{checked}.astype('i4')"]
+    if "float" not in old:
+        return [], []
+    by_torch = [f"bounded({as_torch}, torch.{new})", f"finite({as_torch}.to(torch.{new}))"]
+    return by_torch[: 1 if new == "float16" else 2], [f"strictly({as_numpy}, {new!r})"]
+
+
 def _cast(source, old, target, new, narrows=False):
     values = "floats(n)" if "float" in old else "integers(n, below=256)"
     data = f"{values}.astype({old!r})" if source == "numpy" else f"tensor({values}).to(torch.{old})"
     as_torch, as_numpy = ("torch.from_numpy(x)", "x") if source == "numpy" else ("x", "x.numpy()")
-    by_torch, by_numpy = f"{as_torch}.to(torch.{new})", f"{as_numpy}.astype({new!r})"
-    peers = [by_torch, f"torch.from_numpy({by_numpy})"]
-    if target == "numpy":
-        peers = [f"{by_torch}.numpy()", by_numpy]
-    if "bfloat16" in (old, new):
-        del peers[1]
-    if source == target == "numpy":
-        del peers[0]
+
+    def ways(by_torch, by_numpy):
+        by_torch = [] if source == target == "numpy" else by_torch
+        by_numpy = [] if "bfloat16" in (old, new) else by_numpy
+        if target == "numpy":
+            return [*(f"{code}.numpy()" for code in by_torch), *by_numpy]
+        return [*by_torch, *(f"torch.from_numpy({code})" for code in by_numpy)]
+
+    peers = ways([f"{as_torch}.to(torch.{new})"], [f"{as_numpy}.astype({new!r})"])
+    checked = ways(*_checked(as_torch, as_numpy, old, new)) if narrows else ()
     ours = f"convert(x, {target!r}, dtype={new!r})"
-    return Job(f"{source} {old} to {target} {new}", data, ours, peers, narrows=narrows)
+    name = f"{source} {old} to {target} {new}"
+    return Job(name, data, ours, peers, narrows=narrows, checked=tuple(checked))
 
 
 JOBS = [
@@ -79,6 +122,10 @@ JOBS = [
         "convert(x, dtype='bfloat16')",
         ["{k: v.bfloat16() for k, v in x.items()}"],
         narrows=True,
+        checked=(
+            "{k: bounded(v, torch.bfloat16) for k, v in x.items()}",
+            "{k: finite(v.bfloat16()) for k, v in x.items()}",
+        ),
     ),
     Job(
         "a `state_dict` to numpy float16",
@@ -86,6 +133,10 @@ JOBS = [
         "convert(x, 'numpy', dtype='float16')",
         ["{k: v.half().numpy() for k, v in x.items()}"],
         narrows=True,
+        checked=(
+            "{k: bounded(v, torch.float16).numpy() for k, v in x.items()}",
+            "{k: strictly(v.numpy(), 'f2') for k, v in x.items()}",
+        ),
     ),
     Job(
         "a bfloat16 `state_dict` to numpy",

@@ -1,5 +1,6 @@
 """Sparse matrices of 1,000 columns, with about 20 entries a row. `n` counts rows."""
 
+import re
 import warnings
 
 import numpy as np
@@ -40,7 +41,50 @@ def scipy_coo(t):
     return sp.coo_array((t.values().numpy().copy(), t.indices().numpy().astype("i4")), t.shape)
 
 
+def _inside(indices, length):
+    bits = indices.view(f"u{indices.itemsize}")
+    assert bits.item(bits.argmax()) < length
+
+
+def _all(flags):
+    assert flags.item(flags.argmin())
+
+
+def valid(m, ordered):
+    """Return a matrix once its indices are in bounds, and perhaps also sorted and distinct.
+
+    The peers read and write out of bounds without the first, and pass on duplicates without the
+    second.
+    """
+    is_torch = hasattr(m, "layout")
+    if m.is_sparse if is_torch else m.format == "coo":
+        rows, columns = m.indices().numpy() if is_torch else m.coords
+        _inside(columns, m.shape[1])
+        if not ordered:
+            _inside(rows, m.shape[0])
+            return m
+        assert 0 <= rows[0] <= rows[-1] < m.shape[0]
+        _all(rows[1:] >= rows[:-1])
+        _all((columns[1:] > columns[:-1]) | (rows[1:] > rows[:-1]))
+        return m
+    pointers = m.crow_indices().numpy() if is_torch else m.indptr
+    indices = m.col_indices().numpy() if is_torch else m.indices
+    assert (pointers.item(0), pointers.item(-1)) == (0, len(indices))
+    _all(pointers[1:] >= pointers[:-1])
+    _inside(indices, m.shape[is_torch or m.format == "csr"])
+    if ordered:
+        rises = np.empty(len(indices) + 1, bool)
+        np.greater(indices[1:], indices[:-1], rises[1:-1])
+        rises[pointers.astype(np.intp)] = True
+        _all(rises)
+    return m
+
+
 def _job(name, data, arguments, *peers, **options):
+    # These peers sum duplicates themselves.
+    ordered = not ("dense" in arguments or "numpy" in arguments or name.endswith("COO to CSR"))
+    checked = (re.sub(r"\bx\b", f"valid(x, {ordered})", code, count=1) for code in peers)
+    options["checked"] = () if name.startswith("numpy") else tuple(checked)
     return Job(name, data, f"convert(x, {arguments})", list(peers), **options)
 
 
