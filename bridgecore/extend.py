@@ -46,6 +46,7 @@ from bridgecore._planning.containers import Conversion, can_write
 from bridgecore._planning.dry_run import closing_steps, dry_run, preview_build
 from bridgecore._planning.explaining import Explanation
 from bridgecore._planning.labels import labeller
+from bridgecore._planning.moves import dense_size, size_check
 from bridgecore._planning.planner import Branch, Question, Route, plan
 from bridgecore._planning.request import OPTIONS, Request, dtype_name, parse, without_module
 from bridgecore._planning.router import (
@@ -60,7 +61,6 @@ from bridgecore._planning.router import (
 from bridgecore._planning.search import Move
 from bridgecore._planning.sharing import Origin
 from bridgecore._planning.shields import Shielded
-from bridgecore._planning.sizes import dense_size, size_check
 
 if TYPE_CHECKING:
     from bridgecore._hints import Options as Options

@@ -90,7 +90,7 @@ class Inspection:
         tidy: Returns a view with ordinary strides on axes of length 0 or 1. It precedes each
             edge with a requirement on strides, unless the traits meet `tidy_strides`.
         identity: Returns a key that is equal for the same view of the same memory, so that a
-            container converts it once. Default: `id`.
+            container converts it once. Such values must have equal signatures. Default: `id`.
         survey: A faster look at many leaves of one class. It returns a key for each, and equal
             keys mean equal signatures. It returns None unless all differ in identity.
         nulls: Returns whether the value has nulls, where only a scan shows that. It is asked

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -51,8 +51,7 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
         if not isinstance(dtype, Mapping) and (both := like_routes(graph, value, like, dtype)):
             _offer(graph, (LIKE, type(value), type(like), _strict("dtype", dtype)), both)
     if router is None or whole is BY_LEAF:
-        trees = router and not OBSERVERS and _trees(router, to, options)
-        return _by_leaf(graph, to, options, trees or None, value)
+        return _by_leaf(graph, to, options, None if OBSERVERS else router)(value)
     run = follower(router.request) if OBSERVERS else router.run
     label = labeller(router.request, like)
     return label(value, whole, run(whole)) if label else run(whole)
@@ -66,20 +65,16 @@ def _offer(graph: Graph, key: object, routes: object) -> None:
         ROUTES.clear()
 
 
-def _by_leaf(
-    graph: Graph, to: object, options: dict[str, Any], trees: PlainTrees | None, value: object
-) -> Any:
-    if trees and (result := trees.convert(value)) is not None:
-        return result
-    return Conversion(graph, partial(leaf_router, graph, to), options).run(value)
+def _by_leaf(graph: Graph, to: object, options: dict[str, Any], router: Router | None) -> Converter:
+    """Return what converts the call's containers. Without a router, that is always the walk."""
 
+    def walk(value: object) -> Any:
+        return Conversion(graph, partial(leaf_router, graph, to), options).run(value)
 
-def _trees(router: Router, to: object, options: dict[str, Any]) -> PlainTrees | None:
-    """Return the quick way through the call's plain containers, if it may have one."""
-    request = router.request
-    if request.gatherers or request.keep or labeller(request, options.get("like")):
-        return None
-    return _plain_trees(router)
+    if router is None or router.request.gatherers or router.request.keep:
+        return walk
+    has_labels = labeller(router.request, options.get("like"))
+    return walk if has_labels else partial(_plain_trees(router).convert, walk)
 
 
 @lru_cache(maxsize=256)
@@ -101,10 +96,9 @@ def _add_container(router: Router, cls: type, to: object, options: dict[str, Any
         return
     # The caller may change a mapping later.
     options = {n: dict(item) if isinstance(item, Mapping) else item for n, item in options.items()}
-    by_leaf: Converter = partial(_by_leaf, request.graph, to, options, _trees(router, to, options))
+    by_leaf = _by_leaf(request.graph, to, options, None if plan else router)
     if plan:
-        walk = partial(_by_leaf, request.graph, to, options, None)
-        by_leaf = resolve(plan)(_sparing_integers(router), walk)
+        by_leaf = resolve(plan)(_sparing_integers(router), by_leaf)
 
     def whole_or_by_leaf(value: object) -> Any:
         return by_leaf(value) if (whole := request.as_one(value)) is None else router.run(whole)
@@ -117,10 +111,8 @@ def _add_container(router: Router, cls: type, to: object, options: dict[str, Any
     router.cache[cls] = signature if is_sequence else type, routes
 
 
-@lru_cache(maxsize=1024)
-def _is_child(cls: Any) -> bool:
-    """Return whether one such item makes a list a container, and no array of numbers."""
-    return not (is_scalar(cls) or is_nest(cls))
+# One such item makes a list a container, and no array of numbers.
+_is_child: Callable[[type], bool] = lru_cache(1024)(lambda c: not (is_scalar(c) or is_nest(c)))
 
 
 def handler_of(graph: Graph, value: object, to: object, options: dict[str, Any]) -> Handler | None:

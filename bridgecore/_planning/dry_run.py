@@ -9,13 +9,12 @@ from bridgecore._devices import is_host
 from bridgecore._graph.model import Action, Preview
 from bridgecore._graph.references import resolve
 from bridgecore._plan import Plan, Step
-from bridgecore._planning.moves import Converter, look
+from bridgecore._planning.moves import Converter, dense_size, look, size_check
 from bridgecore._planning.planner import Route
 from bridgecore._planning.request import Request
 from bridgecore._planning.router import Interpreter, Unwrapped, native_cast_check
 from bridgecore._planning.search import Move
 from bridgecore._planning.sharing import Origin, sharing_for
-from bridgecore._planning.sizes import dense_size, size_check
 
 _NOT_MADE = object()
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bridgecore._graph.model import Action, Traits
+from bridgecore._devices import is_host
+from bridgecore._dtypes import NUMERIC
+from bridgecore._graph.graph import Graph
+from bridgecore._graph.model import Action, Kind, Traits
 from bridgecore._graph.references import resolve
 from bridgecore._graph.requirements import ON_STRIDES, tidy_strides
 from bridgecore._planning.planner import Branch, Route
 from bridgecore._planning.search import Move
 from bridgecore._planning.sharing import sharing_for
-from bridgecore._planning.sizes import dense_size, size_check
 
 Converter = Callable[[Any], Any]
 
@@ -96,6 +99,26 @@ def _sized(copy: Converter, route: Route, move: Move) -> Converter:
         return copy(value)
 
     return run
+
+
+def dense_size(value: Any, dtype: str | None) -> int | None:
+    """Return the bytes of a dense array of the value's shape and that dtype, if they are known."""
+    if dtype not in NUMERIC:
+        return None
+    try:
+        return int(math.prod(value.shape)) * NUMERIC[dtype].itemsize
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        return None  # No shape, or one with unknown dimensions.
+
+
+def size_check(graph: Graph, kind: Kind, device: str) -> Callable[[int], object] | None:
+    """Return the function that refuses too many bytes, if the result is dense host memory.
+
+    A device's own allocator refuses what it cannot give.
+    """
+    if graph.host_calls and kind.family.is_dense and is_host(device):
+        return resolve(graph.host_calls.check_size)
+    return None
 
 
 def sealing(route: Route) -> list[Converter]:

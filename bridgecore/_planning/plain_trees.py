@@ -7,7 +7,7 @@ more than this, such as a tie, an unknown class or an error.
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from operator import countOf, is_
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from bridgecore._planning.moves import Converter
 from bridgecore._planning.router import Router
 
 _PASSES, _BARE = "passes", "bare"
-_FEW_LEAVES, _MOST_CLASSES = 4, 256
+_FEW_LEAVES, _MOST_CLASSES = 6, 256
 
 
 class _NotPlainError(Exception):
@@ -39,25 +39,51 @@ class _Leaf(NamedTuple):
 
 
 class PlainTrees:
-    """Converts leaves by `router`, or the children of a flat dict by their keys in `named`."""
+    """Converts leaves by `router`, or those of a flat dict by their keys in `named`."""
 
     def __init__(self, router: Router, named: Mapping[Hashable, Router]) -> None:
         self._router, self._named, self._graph = router, named, router.request.graph
         self._sorts: dict[type, Any] = {}
 
-    def convert(self, root: Any) -> Any:
-        """Return the converted container, or None to leave it to the walk."""
-        leaves: list[Any] = []
+    def convert(self, walk: Converter, root: Any) -> Any:
+        """Return the converted container, from `walk` if it needs that."""
+        sorts, named, is_dict = self._sorts, self._named, type(root) is dict
+        # The walk reports an error, with its path.
         try:
-            self._gather(root, self._sorts.get(type(root)) or self._learn(root), leaves, set(), 1)
-            results = self._by_name(root, leaves) if self._named else self._converted(leaves)
-            is_same = not leaves or (leaves[0] is results[0] and all(map(is_, leaves, results)))
-            if is_same and not self._router.request.copy:
-                return root
-            results.reverse()
-            return self._rebuilt(root, results.pop)
+            if not ((is_dict or type(root) is tuple) and (len(root) <= _FEW_LEAVES or named)):
+                return self._nested(root)
+            leaves = root.values() if is_dict else root
+            for leaf in leaves:
+                if type(sorts.get(type(leaf)) or self._learn(leaf)) is not _Leaf:
+                    return self._nested(root)
+            if named and not named.keys() <= root.keys():
+                raise _NotPlainError
+            # A batch is most often this: a few arrays side by side, which take one pass.
+            results, keys = root.copy() if is_dict else [*root], set()
+            is_same = not self._router.request.copy
+            for place, leaf in root.items() if is_dict else enumerate(root):
+                sort = sorts[type(leaf)]
+                keys.add(key := None if named else sort.signature(leaf))
+                run = (not named and sort.routes.get(key)) or named.get(place, self._router).run
+                results[place] = result = run(leaf)
+                is_same = is_same and result is leaf
+            if len(keys) < len(root):
+                self._check_untied(leaves)
+            return root if is_same else results if is_dict else tuple(results)
         except Exception:
-            return None  # The walk reports an error, with its path.
+            pass
+        return walk(root)
+
+    def _nested(self, root: Any) -> Any:
+        if self._named:
+            raise _NotPlainError
+        leaves: list[Any] = []
+        self._gather(root, self._sorts.get(type(root)) or self._learn(root), leaves, set(), 1)
+        results = self._converted(leaves)
+        if not self._router.request.copy and all(map(is_, leaves, results)):
+            return root
+        results.reverse()
+        return self._rebuilt(root, results.pop)
 
     def _gather(self, node: Any, sort: Any, leaves: list[Any], seen: set[int], depth: int) -> None:
         if depth >= MAX_DEPTH or (id(node) in seen and node != ()):  # There is one empty tuple.
@@ -106,21 +132,9 @@ class PlainTrees:
                 by_key = {key: router.cached_route(leaf) for key, leaf in samples.items()}
                 return [by_key[key](leaf) for key, leaf in zip(keys, leaves, strict=True)]
         self._check_untied(leaves)
-        results = []
-        for leaf in leaves:
-            _, signature, routes, _ = sorts[type(leaf)]
-            results.append((routes.get(signature(leaf)) or router.run)(leaf))
-        return results
+        return list(map(router.run, leaves))
 
-    def _by_name(self, root: Any, leaves: list[Any]) -> list[Any]:
-        sorts, named = self._sorts, self._named
-        keys = [key for key, child in root.items() if sorts[type(child)] is not _PASSES]
-        if named.keys() - keys or list(map(id, map(root.get, keys))) != list(map(id, leaves)):
-            raise _NotPlainError
-        self._check_untied(leaves)
-        return [named.get(key, self._router).run(root[key]) for key in keys]
-
-    def _check_untied(self, leaves: list[Any]) -> None:
+    def _check_untied(self, leaves: Collection[Any]) -> None:
         sorts, identities = self._sorts, set()
         for leaf in leaves:
             identities.add(sorts[type(leaf)].identity(leaf))

@@ -39,8 +39,7 @@ def lacks(device: str) -> tuple[str, ...]:
 def signature(x: Any) -> Hashable:
     if isinstance(x, Tracer):
         return x.dtype  # type: ignore[no-any-return]
-    places = x.devices()
-    return (x.dtype, *places) if len(places) == 1 else (x.dtype, x.sharding)
+    return x.aval.dtype, x.sharding, x.is_deleted()
 
 
 def survey(arrays: list[Any]) -> list[Hashable] | None:

@@ -36,7 +36,7 @@ _USUAL = frozenset(_C_CONTIGUOUS | _ALIGNED | _WRITEABLE | rest for rest in (0, 
 
 def signature(array: Array) -> Hashable:
     """Return the array's key in the route cache. For an ordinary array, that is its dtype."""
-    flags, shape = array.flags.num, array.shape
+    flags, shape = array.flags.num | _OWNS_DATA, array.shape  # A view has its base's key.
     if (1 in shape or 0 in shape) and not _is_tidy(shape, array.strides, array.itemsize):
         return (array.dtype, flags, None, *(() if flags & _C_CONTIGUOUS else _steps(array)))
     if flags in _USUAL:

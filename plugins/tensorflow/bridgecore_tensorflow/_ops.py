@@ -33,6 +33,8 @@ from bridgecore_tensorflow import BY_COPY, DTYPES
 
 _from_dlpack = tf.experimental.dlpack.from_dlpack
 _TEXT = tf.string.as_datatype_enum
+# Asking a dtype for its code or its hash takes several times as long.
+_CODES = {id(d): d.as_datatype_enum for d in vars(tf.dtypes).values() if isinstance(d, tf.DType)}
 _ARITHMETIC = SimpleNamespace(
     all=tf.reduce_all,
     imag=tf.math.imag,
@@ -61,7 +63,7 @@ def variable_dtypes() -> frozenset[str]:
 
 
 def signature(x: Any) -> Hashable:
-    code = x.dtype.as_datatype_enum
+    code = _CODES.get(id(x.dtype)) or x.dtype.as_datatype_enum
     return code, (code != _TEXT and getattr(x, "backing_device", None)) or x.device  # As `_place`.
 
 

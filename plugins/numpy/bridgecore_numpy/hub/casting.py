@@ -199,7 +199,7 @@ def _equal(first: Array, second: Array) -> Any:
 def largest_unsigned(integers: Array) -> int:
     """Return the largest of some integers read as unsigned, where a negative one is huge."""
     bits = integers.view(_unsigned(integers.dtype))
-    return bits.item(bits.argmax()) if bits.size <= _FEW else int(bits.max())  # type: ignore[no-any-return]
+    return bits.item(bits.argmax()) if bits.size <= _FEW else int(bits.max())
 
 
 @cache

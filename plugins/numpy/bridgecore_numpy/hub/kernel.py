@@ -111,16 +111,21 @@ def copy(
         job = job.for_values(array, nulls)
     array = array if type(array) is np.ndarray else np.asarray(array)
     out = allocate(array.shape, job.dtype, cast.alignment)
-    at_once = job.write if array.size < _TINY else job.shortcut or job.whole_writer(array)
-    if nulls is None and at_once and at_once(out, array):
-        return out
     fill = None if nulls is None or keep_nulls else _fill_for(nulls, job, cast.fill)
     # Mostly the values under the nulls survive too, and need not be replaced first.
-    if nulls is not None and fill is not None and at_once and at_once(out, array):
+    if (nulls is not None and fill is None) or not _write_at_once(out, array, job):
+        write(out, array, job, nulls, fill)
+    elif nulls is not None:
         out.reshape(-1)[nulls.reshape(-1).nonzero()] = fill
-        return out
-    write(out, array, job, nulls, fill)
     return out
+
+
+def _write_at_once(out: Array, array: Array, job: Job) -> bool:
+    if array.size < _TINY:
+        return job.write(out, array)
+    if job.shortcut and job.shortcut(out, array):
+        return True
+    return job.whole_writer(array) is not None and job.write(out, array)
 
 
 def prepare(traits: Traits, cast: Cast, general: Copy) -> Copy:
@@ -132,9 +137,8 @@ def prepare(traits: Traits, cast: Cast, general: Copy) -> Copy:
     if job.choice.spares_integers:
         return general
     limit = _SMALL if is_vectorised(source, dtype, rounds) else _TINY
-    if alignment <= MALLOC_ALIGNMENT and (
-        run := in_one_call(source, dtype, rounds, limit, general)
-    ):
+    run = in_one_call(source, dtype, rounds, limit, general)
+    if run and alignment <= MALLOC_ALIGNMENT:
         return run
     write, itemsize = job.write, dtype.itemsize
 
