@@ -219,3 +219,23 @@ def test_parquet_text_that_is_read_as_codes(tmp_path, monkeypatch, kind, words, 
     assert isinstance(found, type) or any(call.kwargs for call in opened.mock_calls)
     monkeypatch.setattr(_chunks, "_coded", lambda *_: [])
     assert outcome(lambda: TableReader(path, 64, **options)) == found
+
+
+@pytest.mark.needs("arrow")
+@pytest.mark.parametrize("rows", [[[1, 2], [3, 4]], [[1, None], [3, 4]], [[None, None]] * 2])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"dtype": {"x": "float32"}}, {"fill": 0, "layout": {"x": "ragged"}}, {"shuffle": True}],
+)
+def test_a_files_schema_tells_what_its_first_embeddings_would(tmp_path, rows, options):
+    import pyarrow as pa
+
+    path = write(tmp_path / "a.parquet", x=pa.array(rows, pa.list_(pa.int16(), 2)))
+
+    def read():
+        reader = TableReader(path, 2, **options)
+        return reader.state_dict(), reader.read_schema(), [str(b["x"].tolist()) for b in reader]
+
+    found = read()
+    with mock.patch("bridgecore_arrow._parquet._empty", return_value=None):
+        assert read() == found

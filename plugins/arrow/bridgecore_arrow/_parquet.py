@@ -16,7 +16,7 @@ from bridgecore_arrow import _int96
 from bridgecore_arrow._chunks import Decoding, chunks, leaves_of, opened
 from bridgecore_arrow._files import File
 from bridgecore_arrow._pieces import FilePieces
-from bridgecore_arrow._streams import as_arrays, empty, reading, slices
+from bridgecore_arrow._streams import as_arrays, empty, is_number, reading, slices
 
 _FOOTERS_KEPT, _SMALL_FOOTERS_BYTES = 16, 512 << 10
 _PREVIEW_ROWS = 1 << 22
@@ -207,7 +207,10 @@ def _empty(schema: Any, names: list[str], columns: tuple[str, ...] | None) -> An
     if not {*(columns or ())} <= {*names}:
         return None
     fields = list(map(schema.field, names))
-    for kind in (field.type for field in fields):
+    for field in fields:
+        kind = field.type
+        if pa.types.is_fixed_size_list(kind) and is_number(kind.value_type) and kind.list_size:
+            continue
         is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
         if not (is_text or pa.types.is_primitive(kind)) or pa.types.is_null(kind):
             return None

@@ -40,6 +40,11 @@ def empty(schema: Any) -> Any:
     return pa.Table.from_batches([], schema)
 
 
+def is_number(kind: Any) -> bool:
+    """Return whether the type is an integer or a float."""
+    return kind.id in _NUMBERS
+
+
 def as_arrays(table: Any) -> Any:
     """Return plain numbers as arrays that nothing else has, and any other table as it is.
 
@@ -48,7 +53,7 @@ def as_arrays(table: Any) -> Any:
     arrays, schema, rows = OwnArrays(), table.schema, table.num_rows
     is_batch = isinstance(table, pa.RecordBatch)
     # pandas' metadata may describe row labels, which a reader can be asked for.
-    if not _NUMBERS.keys() >= {kind.id for kind in schema.types} or _note.read(schema).span:
+    if not all(map(is_number, schema.types)) or _note.read(schema).span:
         return table
     for name, column in zip(schema.names, table.columns, strict=True):
         if column.null_count or name in arrays or name.startswith(_note.UNNAMED):
