@@ -1,5 +1,7 @@
 """Columns and tables to tensors. `n` counts rows. Every result is row-major."""
 
+from operator import attrgetter, countOf
+
 import numpy as np
 
 from results import row_major
@@ -24,10 +26,20 @@ def nullable(n):
     return pd.Series(pd.arrays.IntegerArray(integers(n), gaps(n)))
 
 
-def _job(name, data, options, *peers, counts=None):
-    peers = [f"torch.from_numpy({peer})" for peer in peers]
+def alike(rows):
+    """Return the rows. `np.array` would round rows of other dtypes, and drop their masks."""
+    for read in (type, attrgetter("dtype")):
+        if countOf(map(read, rows), read(rows[0])) < len(rows):
+            raise TypeError
+    return rows
+
+
+def _job(name, data, options, *peers, counts=None, checked=()):
+    peers, checked = ([f"torch.from_numpy({way})" for way in ways] for ways in (peers, checked))
     ours = f"convert(x, 'torch'{options})"
-    return Job(f"{name} to torch", data, ours, peers, counts, "dtype" in options, row_major)
+    return Job(
+        f"{name} to torch", data, ours, peers, counts, "dtype" in options, row_major, checked
+    )
 
 
 FLOAT32, SOME = ", dtype='float32'", (100, 10_000)
@@ -91,6 +103,7 @@ JOBS = [
         "",
         "np.array(x.tolist())",
         counts=SOME,
+        checked=["np.array(alike(x.tolist()))"],
     ),
     _job(
         "a pandas column of lists",

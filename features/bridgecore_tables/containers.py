@@ -76,8 +76,14 @@ def _holds_table(graph: Graph, value: object) -> bool:
         return False
     if _is_mapping(graph, value):
         return True
-    kind = graph.leaf_kind(item)
+    cls: type = type(item)
+    kind = graph.leaf_kind(item) if _may_be_table(graph, cls) else None
     return kind is not None and kind.layout == "table"
+
+
+@lru_cache(maxsize=256)
+def _may_be_table(graph: Graph, cls: type) -> bool:
+    return any(kind.layout == "table" for kind in graph.candidates(cls))
 
 
 def columns_of(

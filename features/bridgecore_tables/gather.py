@@ -3,41 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
-from bridgecore import LossError
 from bridgecore.plugin import NUMERIC, Cast, Choice, Preview
 from bridgecore_numpy import hub
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.whole_numbers import for_values
-from bridgecore_numpy.lists import as_result
 from bridgecore_tables.adjust import adjusted, filled
+from bridgecore_tables.bulk import choose, in_bulk
 from bridgecore_tables.casting import (
     ColumnCast,
-    Kernel,
     as_numbers,
     as_text,
-    kernel_for,
     null_text,
     zoned,
 )
 from bridgecore_tables.column import TEXT, Column, check_dense, check_times, decoded
-from bridgecore_tables.objects import join_rows
-from bridgecore_tables.table import Blocks, Table, Vector, common_dtype, view_of
-from bridgecore_tables.tiles import FEW_COLUMNS, Piece, write_pieces
+from bridgecore_tables.table import Table, Vector, common_dtype
+from bridgecore_tables.tiles import Piece, write_pieces
 
-_LONG, _BAND_BYTES = 512, 64 << 20
+_BAND_BYTES = 64 << 20
 _PROMOTED = "That is the columns' common dtype. Pass a float dtype= to allow rounding."
 
 
 def gather(table: Table, cast: Cast) -> Array:
     """Return the tensor, or raise a `LossError` that names the column and the row."""
-    if (out := _in_bulk(table, cast)) is not None:
+    if (out := in_bulk(table, cast)) is not None:
         return out
     columns = _values(table, cast)
     if others := _not_numeric(columns, cast):
@@ -134,7 +128,7 @@ def casts_for(
             column = adjusted(column, own.with_fill(fill), check=True)
         numbers.append((column, fill))
     dtypes = frozenset(column.dtype for column, _ in numbers)
-    choice = _choose(cast, common_dtype(dtypes))
+    choice = choose(cast, common_dtype(dtypes))
     if len(dtypes) > 1 and choice.reason is None and not cast.requested:
         choice = choice._replace(fix=_PROMOTED)
     # A target's own setting rounds floats, never the integers beside them.
@@ -195,84 +189,3 @@ def _bands(each: ColumnCast, position: int, step: int) -> Iterator[list[Piece]]:
             start += len(values)
     if pieces:
         yield pieces
-
-
-def _in_bulk(table: Table, cast: Cast) -> Array | None:
-    """Return the tensor without describing each column, or None if that takes the general way.
-
-    The general way also finds the column and the row to report for a value that is lost.
-    """
-    by_name, rounds = _options(cast)
-    if by_name:
-        return None
-    if isinstance(table, Vector):
-        try:
-            return _from_vector(table, cast, rounds)
-        except LossError:
-            return None
-    blocks = table.blocks(rounds=rounds)
-    return _from_blocks(table, blocks, cast) if blocks else None
-
-
-def _from_vector(vector: Vector, cast: Cast, rounds: bool) -> Array | None:
-    if (view := view_of(vector)) is not None:
-        may_hide_nulls = cast.fill is not None and view.dtype.kind not in "biu"
-        return None if may_hide_nulls else hub.copy(view, cast)
-    if (found := vector.values(rounds=rounds)) is not None:
-        values, nulls = found
-        return as_result(values, cast) if nulls is None else _with_nulls(values, nulls, cast)
-    rows = vector.objects()
-    return None if rows is None or cast.fill is not None else join_rows(rows, cast)
-
-
-def _with_nulls(values: Array, nulls: Array, cast: Cast) -> Array | None:
-    choice = _choose(cast, name := hub.name_of(values.dtype))
-    if choice.spares_integers or not values.dtype.isnative:
-        return None
-    kernel = kernel_for(name, choice, cast.fill, repr(cast.fill))
-    out = hub.allocate(values.shape, kernel.dtype, cast.alignment)
-    return out if kernel.write(out, values, nulls) else None
-
-
-def _from_blocks(table: Table, blocks: Blocks, cast: Cast) -> Array | None:
-    choice = _choose(cast, blocks.dtype)
-    if choice.rounds and not cast.requested:
-        return None  # Only the float columns may be rounded.
-    out = hub.allocate(blocks.shape, hub.dtype_of(choice.dtype), cast.alignment)
-    pieces: list[Piece] = []
-    for where, values in blocks.parts:
-        kernel = _block_kernel(values.dtype, choice)
-        if len(values) > _LONG and values.ndim == 2 and values.shape[1] <= FEW_COLUMNS:
-            # NumPy would loop along the short rows of such a block.
-            pairs = zip(np.arange(out.shape[1])[where].tolist(), values.T, strict=True)
-            pieces += [(0, position, vector, None, kernel) for position, vector in pairs]
-        else:
-            pieces.append((0, where, values, None, kernel))
-    if not write_pieces(out, pieces):
-        return None
-    if cast.fill is None or not NUMERIC[choice.dtype].has_nan:
-        return out
-    flat = out.reshape(-1)
-    nans = np.flatnonzero(flat != flat)
-    fill = kernel_for(choice.dtype, choice, cast.fill, repr(cast.fill)).fill
-    if len(nans) and (fill is None or not table.nans_are_nulls(len(nans))):
-        return None
-    flat[nans] = 0 if fill is None else fill
-    return out
-
-
-@lru_cache(maxsize=1024)
-def _block_kernel(dtype: np.dtype[Any], choice: Choice) -> Kernel:
-    return kernel_for(hub.name_of(dtype), choice)
-
-
-@lru_cache(maxsize=1024)
-def _choose(cast: Cast, dtype: str) -> Choice:
-    return cast.choose(dtype)
-
-
-@lru_cache(maxsize=1024)
-def _options(cast: Cast) -> tuple[bool, bool]:
-    """Return whether an option names columns, and whether `dtype=` lets integers be rounded."""
-    requested = cast.requested_for("int64")
-    return cast.column(None) is not cast, requested is not None and NUMERIC[requested].is_float

@@ -17,8 +17,17 @@ from bridgecore_numpy import annotated
 from bridgecore_numpy.hub import Array, allocate, dtype_of, name_of
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.tiling import in_parallel
-from bridgecore_numpy.lists import classes_of, common_class, joined, packed, packed_with_nulls
+from bridgecore_numpy.lists import (
+    classes_of,
+    common_class,
+    is_uniform,
+    joined,
+    packed,
+    packed_whole,
+    packed_with_nulls,
+)
 from bridgecore_numpy.objects import MAX_DEPTH, is_number, parse
+from bridgecore_numpy.results import adopter
 from bridgecore_tables.column import Chunk, Column, from_array, stored
 
 OBJECTS = "it holds Python objects"
@@ -31,7 +40,7 @@ _NEVER_NULL = {str, bytes, int, bool, list, tuple, dict, np.ndarray, datetime.da
 _ELEMENTS_PER_CHUNK = 1 << 18
 _BYTES_PER_JOIN = 1 << 19
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
-_DTYPE, _SHAPE = attrgetter("dtype"), attrgetter("shape")
+_DTYPE, _SHAPE, _RANK = map(attrgetter, ("dtype", "shape", "ndim"))
 
 
 def objects_of(items: Sequence[Any]) -> Array:
@@ -272,12 +281,15 @@ def _from_arrays(column: Column, rows: list[Array]) -> Column:
 
 
 def join_rows(values: Array, cast: Cast) -> Array | None:
-    """Return arrays of one dtype and shape as one tensor, or None if they are anything else.
+    """Return arrays or lists of one dtype and shape as one tensor, and None for anything else.
 
     `bytes.join` costs much less for each row than `concatenate`. Each run of rows
     is checked and joined while it is in the cache, and another thread stores the one before.
     """
     first = values[0] if len(values) else None
+    if type(first) is list:
+        block = packed_whole(rows) if is_uniform(rows := values.tolist()) else None
+        return None if block is None else adopter(block.dtype, cast)(block)
     if type(first) is not np.ndarray or not first.ndim or first.dtype.kind not in "iufc":
         return None
     dtype, shape, name = first.dtype, first.shape, name_of(first.dtype)
@@ -307,5 +319,7 @@ def join_rows(values: Array, cast: Cast) -> Array | None:
 
 
 def _are_like(first: Array, rows: list[Any]) -> bool:
-    facts = ((type, np.ndarray), (_DTYPE, first.dtype), (_SHAPE, first.shape))
+    # Making each row's shape takes longer than reading two numbers.
+    sizes = [(_RANK, 1), (len, len(first))] if first.ndim == 1 else [(_SHAPE, first.shape)]
+    facts: list[tuple[Any, Any]] = [(type, np.ndarray), (_DTYPE, first.dtype), *sizes]
     return all(countOf(map(read, rows), fact) == len(rows) for read, fact in facts)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bridgecore_numpy.hub import Array
+from bridgecore_numpy.hub.float_errors import raising_overflow
 from bridgecore_numpy.hub.tiling import in_parallel
 from bridgecore_tables.casting import Kernel
 
@@ -28,7 +29,7 @@ def write_pieces(out: Array, pieces: Sequence[Piece], new: Allocator = np.empty)
     """Fill the matrix, and return whether every value survived. `new` makes scratch arrays."""
     try:
         if out.nbytes <= _ONE_TILE:
-            _write(out, pieces)
+            raising_overflow().run(_write, out, pieces)
         else:
             _write_tiles(out, pieces, new)
     except FloatingPointError:
@@ -37,18 +38,17 @@ def write_pieces(out: Array, pieces: Sequence[Piece], new: Allocator = np.empty)
 
 
 def _write(out: Array, pieces: Sequence[Piece]) -> None:
-    with np.errstate(all="ignore", over="raise"):
-        for start, where, values, nulls, kernel in pieces:
-            rows = slice(start, start + len(values))
-            if nulls is None and kernel.plain:
-                out[rows, where] = values
-                continue
-            is_view = not isinstance(where, np.ndarray)
-            target = out[rows, where] if is_view else np.empty_like(values, out.dtype)
-            if not kernel.write(target, values, nulls):
-                raise FloatingPointError
-            if not is_view:
-                out[rows, where] = target
+    for start, where, values, nulls, kernel in pieces:
+        rows = slice(start, start + len(values))
+        if nulls is None and kernel.plain:
+            out[rows, where] = values
+            continue
+        is_view = not isinstance(where, np.ndarray)
+        target = out[rows, where] if is_view else np.empty_like(values, out.dtype)
+        if not kernel.write(target, values, nulls):
+            raise FloatingPointError
+        if not is_view:
+            out[rows, where] = target
 
 
 def _write_tiles(out: Array, pieces: Sequence[Piece], new: Allocator) -> None:
@@ -67,7 +67,7 @@ def _write_tiles(out: Array, pieces: Sequence[Piece], new: Allocator) -> None:
         scratch = new(padded, out.dtype).T if transposes else None
         for low in lows:
             target = out[low : low + step]
-            _write(target if scratch is None else scratch, tiles[low])
+            raising_overflow().run(_write, target if scratch is None else scratch, tiles[low])
             if scratch is not None:
                 target[...] = scratch[: len(target)]
 

@@ -29,7 +29,7 @@ TO_TENSORS += [{"dtype": "float32", "fill": 0.1}, {"dtype": "float16", "fill": 2
 @contextmanager
 def without_shortcuts():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gather, "_in_bulk", lambda table, cast: None)
+        patch.setattr(gather, "in_bulk", lambda table, cast: None)
         patch.setattr(read, "joined", lambda data: data.chunks)
         patch.setattr(read.ArrowColumn, "as_floats", Column.as_floats)
         patch.setattr(casting, "_decimals", lambda column: None)

@@ -28,7 +28,7 @@ def nearest_floats(array: Any, nulls: Array | None, *, exact: bool) -> Array | N
         words = words.copy()
         words[nulls.nonzero()] = 0
     units = np.ascontiguousarray(words[:, 0])
-    low, high = int(units.min()), int(units.max())
+    low, high = units.item(units.argmin()), units.item(units.argmax())
     if max(-low, high) > _MOST_UNITS:
         return None
     # The higher words of a value that fits the lowest one only repeat its sign.

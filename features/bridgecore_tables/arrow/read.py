@@ -44,6 +44,7 @@ from bridgecore_tables.vocabularies import vocabulary
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _BINARIES = (pa.binary(), pa.large_binary(), pa.binary_view())
 _OBJECTS = "it becomes Python objects"
+_BYTE, _BOOL = np.dtype(np.uint8), np.dtype(bool)
 _FIRST_ROWS, _MANY_ROWS = 64, 4096
 
 
@@ -204,11 +205,13 @@ def _describe(name: object, data: Any) -> Column:
 
 
 def flat_values(data: Any, *, copy: bool) -> Chunk:
-    """Return the values and nulls of a ChunkedArray whose type has a `fixed_dtype`.
+    """Return the values and nulls of an Array or ChunkedArray whose type has a `fixed_dtype`.
 
     With `copy`, they are the caller's own.
     """
-    chunk = data.chunk(0) if data.num_chunks == 1 else data.combine_chunks()
+    chunk = data
+    if type(data) is pa.ChunkedArray:
+        chunk = data.chunk(0) if data.num_chunks == 1 else data.combine_chunks()
     values = _values(chunk, fixed_dtype(chunk.type) or "")
     return Chunk(values.copy() if copy and not values.flags.writeable else values, _nulls(chunk))
 
@@ -224,10 +227,10 @@ def _storage(data: Any) -> Any:
 
 
 def _bits(buffer: Any, chunk: Any, *, invert: bool = False) -> Array:
-    skip = chunk.offset % 8
-    packed = np.frombuffer(buffer, np.uint8, (skip + len(chunk) + 7) // 8, chunk.offset // 8)
-    bits = np.unpackbits(~packed if invert else packed, bitorder="little")
-    return bits[skip : skip + len(chunk)].view(bool)
+    (start, skip), rows = divmod(chunk.offset, 8), len(chunk)
+    packed = np.frombuffer(buffer, _BYTE, (skip + rows + 7) // 8, start)
+    bits = np.unpackbits(~packed if invert else packed, None, skip + rows, "little").view(_BOOL)
+    return bits[skip:] if skip else bits
 
 
 def _nulls(chunk: Any) -> Array | None:

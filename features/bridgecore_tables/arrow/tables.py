@@ -46,7 +46,7 @@ def plain_view(data: Any) -> Array | None:
     if type(data) is pa.ChunkedArray:
         data = data.chunk(0) if data.num_chunks == 1 else None
     if isinstance(data, _NUMBERS):
-        return data.to_numpy() if not data.null_count and data.is_cpu else None
+        return data.to_numpy() if data.is_cpu and not data.null_count else None
     if type(data) not in _LISTS or not data.is_cpu or data.null_count or not (rows := len(data)):
         return None
     if type(data) is pa.FixedSizeListArray:
@@ -64,10 +64,9 @@ def plain_view(data: Any) -> Array | None:
 
 def plain_values(data: Any, *, rounds: bool) -> Chunk | None:
     """Return `Table.values` for numbers with nulls or in chunks, booleans and decimals."""
-    data = data if type(data) is pa.ChunkedArray else pa.chunked_array([data])
     if not (data.is_cpu and (rows := len(data))):
         return None
-    is_whole = data.num_chunks == 1
+    is_whole = type(data) is not pa.ChunkedArray or data.num_chunks == 1
     if (dtype := fixed_dtype(datatype := data.type)) in NUMERIC:
         if data.null_count or dtype == "bool":
             return flat_values(data, copy=False) if is_whole or rows <= _MOST_JOINED else None
@@ -75,7 +74,8 @@ def plain_values(data: Any, *, rounds: bool) -> Chunk | None:
         return Chunk(values) if values is not None and values.flags.writeable else None
     if not (rounds and is_whole and pa.types.is_decimal(datatype)) or data.null_count:
         return None
-    floats = nearest_floats(data.chunk(0), None, exact=False)
+    chunk = data.chunk(0) if type(data) is pa.ChunkedArray else data
+    floats = nearest_floats(chunk, None, exact=False)
     return None if floats is None else Chunk(floats)
 
 

@@ -13,6 +13,7 @@ from bridgecore_numpy.hub import Array
 from bridgecore_numpy.hub.kernel import job_for
 from bridgecore_numpy.hub.limits import check_size
 from bridgecore_numpy.hub.memory import without_repeats
+from bridgecore_numpy.results import adopter
 
 
 def traits(array: Array) -> Traits:
@@ -34,16 +35,16 @@ def filled(value: object, cast: Cast) -> Array:
     return hub.copy(values, cast, nulls)
 
 
-def filled_uniform(value: object, cast: Cast) -> Array:
+def filled_uniform(value: Any, cast: Cast) -> Array:
     """Return what `filled` does, for lists whose classes the planner has already seen."""
+    if (values := lists.packed_whole(value)) is not None:
+        return adopter(values.dtype, cast)(values)
     shape, rows, cls = lists.last_level(value)
+    leaves = lists.joined(rows)
     if cls is str and cast.holds_text and not cast.requested:
-        leaves = lists.joined(rows)
         return np.fromiter(leaves, object, len(leaves)).reshape(shape)
-    if (values := lists.packed_rows(rows, cls, len(rows) * shape[-1])) is None:
-        found = _with_nones(lists.joined(rows), cls, shape, cast)
-        return filled(value, cast) if found is None else found
-    return lists.as_result(values.reshape(shape) if len(shape) > 1 else values, cast)
+    found = _with_nones(leaves, cls, shape, cast)
+    return filled(value, cast) if found is None else found
 
 
 def _with_nones(
@@ -58,7 +59,7 @@ def _with_nones(
         elif type(fill) is cls:
             values = lists.packed([fill if leaf is None else leaf for leaf in leaves], cls)
     if values is not None:
-        return lists.as_result(values.reshape(shape), cast)
+        return adopter(values.dtype, cast)(values.reshape(shape))
     found = lists.packed_with_nulls(leaves, cls)
     return found and hub.copy(found[0].reshape(shape), cast, found[1].reshape(shape))
 

@@ -17,21 +17,21 @@ from typing import Any
 
 import numpy as np
 
-from bridgecore.plugin import NUMERIC, Cast, Traits, is_numbers
+from bridgecore.plugin import NUMERIC, Traits, is_numbers
 from bridgecore_numpy import uniform
 from bridgecore_numpy.hub.dtypes import NumpyDType, name_of
-from bridgecore_numpy.hub.kernel import copy, job_for
-from bridgecore_numpy.hub.memory import Array, address_of, allocate
+from bridgecore_numpy.hub.memory import Array, allocate
 
 __all__ = [
-    "as_result",
     "classes_of",
     "common_class",
     "in_runs",
+    "is_uniform",
     "joined",
     "last_level",
     "packed",
     "packed_rows",
+    "packed_whole",
     "packed_with_nulls",
 ]
 
@@ -164,8 +164,10 @@ def _packed_run(leaves: Sequence[Any], dtype: NumpyDType) -> Array:
             if values[values.argmin()] >= 0:
                 return values
     out: Any = np.empty(len(leaves), dtype)
-    # Leading arguments would copy the leaves twice.
-    partial(_packer(len(leaves), code), out, 0)(*leaves)
+    if len(leaves) < _FEW:
+        _packer(len(leaves), code)(out, 0, *leaves)
+    else:  # Leading arguments would copy the leaves twice.
+        partial(_packer(len(leaves), code), out, 0)(*leaves)
     return out  # type: ignore[no-any-return]
 
 
@@ -199,10 +201,13 @@ def packed_with_nulls(leaves: Sequence[Any], cls: type) -> tuple[Array, Array] |
     return values, nulls
 
 
-def as_result(values: Array, cast: Cast) -> Array:
-    """Return new row-major values as the cast's result. They are copied only if it changes them."""
-    is_final = job_for(values.dtype, cast).dtype == values.dtype
-    return values if is_final and not address_of(values) % cast.alignment else copy(values, cast)
+def packed_whole(value: Any) -> Array | None:
+    """Return what `packed` does for a `uniform` value, in its shape."""
+    if (cls := type(value[0])) not in _NESTS:
+        return packed(value, cls)
+    shape, rows, cls = last_level(value)
+    values = packed_rows(rows, cls, len(rows) * shape[-1])
+    return None if values is None else values.reshape(shape)
 
 
 def last_level(value: Any) -> tuple[tuple[int, ...], Sequence[Sequence[Any]], type]:
@@ -218,16 +223,17 @@ def last_level(value: Any) -> tuple[tuple[int, ...], Sequence[Sequence[Any]], ty
 
 
 def traits(value: object) -> Traits:
-    return Traits().meeting({uniform: True}) if _is_uniform(value) else Traits()
+    return Traits().meeting({uniform: True}) if is_uniform(value) else Traits()
 
 
 def signature(value: Any) -> object:
     cls = type(value[0]) if type(value) in _NESTS and 0 < len(value) < _FEW else None
     is_plain = cls in _COMMON and countOf(map(type, value), cls) == len(value)
-    return uniform if is_plain or _is_uniform(value) else is_numbers(value)
+    return uniform if is_plain or is_uniform(value) else is_numbers(value)
 
 
-def _is_uniform(value: Any) -> bool:
+def is_uniform(value: Any) -> bool:
+    """Return whether the value meets `uniform`."""
     if type(value) not in _NESTS or not value:
         return False
     shape, first = _outline(value)

@@ -144,7 +144,7 @@ def _categories(data: Any) -> Any:
     words = arrow.recast(pa.chunked_array([pa.concat_arrays([chunk.dictionary])]), _LARGE_TEXT)
     if words.null_count or not 0 < len(words) == len(words.unique()):
         return None
-    codes, nulls = arrow.flat_values(pa.chunked_array([chunk.indices]), copy=False)
+    codes, nulls = arrow.flat_values(chunk.indices, copy=False)
     return _arrays.categorical(codes, nulls, _text(words), ordered=chunk.type.ordered)
 
 
