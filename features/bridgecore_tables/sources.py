@@ -24,7 +24,7 @@ from bridgecore_tables.table import Held, Table, Vector
 
 # What it takes to describe a column, even an empty one.
 _BYTES_PER_COLUMN = 1024
-_TO_ARROW = "bridgecore_tables.arrow.write:from_python"
+_TO_ARROW = "bridgecore_tables.arrow.objects:from_python"
 UNREAD = "the object decides whether to share, copy or read its data"
 
 

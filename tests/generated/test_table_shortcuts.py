@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from bridgecore import BridgeError, convert, explain
 from bridgecore_tables import casting, gather
-from bridgecore_tables.arrow import read, write
+from bridgecore_tables.arrow import objects, read
 from bridgecore_tables.column import Column
 from bridgecore_tables.writer import Writer
 from generated import table_results as results
@@ -33,7 +33,7 @@ def without_shortcuts():
         patch.setattr(read, "joined", lambda data: data.chunks)
         patch.setattr(read.ArrowColumn, "as_floats", Column.as_floats)
         patch.setattr(casting, "_decimals", lambda column: None)
-        patch.setattr(write, "_lists_of_numbers", lambda rows: None)
+        patch.setattr(objects, "_lists_of_numbers", lambda rows: None)
         if "polars" in sources.LIBRARIES:
             patch.setattr("bridgecore_polars._read._as_arrow", lambda frame: None)
         writers = [Writer]

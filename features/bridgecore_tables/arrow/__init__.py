@@ -5,6 +5,7 @@ Importing this imports pyarrow. `from_arrow` describes an array as a `Column`, a
 """
 
 from bridgecore_tables.arrow.c_interface import imported, opened
+from bridgecore_tables.arrow.flat import fixed_dtype, flat_values, over_values, timestamp_type
 from bridgecore_tables.arrow.nested import (
     LIST_VIEWS,
     by_type,
@@ -18,22 +19,15 @@ from bridgecore_tables.arrow.nested import (
     spelled_out,
     without_views,
 )
+from bridgecore_tables.arrow.objects import from_python
 from bridgecore_tables.arrow.read import (
-    fixed_dtype,
-    flat_values,
     from_arrow,
     holds_objects,
     list_items,
     repeated_field,
 )
 from bridgecore_tables.arrow.tables import by_schema, plain_values, plain_view, without_columns
-from bridgecore_tables.arrow.write import (
-    ArrowWriter,
-    from_python,
-    over_values,
-    timestamp_type,
-    to_arrow,
-)
+from bridgecore_tables.arrow.write import ArrowWriter, to_arrow
 
 __all__ = [
     "LIST_VIEWS",

@@ -20,9 +20,9 @@ from bridgecore_numpy.hub.limits import check_size
 from bridgecore_tables.adjust import FILLED, stand_in
 from bridgecore_tables.arrow.decimals import nearest_floats
 from bridgecore_tables.arrow.fill import filled_leaves, has_null_leaves
+from bridgecore_tables.arrow.flat import fixed_dtype, nulls_of, values_of
 from bridgecore_tables.arrow.nested import (
     LISTS,
-    buffer_of,
     by_type,
     each_chunk,
     first_failing,
@@ -44,7 +44,6 @@ from bridgecore_tables.vocabularies import vocabulary
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _BINARIES = (pa.binary(), pa.large_binary(), pa.binary_view())
 _OBJECTS = "it becomes Python objects"
-_BYTE, _BOOL = np.dtype(np.uint8), np.dtype(bool)
 _FIRST_ROWS, _MANY_ROWS = 64, 4096
 
 
@@ -76,7 +75,7 @@ class ArrowColumn(Column):
         check_size(self.nbytes)
         chunks = []
         for chunk in filter(len, joined(self.arrow)):
-            nulls = _nulls(chunk)
+            nulls = nulls_of(chunk)
             if (floats := nearest_floats(chunk, nulls, exact=exact)) is None:
                 return None
             chunks.append(Chunk(floats, nulls))
@@ -146,21 +145,6 @@ def from_arrow(name: object, data: Any) -> Column:
     return column
 
 
-@by_type
-def fixed_dtype(datatype: Any) -> str | None:
-    """Return the name of the NumPy dtype for a type of numbers or times."""
-    if types.is_boolean(datatype):
-        return "bool"
-    if types.is_integer(datatype) or types.is_floating(datatype):
-        prefix = "float" if types.is_floating(datatype) else str(datatype).rstrip("0123456789")
-        return f"{prefix}{datatype.bit_width}"
-    if types.is_timestamp(datatype):
-        return f"datetime64[{datatype.unit}]"
-    if types.is_duration(datatype):
-        return f"timedelta64[{datatype.unit}]"
-    return "datetime64[D]" if types.is_date(datatype) else None
-
-
 def holds_objects(datatype: Any) -> bool:
     """Return whether no tensor holds values of the type, or the items of its lists."""
     while hasattr(datatype, "value_type") and not pa.types.is_map(datatype):
@@ -179,7 +163,7 @@ def _describe(name: object, data: Any) -> Column:
             obstacle = "Arrow packs booleans and dates more tightly"
 
         def read() -> Iterator[Chunk]:
-            return (Chunk(_values(chunk, dtype), _nulls(chunk)) for chunk in joined(data))
+            return (Chunk(values_of(chunk, dtype), nulls_of(chunk)) for chunk in joined(data))
 
         zone = getattr(datatype, "tz", None) if dtype[0] == "d" else None
         return _column(name, dtype, data, read, obstacle, nullable=nullable, zone=zone)
@@ -204,18 +188,6 @@ def _describe(name: object, data: Any) -> Column:
     )
 
 
-def flat_values(data: Any, *, copy: bool) -> Chunk:
-    """Return the values and nulls of an Array or ChunkedArray whose type has a `fixed_dtype`.
-
-    With `copy`, they are the caller's own.
-    """
-    chunk = data
-    if type(data) is pa.ChunkedArray:
-        chunk = data.chunk(0) if data.num_chunks == 1 else data.combine_chunks()
-    values = _values(chunk, fixed_dtype(chunk.type) or "")
-    return Chunk(values.copy() if copy and not values.flags.writeable else values, _nulls(chunk))
-
-
 def _column(
     name: object, dtype: str, data: Any, read: Any, obstacle: str | None, **facts: Any
 ) -> Column:
@@ -224,32 +196,6 @@ def _column(
 
 def _storage(data: Any) -> Any:
     return pa.chunked_array([chunk.storage for chunk in data.chunks], data.type.storage_type)
-
-
-def _bits(buffer: Any, chunk: Any, *, invert: bool = False) -> Array:
-    (start, skip), rows = divmod(chunk.offset, 8), len(chunk)
-    packed = np.frombuffer(buffer, _BYTE, (skip + rows + 7) // 8, start)
-    bits = np.unpackbits(~packed if invert else packed, None, skip + rows, "little").view(_BOOL)
-    return bits[skip:] if skip else bits
-
-
-def _nulls(chunk: Any) -> Array | None:
-    if not chunk.null_count:
-        return None
-    bitmap = chunk.buffers()[0]
-    return np.ones(len(chunk), bool) if bitmap is None else _bits(bitmap, chunk, invert=True)
-
-
-def _values(chunk: Any, dtype: str) -> Array:
-    if not len(chunk):
-        return np.empty(0, dtype)
-    if dtype == "bool":
-        return _bits(chunk.buffers()[1], chunk)
-    raw = dtype
-    if dtype == "datetime64[D]":
-        raw = "int32" if types.is_date32(chunk.type) else "datetime64[ms]"
-    values = buffer_of(chunk, 1, raw, len(chunk))
-    return values if raw == dtype else values.astype(dtype)
 
 
 @by_type
@@ -269,7 +215,7 @@ def _objects(name: object, data: Any) -> Column:
         for chunk in joined(data):
             if dtype == "string":
                 values = chunk.cast(without_views(datatype)) if datatype == _STRINGS[2] else chunk
-                yield Chunk(values.to_numpy(False, True), _nulls(chunk))
+                yield Chunk(values.to_numpy(False, True), nulls_of(chunk))
             else:
                 nulls = chunk.is_null().to_numpy(False) if chunk.null_count else None
                 yield Chunk(objects_of(chunk.to_pylist()), nulls)
@@ -324,7 +270,7 @@ def _category(name: object, data: Any) -> Column:
     def read() -> Iterator[Chunk]:
         for chunk, start in zip(data.chunks, starts, strict=True):
             indices = chunk.indices
-            codes, nulls = _values(indices, fixed_dtype(indices.type) or ""), _nulls(indices)
+            codes, nulls = values_of(indices, fixed_dtype(indices.type) or ""), nulls_of(indices)
             if unchanged and nulls is None:
                 yield Chunk(codes)
                 continue
@@ -406,7 +352,7 @@ def _lists(name: object, data: Any) -> Column:
             values, gaps = items.whole()
             rows = (len(chunk) - chunk.null_count, *shape)
             values, gaps = values.reshape(rows), None if gaps is None else gaps.reshape(rows)
-            yield among_nulls(values, gaps, _nulls(chunk))
+            yield among_nulls(values, gaps, nulls_of(chunk))
 
     def null_lists() -> list[Array]:
         own = data.is_null().to_numpy()

@@ -12,7 +12,7 @@ import pyarrow as pa
 from bridgecore.plugin import NUMERIC
 from bridgecore_numpy.hub import Array
 from bridgecore_tables.arrow.decimals import nearest_floats
-from bridgecore_tables.arrow.read import fixed_dtype, flat_values
+from bridgecore_tables.arrow.flat import fixed_dtype, flat_values
 from bridgecore_tables.column import Chunk
 
 T = TypeVar("T")

@@ -2,6 +2,7 @@ import numpy as np
 import pyarrow as pa
 
 from bridgecore.testing import Conformance, Native
+from bridgecore_tables.example import ColumnMap
 from support.exporters import ArrowStream
 
 
@@ -38,6 +39,7 @@ class TestArrow(Conformance):
             read=read_column,
             views=SLICED | {"in two chunks": lambda x: pa.chunked_array(x.chunks * 2)},
         ),
+        "mapping": Native(make=lambda a: ColumnMap(columns(a))),
         "arrow.stream": Native(
             make=lambda a: ArrowStream(pa.table(columns(a))),
             read=lambda x: read_table(x.table),
