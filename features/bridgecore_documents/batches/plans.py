@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache
 from math import prod
 from numbers import Number
-from operator import attrgetter, countOf, iadd, itemgetter
+from operator import attrgetter, countOf, itemgetter
 from typing import Any
 
 from bridgecore import convert
@@ -18,12 +18,11 @@ from bridgecore.extend import (
     Graph,
     Kind,
     Request,
-    borrower,
+    first_scalar,
     leaf_router,
     parse,
     remember,
     router_for,
-    scalar_types,
 )
 from bridgecore.plugin import NUMERIC, Cast, c_contiguous, resolve
 from bridgecore_documents.batches import kernel
@@ -35,7 +34,7 @@ from bridgecore_documents.batches.views import (
     is_always_dense,
     target_name,
 )
-from bridgecore_numpy import hub
+from bridgecore_numpy import lists, uniform
 from bridgecore_trace import is_recording
 
 Plan = Callable[[Sequence[Any]], Any]
@@ -91,18 +90,18 @@ class Joiner:
 
     def of_numbers(self, values: Sequence[Any]) -> Any:
         """Join numbers of one class, or lists of them, at once. Else return `NotImplemented`."""
-        types = list(scalar_types(values) or ())
-        is_declined = self.request.by_name or is_recording()
-        if len(types) != 1 or not issubclass(types[0], Number) or is_declined:
-            return NotImplemented
         request, graph, first = self.request, self.request.graph, values[0]
+        if not isinstance(first_scalar(first), Number) or request.by_name or is_recording():
+            return NotImplemented
         try:
             if self.how == "concat":
                 if countOf(map(type, values), list) != len(values) or not all(values):
                     return NotImplemented
-                values = reduce(iadd, values, [])
-            whole = borrower(graph)(values)
-            if whole.dtype == "uint64":  # Rows of Python's ints may mix it with int64.
+                values = lists.joined(values)
+            if lists.signature(values) is not uniform:
+                return NotImplemented
+            shape, rows, cls = lists.last_level(values)
+            if (flat := lists.packed_rows(rows, cls, prod(shape))) is None:
                 return NotImplemented
             key = type(first), router_for(request).entry(type(first))[0](first)
             if key not in self._number_routes:
@@ -110,7 +109,7 @@ class Joiner:
                 route = target_name(goal), *hub_route(request, source, goal, first)
                 remember(self._number_routes, key, route)
             to, cast, options = self._number_routes[key]
-            fresh = hub.copy(whole, cast)
+            fresh = lists.as_result(flat.reshape(shape), cast)
             return convert(fresh, to, dtype=fresh.dtype, **options)
         except Exception:
             return NotImplemented

@@ -24,6 +24,7 @@ Seen = dict[int, Any]
 
 # The walk takes over from here, as it refuses runaway nesting.
 _MOST_CONTAINERS = 32
+_PYTHON_NUMBERS = (int, float, bool)
 
 
 class RecordJoin:
@@ -41,6 +42,9 @@ class RecordJoin:
                 return result
             if own_join := facts_of(self._graph, type(first)).own_join:
                 return own_join(self._joiner.how, items, dict(self._arguments))
+            is_row = type(first) is list and first and type(first[0]) in _PYTHON_NUMBERS
+            if (is_row or type(first) in _PYTHON_NUMBERS) and not self._collates:
+                return self._joiner.of_numbers(items)
         try:
             return self._join(items, {id(first): first})
         except Exception:
@@ -80,13 +84,13 @@ class RecordJoin:
 
     def _join_other(self, column: Sequence[Any], seen: Seen) -> Any:
         cls, root = type(first := column[0]), next(iter(seen.values()))
-        is_number = self._collates and cls in NUMBERS
-        if (is_number or cls in PLAIN) and countOf(map(type, column), cls) == len(column):
-            if is_number:
+        if countOf(map(type, column), cls) == len(column):
+            if self._collates and (cls in NUMBERS or (cls is list and _is_row(first))):
                 return of_numbers(self._leaves, root, column)
-            return None if first is None else list(column)
-        if cls is list and not self._collates and (rows := self._of_plain_lists(column)):
-            return rows
+            if cls in PLAIN:
+                return None if first is None else list(column)
+            if cls is list and not self._collates and (rows := self._of_plain_lists(column)):
+                return rows
         if id(first) not in seen and len(seen) < _MOST_CONTAINERS:
             seen[id(first)] = first
             if (result := self._join(column, seen)) is not NotImplemented:
@@ -97,12 +101,14 @@ class RecordJoin:
 
     def _of_plain_lists(self, lists: Sequence[Any]) -> list[Any] | None:
         """Join lists of text or of numbers, which stay lists in a container."""
-        if countOf(map(type, lists), list) != len(lists):
-            return None
         values = [*chain.from_iterable(lists)]
         if not PLAIN.issuperset(map(type, values)):
             return None
         return values if self._joiner.how == "concat" else list(lists)
+
+
+def _is_row(value: list[Any]) -> bool:
+    return bool(value) and NUMBERS.issuperset(map(type, value))
 
 
 @lru_cache(maxsize=256, typed=True)

@@ -5,7 +5,6 @@ They save the cost of describing each column, which is most of the time for a ba
 
 from __future__ import annotations
 
-from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ _NUMBERS = {
     name: pa.from_numpy_dtype(np.dtype(name))
     for name in (*(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)), "float32", "float64")
 }
-_ITEMS = {str: pa.string(), int: pa.int64(), float: pa.float64()}
 _MOST_SORTS = 256
 _plain_sorts: set[tuple[type, object]] = set()
 """The classes and dtypes that have been found to be tensors of such numbers."""
@@ -35,7 +33,11 @@ def from_mapping(wrapped: Any, like: object) -> Any:
     try:
         if not tensors or not all(map(_is_plain, tensors)):
             return None
-        arrays = [_of_list(v) if type(v) is list else _of_tensor(v) for v in columns.values()]
+        arrays = [
+            arrow.from_python(v) if type(v) is list else _of_tensor(v) for v in columns.values()
+        ]
+        if any(array is None for array in arrays):
+            return None
         return pa.Table.from_arrays(arrays, list(columns))
     except (AttributeError, BridgeError, pa.ArrowException, OverflowError, TypeError, ValueError):
         return None
@@ -52,13 +54,6 @@ def _is_plain(value: Any) -> bool:
         if len(_plain_sorts) < _MOST_SORTS:
             _plain_sorts.add((cls, value.dtype))
     return True
-
-
-def _of_list(values: list[Any]) -> Any:
-    cls = type(values[0]) if values else object
-    if cls not in _ITEMS or countOf(map(type, values), cls) != len(values):
-        raise TypeError("The general way finds the type.")
-    return pa.array(values, _ITEMS[cls])
 
 
 def _of_tensor(value: Any) -> Any:

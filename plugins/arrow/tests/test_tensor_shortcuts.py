@@ -17,7 +17,17 @@ pytestmark = pytest.mark.needs("arrow")
 GENERAL = {"keep": slice}
 BLOCK = np.arange(24).reshape(2, 3, 4)
 LISTS = [["a", "é"], ["a", None], ["a", "\ud800"], [1, 2**63], [1, -2], [1, True], [0.5, np.nan]]
-LISTS += [[1, 0.5], [True, False], [], ["a"], [[1], [2]], [b"a", b"b"]]
+LISTS += [
+    [1, 0.5],
+    [True, False],
+    [],
+    ["a"],
+    [[1], [2]],
+    [b"a", b"b"],
+    [[1], [2, 3]],
+    [None, 1],
+    [None, None],
+]
 
 
 def outcome(x, to, describe, **options):
