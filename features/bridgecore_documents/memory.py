@@ -139,9 +139,11 @@ def is_borrowed(batch: Stacked, name: str) -> bool:
     with _registry.lock:
         is_new = name not in batch.claims
         _registry.update()
-        claim = batch.claims.get(name) if is_new else None  # An older one may have moved.
-        place = (claim.device, claim.start) if claim else _locate(batch.columns[name])[:2]
-        return bool(_registry.around(*place))
+        if (claim := batch.claims.get(name)) and _registry.around(claim.device, claim.start):
+            return True
+        if claim and is_new:  # An older one may have moved.
+            return False
+        return bool(_registry.around(*_locate(batch.columns[name])[:2]))
 
 
 def _drain(batches: set[ref[Stacked]]) -> Iterator[Stacked]:
