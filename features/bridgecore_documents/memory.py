@@ -11,8 +11,7 @@ import os
 import sys
 import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, ref
 
@@ -74,10 +73,10 @@ class _Registry:
 
     def update(self) -> None:
         """Look at the columns that are new since the last time, each once."""
-        if not self.changed:
-            return
         borrowed = []
-        for batch in _drain(self.changed):
+        while self.changed:  # Other threads may add to it meanwhile, so it is not iterated.
+            if (batch := _pop(self.changed)) is None:
+                continue
             for name, column in batch.unclaimed():
                 batch.claims[name] = claim = Claim(batch, name, column)
                 if not claim.size or claim.device is None:
@@ -146,11 +145,11 @@ def is_borrowed(batch: Stacked, name: str) -> bool:
         return bool(_registry.around(*_locate(batch.columns[name])[:2]))
 
 
-def _drain(batches: set[ref[Stacked]]) -> Iterator[Stacked]:
-    with suppress(KeyError):  # Other threads may add to it meanwhile, so it is not iterated.
-        while True:
-            if (batch := batches.pop()()) is not None:
-                yield batch
+def _pop(batches: set[ref[Stacked]]) -> Stacked | None:
+    try:
+        return batches.pop()()
+    except KeyError:  # The last one has just been freed.
+        return None
 
 
 def _locate(tensor: Any) -> tuple[str | None, int | None, int]:
@@ -160,14 +159,15 @@ def _locate(tensor: Any) -> tuple[str | None, int | None, int]:
     if traits.opaque:
         return traits.device if kind.writable else None, None, 0
     device = "cpu" if traits.device.startswith("cpu") else traits.device
-    with suppress(AttributeError, BridgeError, KeyError, RuntimeError, TypeError):
+    try:
         if device == "cpu":
             array = tensor if isinstance(tensor, np.ndarray) else borrower(graph)(tensor)
             return device, (start := address_of(array)), start + array.nbytes
         interface = tensor.__cuda_array_interface__
         start, width = interface["data"][0], np.dtype(interface["typestr"]).itemsize
         return device, start, start + width * math.prod(interface["shape"])
-    return device if kind.writable or device != "cpu" else None, None, 0
+    except (AttributeError, BridgeError, KeyError, RuntimeError, TypeError):
+        return device if kind.writable or device != "cpu" else None, None, 0
 
 
 class _Counted:

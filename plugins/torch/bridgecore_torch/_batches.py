@@ -66,7 +66,8 @@ def _in_hub_memory(native: Any, tensors: Sequence[Tensor], nbytes: int) -> Any:
     """Join into memory that has huge pages, or that an earlier result has used."""
     first = tensors[0]
     # A trace would keep that memory as a constant, and give it to every call.
-    if torch.jit.is_tracing() or any(x.requires_grad for x in tensors):
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    if is_traced or any(x.requires_grad for x in tensors):
         check_size(nbytes)
         return native(tensors)
     row = first.shape if native is torch.stack else first.shape[1:]
