@@ -6,7 +6,6 @@ They are read and not mapped, as a mapped file that is cut short ends the proces
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +16,7 @@ from bridgecore_arrow._pieces import FilePieces
 from bridgecore_arrow._streams import as_arrays, empty, slices
 
 _FEWEST_PIECES, _MOST_JOINED_ROWS = 32, 4096
-_JOINED_BYTES = 1 << 20
+_JOINED_BYTES, _LEAST_BYTES = 1 << 20, 1 << 10
 
 
 class RecordBatches(FilePieces):
@@ -69,15 +68,7 @@ class RecordBatches(FilePieces):
         )
         if not sizes:
             yield empty(reader.schema)
-        held = []
-        for number, rows in sizes.items():
-            while rows > 0:
-                held.append(batch := _checked(reader.get_batch(number)))
-                number, rows = number + 1, rows - len(batch)
-            if batch.get_total_buffer_size() * len(held) >= _JOINED_BYTES:
-                yield from _together(held)
-                held = []
-        yield from _together(held)
+        yield from _together(_piece(reader, *each) for each in sizes.items())
 
 
 class _Streams(RecordBatches):
@@ -97,8 +88,7 @@ class _Streams(RecordBatches):
             handle.get_stream(0, handle.size()), options=_only(self._fields[file])
         )
         yield empty(reader.schema)
-        for batch in reader:
-            yield from slices(_checked(batch))
+        yield from _together([_checked(batch)] for batch in reader)
 
 
 class Streams:
@@ -112,8 +102,30 @@ class Streams:
             yield from self._files.read(piece)
 
 
-def _together(batches: list[Any]) -> Iterable[Any]:
-    return [pa.Table.from_batches(batches)] if len(batches) > 1 else chain(*map(slices, batches))
+def _piece(reader: Any, number: int, rows: int) -> list[Any]:
+    """Return the batches that hold that many rows, from this one on."""
+    batches = []
+    while rows > 0:
+        batches.append(_checked(reader.get_batch(number)))
+        number, rows = number + 1, rows - len(batches[-1])
+    return batches
+
+
+def _together(pieces: Iterable[list[Any]]) -> Iterator[Any]:
+    """Yield small pieces as one table, as each has a fixed cost, and a large batch in slices."""
+    held, total = list[Any](), 0
+    for piece in pieces:
+        nbytes = piece[-1].get_total_buffer_size() * len(piece)
+        if held and total + nbytes > _JOINED_BYTES:
+            yield pa.Table.from_batches(held)
+            held, total = [], 0
+        if len(piece) == 1 and nbytes > _JOINED_BYTES:
+            yield from slices(piece.pop())
+        else:
+            held += piece
+            total += max(nbytes, _LEAST_BYTES)
+    if held:
+        yield pa.Table.from_batches(held)
 
 
 def _only(fields: list[int], *, threads: bool = False) -> Any:
