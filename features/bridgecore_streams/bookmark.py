@@ -32,8 +32,11 @@ class EpochCounter(Protocol):
     upcoming: int
     resumed: tuple[int, ...]
 
-    def elsewhere(self) -> tuple[Sequence[int], bool] | None:
-        """If workers read the latest pass, return where it began, and whether they are done."""
+    def elsewhere(self, *, before_set: bool = False) -> tuple[Sequence[int], bool] | None:
+        """If workers read the latest pass, return where it began, and whether they are done.
+
+        A pass that began before the epoch was set counts only with `before_set`.
+        """
 
     def take(self) -> int:
         """Return the epoch that starts now, and move on."""
@@ -45,7 +48,7 @@ class LocalEpochs:
     upcoming = 0
     resumed: tuple[int, ...] = ()
 
-    def elsewhere(self) -> None:
+    def elsewhere(self, *, before_set: bool = False) -> None:
         """No other process reads."""
 
     def take(self) -> int:
@@ -109,16 +112,17 @@ class Bookmark:
         self.epochs = epochs or LocalEpochs()
         self.looks = self._looks_in_a_row = self._open_passes = 0
         self.tally: Tally | None = None
+        self._before_set: Tally | None = None  # The latest pass, which a loop may still be reading.
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"tally": None, "_open_passes": 0}
+        return vars(self) | {"tally": None, "_before_set": None, "_open_passes": 0}
 
     def set_epoch(self, epoch: int) -> None:
         """Make that epoch the next. If a state of it has been loaded, its place stays."""
         if integer("epoch", epoch, 0) != self.epochs.upcoming:
             self.epochs.resumed = ()
-        self.epochs.upcoming, self.looks, self.tally = int(epoch), 0, None
-        self._looks_in_a_row = 0
+        self._before_set, self.tally = self.tally or self._before_set, None
+        self.epochs.upcoming, self.looks, self._looks_in_a_row = int(epoch), 0, 0
 
     def go_to(self, place: Place) -> None:
         """Make the next pass begin there."""
@@ -200,7 +204,9 @@ class Bookmark:
     def state(self, identity: Identity, taken: int | None = None) -> dict[str, Any]:
         """Return the state after the batches that the loop has taken, or after that many."""
         tally = self.tally
-        if begun := self.epochs.elsewhere():
+        if taken and tally is None and self._before_set and self._before_set.is_open:
+            tally = self._before_set
+        if begun := self.epochs.elsewhere(before_set=bool(taken)):
             tally = Tally(Place.of(begun[0]), 0, identity[TAKES], is_hidden=True, is_over=begun[1])
         if taken is not None:
             taken = integer("batches_taken", taken, 0)

@@ -170,12 +170,12 @@ class Divided:
         """Return the state's place, or raise if it is from other data or options."""
         return place_in(state, self._items.identity(self._takes))
 
-    def place_after(self, epoch: int, batches: int, ranks: int, workers: int) -> Place:
-        """Return where an epoch is once each rank's loop has taken that many batches."""
+    def left(self, rank: tuple[int, int], workers: int, place: Place) -> int:
+        """Return how many batches the rank gets from a loaded place on, or raise TypeError."""
         runs = self.reader._source.runs(workers) if self.reader else 1
-        first, rank = self.sources[0], self._rank((0, ranks))
-        among = first.shard if isinstance(first, TableReader) and first.shard else rank
-        return Place(epoch).under(among[1], runs).after(batches * self._takes)
+        first = self.sources[0]
+        among = first.shard if isinstance(first, TableReader) and first.shard else self._rank(rank)
+        return self.length(rank, place.under(among[1], runs))
 
     def go_to(self, place: Place) -> None:
         """Make the next pass begin there."""

@@ -20,6 +20,9 @@ _MOST_PROCESSES = 1 << 22
 TAKES = "items_per_batch"
 """The key for how many of the source's items make one batch, as under `Stream.batch`."""
 
+SHARD = "shard"
+"""The key for `[index, count]` of a shard whose seed the first shard may not have had."""
+
 Identity = dict[str, Any]
 """The data and the options that a state belongs to, as numbers and short texts."""
 
@@ -136,15 +139,23 @@ def place_in(state: Any, identity: Identity) -> Place:
     if differences := [
         f"{name} is {state.get(name)!r} in the state and {identity[name]!r} here"
         for name in names
-        if state.get(name) != identity[name]
+        if state.get(name) != identity[name] and name != SHARD
     ]:
         raise ArgumentError(
             f"This state is from other data or options: {'; '.join(differences)}. Use those that "
             "saved it, or start an epoch anew with set_epoch."
         )
     place = Place.of(numbers)
-    is_begun = any(leg.steps for leg in place.legs) or (place.legs and place.workers > 1)
-    return place if is_begun else Place(place.epoch)
+    if not (any(leg.steps for leg in place.legs) or (place.legs and place.workers > 1)):
+        return Place(place.epoch)
+    saved, own = state.get(SHARD), identity.get(SHARD)
+    if isinstance(saved, list) and own and saved[:1] == own[:1] and saved != own:
+        raise ArgumentError(
+            f"This is shard {own[0]}'s own state, and the count of shards has changed to {own[1]}. "
+            "The rows that are left are known only if all shards had one seed. Load shard 0's "
+            "state on every shard, which checks that."
+        )
+    return place
 
 
 def ended_early(count: int, steps: int) -> LossError:

@@ -20,7 +20,7 @@ from bridgecore_streams.bookmark import (
     skip_epochs,
 )
 from bridgecore_streams.data_reader import DataReader
-from bridgecore_streams.place import Identity, Place, place_in
+from bridgecore_streams.place import SHARD, Identity, Place, place_in
 from bridgecore_streams.readers.batches import batches_of
 from bridgecore_streams.readers.conform import Conformer
 from bridgecore_streams.readers.converted import converted
@@ -236,6 +236,7 @@ class TableReader(BlockReader, DataReader):
             return self
         reader = copy.copy(self)
         reader._plan, reader.shard = plan, own[:2]
+        vars(reader).pop("_identity", None)
         reader._bookmark = Bookmark(self.epochs if epoch is None else None)
         if epoch is not None:
             reader.set_epoch(epoch)
@@ -258,7 +259,8 @@ class TableReader(BlockReader, DataReader):
 
     @cached_property
     def _identity(self) -> Identity:
-        return identity_of(self._source, self._plan)
+        identity, rank = identity_of(self._source, self._plan), self._plan.rank
+        return identity | {SHARD: [*rank]} if rank.position and self._plan.seed else identity
 
     def _go_to(self, place: Place) -> None:
         # A dataset knows its ranks only when it is read.

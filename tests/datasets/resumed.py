@@ -1,4 +1,4 @@
-"""Trains, stops and resumes under the real trainers. test_resumed_runs.py starts it.
+"""Trains, stops and resumes under the real trainers. test_resumed_loaders.py starts it.
 
 Each run is a fork of this process, or several that are gloo ranks on loopback. A run appends the
 rows of each step to a file, so that they are known however it ends.
@@ -23,7 +23,7 @@ from torch import distributed
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from bridgecore import LossError
+from bridgecore import ArgumentError, LossError
 from bridgecore.streams import Stream, TableReader
 from bridgecore_torch import make_torch_dataset
 
@@ -32,7 +32,7 @@ from support.readers import ids, write
 
 PAGE = (Path(__file__).parents[2] / "docs" / "resuming.md").read_text(encoding="utf-8")
 SETUP, *BLOCKS = re.findall(r"^~~~python\n(.*?)^~~~", PAGE, re.S | re.M)
-NAMES = ("DataLoader", "StatefulDataLoader", "Lightning", "more ranks", "Accelerate")
+NAMES = ("DataLoader", "StatefulDataLoader", "Lightning", "Accelerate")
 RECIPES = dict(zip(NAMES, BLOCKS, strict=True))
 ROWS, STEPS = 101, 13
 
@@ -51,7 +51,7 @@ def start(function, ranks, *arguments):
             distributed.init_process_group("gloo", f"file://{store}", wait, ranks, rank)
         try:
             function(*arguments)
-        except LossError as error:
+        except (ArgumentError, LossError) as error:
             Path("refusal").write_text(str(error))
 
     context = multiprocessing.get_context("fork")
@@ -176,16 +176,8 @@ def lightning():
     code = changed(
         RECIPES["Lightning"], ("logger=False", "logger=False, enable_progress_bar=False")
     )
-    at_ends = ("every_n_train_steps=1", "save_on_train_epoch_end=True")
-    # After a resume at an epoch's last batch, Lightning loads no more states.
     check_exact(code, 4, 9, 3, 10)
-    check_exact(changed(code, NO_WORKERS, at_ends), STEPS, STEPS)
-    check_exact(changed(code, ("return Stateful", "return ")), 3, 10, 4)
-    # Lightning reads a loader without a len one batch ahead.
-    stream = "dataset = make_torch_dataset(TableReader([table], 8, last_batch='pad'))\n"
-    in_order = [ids(batch) for batch in TableReader({"id": range(ROWS)}, 8)] * 3
-    check_exact(stream + code, 5, 7, 1, 3, expected=in_order)
-    loader = "StatefulDataLoader(dataset, batch_size=None, num_workers=2)"
+    loader = "DataLoader(dataset, batch_size=None, num_workers=2)"
     bare = "Stream(TableReader(table, 8, shuffle=True, last_batch='pad')).convert('torch')"
     in_new_folder()
     steps = run(recipe, 1, changed(code, (loader, bare)), STEPS)
@@ -197,12 +189,16 @@ def lightning():
     devices = "devices=int(os.environ.get('WORLD_SIZE', 1))"
     ranks = f"{devices}, **dict(strategy='ddp', {launched}) if 'RANK' in os.environ else {{}})"
     code = "import os\n" + changed(code, ("bar=False)", f"bar=False, {ranks}"), NO_WORKERS)
+    check_elastic(code, (1, 9), (2, 1), (3, 3), (1, None))
+    stateful = changed(code, ("return DataLoader", "return StatefulDataLoader"))
+    check_elastic(changed(stateful, ("workers=0", "workers=2")), (2, 3), (1, None))
+    seeded = "TableReader(table, 8, shuffle=True, seed=RANK, last_batch='pad')"
+    code = f"{RANK}dataset = make_torch_dataset({seeded})\n{code}"
+    check_elastic(code, (2, 3), (2, None))
     in_new_folder()
-    run(recipe, 1, code, 9)
-    run(recipe, 2, code, None)
-    assert "on_load_checkpoint" in Path("refusal").read_text()
-    resets = RECIPES["more ranks"] + "Module.on_load_checkpoint = on_load_checkpoint\nsaving ="
-    check_elastic(changed(code, ("saving =", resets)), (1, 9), (2, 5), (1, None))
+    run(recipe, 2, code, 3)
+    assert not run(recipe, 1, code, None)
+    assert "had different seeds" in Path("refusal").read_text()
 
 
 def accelerate():

@@ -118,3 +118,22 @@ def test_senseless_arguments(call):
         call()
     assert isinstance(caught.value, ValueError)
     assert isinstance(caught.value, NoRouteError)
+
+
+def test_shards_with_their_own_seeds_resume_only_on_as_many():
+    def shard(index, count):
+        return TableReader({"id": range(60)}, 4, shuffle=True, seed=index, shard=(index, count))
+
+    readers = [shard(index, 3) for index in range(3)]
+    passes = [iter(reader) for reader in readers]
+    seen = [row for batches in passes for _ in range(2) for row in ids(next(batches))]
+    states = [reader.state_dict() for reader in readers]
+    with pytest.raises(ArgumentError, match="seed is 0 in the state and 1 here"):
+        shard(1, 2).load_state_dict(states[0])
+    with pytest.raises(ArgumentError, match="shard 1's own state"):
+        shard(1, 2).load_state_dict(states[1])
+    for index, state in enumerate(states):
+        reader = shard(index, 3)
+        reader.load_state_dict(state)
+        seen += [row for batch in reader for row in ids(batch)]
+    assert sorted(seen) == [*range(60)]

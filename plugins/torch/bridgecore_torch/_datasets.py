@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from bridgecore import ArgumentError, BridgeError, LossError
 from bridgecore.streams import Divided, Place, Selection, Stream, TableReader
-from bridgecore_torch import _accelerate, _lightning, _ranks, _store, _workers
+from bridgecore_torch import _accelerate, _checkpoints, _lightning, _ranks, _store, _workers
 from bridgecore_torch._accelerate import Dispatcher, Picker
 from bridgecore_torch._epochs import SharedEpochs, shared
 from bridgecore_torch._passes import Pass
@@ -39,6 +39,7 @@ class Batches(IterableDataset[Any]):
         # A state that this worker has loaded, and the progress of the trainer that gave it.
         self._loaded: dict[str, Any] | None = None
         self._progress: _lightning.Progress | None = None
+        self._misfit: ArgumentError | None = None  # Why its checkpoint's state was not loaded.
         # If Accelerate has prepared its loader, how many batches make one of the loop's.
         self._prepared = 0
         self._skipped = 0  # The fewest that this pass must have, if that loader skips some.
@@ -100,20 +101,47 @@ class Batches(IterableDataset[Any]):
         Raises:
             ArgumentError: If the state is from other data, other options or a newer release.
         """
-        place, ranks = self._divided.place_in(state), (self._divided.shard or self._rank())[1]
-        if state.get(_ONLY_ON, ranks) != ranks:
-            raise ArgumentError(
-                f"The {state[_ONLY_ON]} ranks that saved this state had different seeds, so it "
-                f"does not tell which rows are left for {ranks}. Resume on as many, each from its "
-                "own state, or give all ranks one seed."
-            )
+        place = self._place_in(state)
         self._progress = _lightning.find() or self._parent_progress
         if _workers.current() is None:
             self._divided.go_to(self._as_trained(place))
         else:
             self._loaded = dict(state)
 
+    def begin_fit(self, epoch: int) -> None:
+        """Begin that epoch under Lightning, unless a later one or a state has been chosen."""
+        if not self._epochs.resumed and epoch > self._epochs.upcoming:
+            self._divided.set_epoch(epoch)
+        self._epochs.hold()
+
+    def resume_fit(self, state: Mapping[str, Any], ranks: int, workers: int) -> int | None:
+        """Go to the place in a checkpoint of Lightning, which rank 0 of that many has written.
+
+        If the ranks have changed, return how many of this one's batches count as done.
+        """
+        index, count = _store.rank() or _ALONE
+        if index and count == ranks:  # It may have a seed or a source of its own.
+            place = Place.of([state["epoch"], 1, -1, *state["legs"]])
+        else:
+            try:
+                place = self._place_in(state)
+            except ArgumentError as error:
+                # With set_epoch, the user begins anew. Lightning would hide an error of `len`.
+                self._misfit = error
+                return None
+        self._divided.go_to(place)
+        self._epochs.hold()
+        with suppress(TypeError):  # The source has no len.
+            if count != ranks:
+                return len(self) - self._divided.left(self._rank(), max(1, workers), place)
+        return None
+
+    def release_epoch(self) -> None:
+        """Let passes count as epochs again, once Lightning has trained on one."""
+        self._epochs.release()
+
     def __len__(self) -> int:
+        _checkpoints.follow()
         loader = self._loader()
         if isinstance(loader, Picker):
             return self._divided.length(loader.rank) * loader.rank[1]
@@ -123,6 +151,9 @@ class Batches(IterableDataset[Any]):
         return True
 
     def __iter__(self) -> Iterator[Any]:
+        _checkpoints.follow()
+        if error := self._lost_place():
+            return _raising(error)  # Lightning hides an error that `iter` raises.
         self._check_ranks()
         loader, info = self._loader(), _workers.current()
         if isinstance(loader, Picker):
@@ -136,6 +167,7 @@ class Batches(IterableDataset[Any]):
     def __getstate__(self) -> dict[str, Any]:
         if not get_spawning_popen():
             return vars(self)
+        _checkpoints.follow()
         self._check_ranks()
         parent = {"_parent_rank": self._rank(), "_parent_loader": self._loader()}
         return vars(self) | parent | {"_parent_progress": _lightning.find()}
@@ -149,11 +181,21 @@ class Batches(IterableDataset[Any]):
         assert isinstance(self._divided.epochs, SharedEpochs)
         return self._divided.epochs
 
+    def _place_in(self, state: Mapping[str, Any]) -> Place:
+        place, ranks = self._divided.place_in(state), (self._divided.shard or self._rank())[1]
+        if state.get(_ONLY_ON, ranks) != ranks:
+            raise ArgumentError(
+                f"The {state[_ONLY_ON]} ranks that saved this state had different seeds, so it "
+                f"does not tell which rows are left for {ranks}. Resume on as many, each from its "
+                "own state, or give all ranks one seed."
+            )
+        return place
+
     def _epoch(self, rank: tuple[int, int]) -> Iterator[Any]:
         divided, info = self._divided, _workers.current()
         member = self._member if self._member and self._member.group.size == rank[1] else None
-        if info is None and (restored := self._restored(self._epochs.upcoming, 1)):
-            divided.go_to(self._as_trained(restored))
+        if info is None and (restored := self._restored(self._epochs.upcoming)):
+            divided.go_to(restored)
         if info is None and member is None and not divided.divides(rank):
             return self._converted(divided.whole())
         if info is None:  # An iterator that is never used takes no epoch, and no loaded place.
@@ -176,7 +218,7 @@ class Batches(IterableDataset[Any]):
         A StatefulDataLoader gives each worker its own state, and goes on with the one that is due.
         """
         place, state, self._loaded = self._divided.start(), self._loaded, None
-        loaded = self._divided.place_in(state) if state else self._restored(place.epoch, workers)
+        loaded = self._divided.place_in(state) if state else self._restored(place.epoch)
         self._has_joined = True
         if loaded is None:
             return place, index
@@ -190,37 +232,25 @@ class Batches(IterableDataset[Any]):
         self._epochs.renumber(place.epoch)
         return place, index
 
-    def _restored(self, epoch: int, workers: int) -> Place | None:
+    def _restored(self, epoch: int) -> Place | None:
         """Return where Lightning resumes, if nothing else has chosen an epoch or a place."""
-        progress, divided = _lightning.find() or self._parent_progress, self._divided
+        progress = _lightning.find() or self._parent_progress
         if progress is None or self._epochs.was_set or self._has_joined:
             return None
-        if not progress.is_within:
-            return Place(progress.epoch) if progress.epoch >= max(1, epoch) else None
-        places = []
-        for state in progress.states:
-            with suppress(ArgumentError):  # It is another loader's.
-                places.append(divided.place_in(state))
-        if not places:
-            return divided.place_after(progress.epoch, progress.batches, self._rank()[1], workers)
-        # The worker that is due tells how far the loop is. Of a stream, only one reads.
-        place = (min if divided.is_shared else max)(places, key=lambda each: each.steps)
-        self._progress = progress
-        return place._replace(workers=1)
+        return Place(progress.epoch) if progress.epoch >= max(1, epoch) else None
 
     def _as_trained(self, place: Place) -> Place:
-        """Return the place at which Lightning is, if that has loaded this one."""
+        """Return the place at which Lightning is, if its loader has loaded this one."""
         progress = self._progress
-        if progress is None or not place.legs:
-            return place
-        try:
-            self._divided.length(_ALONE)
-        except TypeError:
-            # Its count can show that it has not read ahead, but may have run on from past epochs.
-            turn = self._divided.turn
-            is_ahead = progress.reads_ahead and 0 < place.steps != progress.batches * turn
-            return place.after(-turn) if is_ahead else place
-        return Place(place.epoch + 1) if progress.is_over else place
+        return place if progress is None or progress.is_within else Place(progress.epoch)
+
+    def _lost_place(self) -> BridgeError | None:
+        """Return the error for a resume of Lightning within an epoch, at an unknown place."""
+        progress = _lightning.find() or self._parent_progress
+        if not (progress and progress.is_within and progress.batches) or self._has_joined:
+            return None
+        is_known = progress.is_sized if self._progress else self._epochs.was_set
+        return None if is_known else self._misfit or progress.no_place()
 
     def _published(self, batches: Iterator[Any]) -> Iterator[Any]:
         """Yield the first worker's batches, and keep the parent's record of the pass up to date."""
@@ -324,6 +354,11 @@ class Batches(IterableDataset[Any]):
                 f"This {type(engine).__name__} runs on threads and connections that a DataLoader's "
                 "worker does not have. Pass num_workers=0."
             )
+
+
+def _raising(error: Exception) -> Iterator[Any]:
+    raise error
+    yield
 
 
 def _knows_ranks(source: object) -> bool:

@@ -29,9 +29,8 @@ _PASSES, _WORKERS = 7, 512
 _NUMBER_BITS, _KEYS = 28, 2**35 - 1
 _PLACE_WORDS, _PATIENCE_SECONDS = 512, 300
 # A word for each of these, two places that start with their lengths, and two tables by worker.
-_TAKEN, _OFFSET, _SET, _NAME, _MOVED, _WAS_SET, _WAS_LOADED, _BEGUN_IN, _IS_DONE, _RESUMED = range(
-    10
-)
+_TAKEN, _OFFSET, _SET, _NAME, _MOVED, _CHOSEN = range(6)
+_WAS_SET, _WAS_LOADED, _IS_HELD, _BEGUN_IN, _IS_DONE, _RESUMED = range(6, 12)
 _BEGUN = _RESUMED + _PLACE_WORDS
 _STEPS = _BEGUN + _PLACE_WORDS
 _LOG = _STEPS + 2 * _WORKERS
@@ -114,7 +113,7 @@ class SharedEpochs:
     def upcoming(self, epoch: int) -> None:
         words = self.words()
         words[_OFFSET], words[_SET] = epoch - words[_TAKEN], words[_TAKEN]
-        words[_WAS_SET], words[_BEGUN_IN] = 1, 0
+        words[_WAS_SET], words[_CHOSEN] = 1, epoch
 
     @property
     def resumed(self) -> tuple[int, ...]:
@@ -136,6 +135,15 @@ class SharedEpochs:
     def was_set(self) -> bool:
         """Whether the main process has chosen an epoch."""
         return bool(self.words()[_WAS_SET])
+
+    def hold(self) -> None:
+        """Give all passes the upcoming epoch until `release`, for a loop that discards some."""
+        self.upcoming = self.upcoming
+        self.words()[_IS_HELD] = 1
+
+    def release(self) -> None:
+        """Count passes as epochs again."""
+        self.words()[_IS_HELD] = 0
 
     def renumber(self, epoch: int) -> None:
         """Make the pass that this worker has joined that epoch. All of its workers do the same."""
@@ -164,10 +172,11 @@ class SharedEpochs:
             _write(words, _BEGUN, numbers)
             words[_IS_DONE], words[_BEGUN_IN] = is_done, self.turn.number + 1
 
-    def elsewhere(self) -> tuple[Sequence[int], bool] | None:
+    def elsewhere(self, *, before_set: bool = False) -> tuple[Sequence[int], bool] | None:
         """If workers read the latest pass, return where it began, and whether they are done."""
         words = self.words()
-        is_latest = 0 < words.item(_BEGUN_IN) == words.item(_TAKEN)
+        earliest = 0 if before_set else words.item(_SET)
+        is_latest = earliest < words.item(_BEGUN_IN) == words.item(_TAKEN)
         return (_read(words, _BEGUN), bool(words[_IS_DONE])) if is_latest else None
 
     def take(self) -> int:
@@ -183,6 +192,8 @@ class SharedEpochs:
             if len(entries) and (latest := entries.max()) not in log[:, worker.id]:
                 number = int(latest) % 2**_NUMBER_BITS
             log[number % _PASSES, worker.id] = key << _NUMBER_BITS | number
+        if words[_IS_HELD]:
+            words[[_OFFSET, _SET]] = words[_CHOSEN] - number, number
         words[_TAKEN] = max(words[_TAKEN], number + 1)
         self.turn = Turn(int(words[_NAME]), number, int(words[_SET]), number + int(words[_OFFSET]))
         return self.turn.epoch

@@ -1,13 +1,12 @@
-"""Fits a dataset to the progress that Lightning restores from a checkpoint.
+"""Finds the progress that Lightning has restored from a checkpoint.
 
-It tells the dataset nothing, and does not always load a loader's state. But its training loop is on
-the call stack when it first iterates over the loader, or starts the workers.
+It tells a dataset nothing. But its training loop is on the call stack when it takes the loader's
+`len`, first iterates over it, or starts the workers.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
@@ -25,60 +24,66 @@ class Progress:
     Attributes:
         epoch: The one that it goes on with.
         batches: How many it has trained on in its latest epoch.
-        is_over: The last of them ended its epoch. It never asks a loader with a `len` for more.
         is_within: It resumes within that epoch.
-        reads_ahead: It had read one batch more, if the loader has no `len`.
-        states: The datasets' states in its checkpoint, if it has not loaded them.
+        is_sized: Its loaders have a `len` or a limit. It then never asks them for more, and
+            otherwise reads them one batch ahead.
     """
 
     epoch: int
     batches: int
-    is_over: bool
     is_within: bool
-    reads_ahead: bool
-    states: tuple[dict[str, Any], ...]
+    is_sized: bool
 
     def check(self, length: int, left: int) -> None:
         """Raise if Lightning would end an epoch of `length` batches before the `left` have come."""
         if self.batches + left > length:
             raise LossError(
                 f"Lightning has counted {self.batches} batches of this epoch, and ends it at "
-                f"{length}, but each of these ranks has {left} left. Rows would be lost. Reset its "
-                "count in on_load_checkpoint, as the Lightning section of docs/resuming.md shows."
+                f"{length}, but each of these ranks has {left} left. Rows would be lost. Resume on "
+                "as many ranks, or give the loader this dataset itself, and batch_size=None."
             )
 
+    def no_place(self) -> LossError:
+        """Return the error for a resume within an epoch, when the checkpoint has no place."""
+        return LossError(
+            f"Lightning resumes {self.batches} batches into epoch {self.epoch}, and its checkpoint "
+            "does not tell which of this dataset's rows those were. Give the loader this dataset "
+            "itself, and batch_size=None, before you save one, or save at the ends of epochs."
+        )
 
-def find() -> Progress | None:
-    """Return the progress of the training loop that is setting up its data, if one calls."""
+
+def loop() -> Any:
+    """Return the training loop that is setting up its data, if one calls and has its loaders."""
     frame: FrameType | None = sys._getframe(1) if any(map(sys.modules.get, _MODULES)) else None
     while frame is not None:
         if frame.f_globals.get("__name__") in _MODULES and frame.f_code.co_name == "setup_data":
-            with suppress(AttributeError, KeyError):
-                return _progress_of(frame.f_locals["self"])
+            found = frame.f_locals.get("self")
+            return None if getattr(found, "_combined_loader", found) is None else found
         frame = frame.f_back
     return None
 
 
-def _progress_of(loop: Any) -> Progress:
+def find() -> Progress | None:
+    """Return the progress of that loop."""
+    with suppress(AttributeError):
+        return progress_of(loop())
+    return None
+
+
+def progress_of(loop: Any) -> Progress:
     epochs, progress = loop.epoch_progress.current, loop.epoch_loop.batch_progress
-    batches, is_over = progress.current, progress.is_last_batch
-    # After a resume at an epoch's last batch, its count of started epochs stays one behind.
-    is_at_last = is_over and (
-        epochs.started > epochs.processed or batches.completed < batches.processed
+    batches, is_over = progress.current.processed, progress.is_last_batch
+    is_open = epochs.started > epochs.processed
+    # Under `max_steps`, it also goes on with an epoch that it had stopped early.
+    is_within = loop.restarting and not is_over and epochs.started > epochs.completed
+    is_sized = isinstance(loop.trainer.limit_train_batches, int) or all(
+        map(_has_len, loop._combined_loader.flattened)
     )
-    is_within = getattr(loop, "is_resuming", loop.restarting) and not (
-        is_over or epochs.processed > epochs.completed
-    )
-    states = _states_in(getattr(loop, "_combined_loader_states_to_load", ()))
-    # A count of batches as the limit serves as a len.
-    reads_ahead = not (is_over or isinstance(loop.trainer.limit_train_batches, int))
-    epoch = epochs.processed + is_at_last
-    return Progress(epoch, batches.ready, is_over, is_within, reads_ahead, (*states,))
+    epoch = epochs.completed if is_within else epochs.processed + is_open
+    return Progress(epoch, batches, is_within, is_sized)
 
 
-def _states_in(value: object) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict) and "legs" in value:
-        yield value
-    elif isinstance(value, (dict, list)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _states_in(item)
+def _has_len(loader: Any) -> bool:
+    with suppress(TypeError, NotImplementedError):
+        return len(loader) >= 0
+    return False

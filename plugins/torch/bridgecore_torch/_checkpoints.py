@@ -1,0 +1,166 @@
+"""Keeps the datasets' states in Lightning's checkpoints, and resumes from them.
+
+A dataset gives its trainer this callback, so other programs have none. It serves loaders that pass
+on the dataset's batches one by one. Behind any other, the dataset has only `_lightning.Progress`.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from torch.utils.data import DataLoader
+
+from bridgecore import BridgeError
+from bridgecore_torch import _lightning
+
+if TYPE_CHECKING:
+    from bridgecore_torch._datasets import Batches
+
+_KEY = "bridgecore"
+
+
+def follow() -> None:
+    """If Lightning is setting up its data, take each dataset to its place."""
+    loop = _lightning.loop()
+    with suppress(AttributeError):
+        loaders, trainer = loop._combined_loader.flattened, loop.trainer
+        if not any(isinstance(each, Places) for each in trainer.callbacks):
+            trainer.callbacks.insert(0, _callback_like(type(trainer)))
+        next(each for each in trainer.callbacks if isinstance(each, Places)).set_up(loop, loaders)
+
+
+class Places:
+    """The callback.
+
+    Attributes:
+        saved: What a checkpoint gets: the count of ranks, and a state or None for each loader.
+        taken: How many batches the loaders' latest iteration has given.
+    """
+
+    def __init__(self) -> None:
+        self.saved: dict[str, Any] | None = None
+        self.taken = 0
+        self._loaders: list[Any] = []
+
+    def set_up(self, loop: Any, loaders: list[Any]) -> None:
+        """Prepare the datasets for the loaders' first iteration."""
+        if loaders is self._loaders:
+            return
+        self._loaders, self.taken = loaders, 0
+        progress = _lightning.progress_of(loop)
+        self.saved = vars(loop.epoch_progress.total).pop(_KEY, self.saved)
+        saved = self.saved or {"ranks": 0, "states": []}
+        states = saved["states"] if len(saved["states"]) == len(loaders) else [None] * len(loaders)
+        for loader, state in zip(loaders, states, strict=True):
+            if (dataset := _dataset_of(loader)) is None or (progress.is_within and not state):
+                continue
+            _drop_own_state(loop, loaders, loader)
+            if not progress.is_within:
+                dataset.begin_fit(state["epoch"] + 1 if state else progress.epoch)
+                continue
+            done = dataset.resume_fit(state, saved["ranks"], getattr(loader, "num_workers", 0))
+            # Lightning ends an epoch by its count, and other ranks have another count left.
+            if done is not None and len(loaders) == 1:
+                loop.epoch_loop.batch_progress.current.increment_by(done - progress.batches)
+
+    def setup(self, trainer: Any, module: object, stage: str) -> None:
+        if stage == "fit":
+            self.saved = None
+
+    def on_train_start(self, trainer: Any, module: object) -> None:
+        with suppress(AttributeError):
+            _close_epoch(trainer.fit_loop)
+
+    def on_train_batch_end(self, trainer: Any, *_: object) -> None:
+        self.taken += 1
+        count = trainer.fit_loop.batch_idx + 1 if len(self._loaders) > 1 else 0
+        states = [_state_of(loader, self.taken, count) for loader in self._loaders]
+        self.saved = {"ranks": trainer.world_size, "states": states}
+        if self.taken == 1:
+            self._release()
+
+    def on_train_epoch_end(self, trainer: Any, module: object) -> None:
+        self.taken = 0
+
+    def on_save_checkpoint(self, trainer: Any, module: object, checkpoint: dict[str, Any]) -> None:
+        # Of a checkpoint, only the loop's counters are still at hand when the data is set up.
+        with suppress(KeyError):
+            checkpoint["loops"]["fit_loop"]["epoch_progress"]["total"][_KEY] = self.saved
+
+    def on_exception(self, *_: object) -> None:
+        self._release()
+
+    def teardown(self, *_: object, **__: object) -> None:
+        self._release()
+
+    def _release(self) -> None:
+        for dataset in filter(None, map(_dataset_of, self._loaders)):
+            dataset.release_epoch()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _callback_like, (type(self).__bases__[-1],)
+
+
+def _dataset_of(loader: Any) -> Batches | None:
+    if isinstance(loader, DataLoader) and loader.batch_size in (None, 1) and loader.in_order:
+        loader = loader.dataset
+    return loader if hasattr(type(loader), "resume_fit") else None
+
+
+def _state_of(loader: Any, taken: int, count: int) -> dict[str, Any] | None:
+    """Beside other loaders, one that is shorter than the epoch's `count` may have begun again."""
+    dataset = _dataset_of(loader)
+    with suppress(BridgeError, TypeError):  # The run goes on, and a resume from here raises.
+        if dataset and (not count or count <= len(dataset)):
+            return dataset.state_dict(batches_taken=taken)
+    return None
+
+
+def _drop_own_state(loop: Any, loaders: list[Any], loader: Any) -> None:
+    """A stateful loader's own state may be a batch ahead, and needs the same workers."""
+    stateful = [each for each in loaders if hasattr(each, "load_state_dict")]
+    states = loop._combined_loader_states_to_load
+    if stateful == [loader]:
+        states.clear()
+    elif isinstance(loader, DataLoader) and loader in stateful and len(states) == len(stateful):
+        states[stateful.index(loader)] = {}
+
+
+def _close_epoch(loop: Any) -> None:
+    """After a resume at an epoch's last batch, make Lightning's counts those of the next one.
+
+    Left alone, it adds that epoch's batches to the old count, or does not count it as started.
+    """
+    epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
+    is_open = epochs.current.started > epochs.current.processed
+    if not (loop.restarting and batches.is_last_batch):
+        return
+    if is_open and loop.epoch_loop._should_check_val_epoch():
+        return  # It ends the epoch itself, after its validation.
+    for counts in (epochs.total, epochs.current):
+        counts.ready = counts.processed = counts.completed = counts.started
+    batches.total.completed = batches.total.processed
+    batches.reset_on_run()
+    loop.epoch_loop.val_loop.batch_progress.total.reset()
+    loop.reset_restart_stage()
+    loop.epoch_loop.reset_restart_stage()
+
+
+def _callback_like(cls: type) -> Any:
+    """Return the callback for the one of Lightning's two packages that the class comes from."""
+    is_new = any(base.__module__.startswith("lightning.") for base in cls.__mro__)
+    return _callback_class("lightning.pytorch" if is_new else "pytorch_lightning")()
+
+
+@cache
+def _callback_class(package: str) -> type:
+    return type("BridgecorePlaces", (Places, importlib.import_module(package).Callback), {})
+
+
+# A dataset inside another one may first be asked for anything in a worker.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=follow)
