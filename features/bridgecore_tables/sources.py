@@ -102,6 +102,9 @@ class _Listed(Vector):
     def describe(self) -> Sequence[Column]:
         return [from_list(None, self.source, self._cls)]
 
+    def names(self) -> Sequence[Any]:
+        return [None]
+
     def view(self) -> None:
         return None
 

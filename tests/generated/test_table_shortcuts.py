@@ -283,6 +283,21 @@ def test_everyday_vectors_become_the_same_tensors(options):
             compare(data, "numpy", options)
 
 
+@pytest.mark.parametrize("target", sources.LIBRARIES)
+def test_everyday_vectors_are_handed_over_as_they_would_be_described(target):
+    for column in everyday_columns(7):
+        for data in (column, column[1:], pa.chunked_array([column[:3], column[3:]])):
+            made = [outcome(data, library, {}) for library in sources.LIBRARIES]
+            for x in [data, *(each for each in made if not isinstance(each, Exception))]:
+                named = x.rename("name") if hasattr(x, "rename") else x
+                for options in ({}, {"copy": True}, {"readonly": True}):
+                    quick = outcome(named, target, options)
+                    with without_shortcuts():
+                        general = outcome(named, target, options)
+                    assert (type(quick), str(quick)) == (type(general), str(general))
+                    assert getattr(quick, "type", None) == getattr(general, "type", None)
+
+
 def test_bands_that_end_with_a_chunk(monkeypatch):
     monkeypatch.setattr(gather, "_BAND_BYTES", 32)
     table = pa.table({"a": pa.chunked_array([[0, 1], [None, 3, 4, 5]]), "b": [True] * 6})

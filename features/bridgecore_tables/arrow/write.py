@@ -43,6 +43,12 @@ class ArrowWriter(Writer):
             made = filled(made, cast.fill)
         return made.replaced(obstacle=column.obstacle, fresh=True)
 
+    def only_array(self, vector: Table, sharing: Sharing) -> Any:
+        """Return a vector's `arrow_columns`, or None if it has to be described."""
+        vector = vector if sharing.owed else vector.pinned()
+        (array,) = vector.arrow_columns(copy=bool(sharing.owed)) or [None]
+        return array
+
     def completed(
         self, table: Table, arrays: list[Any], cast: Cast, sharing: Sharing
     ) -> dict[int, Column]:

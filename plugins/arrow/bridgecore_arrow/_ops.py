@@ -131,6 +131,15 @@ class _Vector(tables.Vector):
             return view
         return None if type(data.type) in _FLAT and len(data) else super().view()
 
+    def names(self) -> Sequence[Any]:
+        return [None]
+
+    def as_arrow(self) -> Any:
+        return pa.Table.from_arrays([self.source], [""]) if self.source.is_cpu else None
+
+    def arrow_columns(self, *, copy: bool) -> list[Any]:
+        return [self.source] if not copy and self.source.is_cpu and len(self.source) else []
+
     def values(self, *, rounds: bool) -> Chunk | None:
         return arrow.plain_values(self.source, rounds=rounds)
 
@@ -227,9 +236,11 @@ class _Writer(arrow.ArrowWriter):
         return self.result in (pa.Array, pa.RecordBatch)
 
     def hand_over(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
-        if self.result is pa.Array and type(table.source) in (list, tuple):
-            (array,) = table.arrow_columns(copy=True) or [None]
-            return array if isinstance(array, pa.Array) else None
+        if self.result is pa.Array and not self.is_result(table.source):
+            array = self.only_array(table, sharing)
+            if type(array) is pa.ChunkedArray:
+                return array.chunk(0) if array.num_chunks == 1 else None
+            return array
         if self.result is not pa.Table or isinstance(table.source, _TABLES):
             return None
         if not sharing.owed and (data := table.as_arrow()) is not None:

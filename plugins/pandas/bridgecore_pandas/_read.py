@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bridgecore import NoRouteError
-from bridgecore.plugin import NUMERIC, Traits, resolve
+from bridgecore.plugin import NUMERIC, Traits, deferred, resolve
 from bridgecore_numpy import hub, tables
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables import Blocks, Chunk, Column
@@ -30,7 +30,8 @@ from bridgecore_pandas._labels import note_of
 _SPARSE = pd.arrays.SparseArray
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 _ALWAYS_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
-_ARROW_COLUMNS = "bridgecore_pandas._to_arrow:arrays_of"
+_to_arrow = deferred("bridgecore_pandas._to_arrow")
+_OF_FRAME, _OF_SERIES = _to_arrow.arrays_of, _to_arrow.array_of
 _CONSTANT, _VOLATILE = Traits(protected=True, constant=True), Traits(protected=True)
 
 
@@ -83,7 +84,7 @@ class Frame(_Pinnable):
 
     def arrow_columns(self, *, copy: bool) -> list[Any]:
         """Return the columns of numbers and times, and those that are in Arrow already."""
-        return resolve(_ARROW_COLUMNS)(self.source, self.pin) if len(self) and not copy else []
+        return resolve(_OF_FRAME)(self.source, self.pin) if len(self) and not copy else []
 
     def pandas_dtypes(self) -> dict[int, Any]:
         """Return the extension dtypes. Only those of times share a block, and need no note."""
@@ -197,6 +198,15 @@ class Series(_Pinnable, tables.Vector):
         if array.categories.inferred_type != "string":
             return None
         return Chunk(codes.astype(np.int64), codes < 0 if codes[codes.argmin()] < 0 else None)
+
+    def names(self) -> Sequence[Any]:
+        """Return the name."""
+        return [getattr(self.source, "name", None)]
+
+    def arrow_columns(self, *, copy: bool) -> list[Any]:
+        """Return numbers, times, or values that are in Arrow already."""
+        values = None if copy else self._array()
+        return resolve(_OF_SERIES)(values, self.pin) if values is not None and len(values) else []
 
     def _array(self) -> Any:
         return values_of(self.source) if isinstance(self.source, pd.Series) else None

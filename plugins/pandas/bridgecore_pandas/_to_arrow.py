@@ -38,6 +38,13 @@ def arrays_of(frame: Any, pin: object) -> list[Any]:
     return arrays
 
 
+def array_of(values: Any, pin: object) -> list[Any]:
+    """Return what `arrays_of` does, for the values of a Series."""
+    cls: type = type(values)
+    make = _maker(cls)
+    return make(values[None] if cls is np.ndarray else values, pin) if make else []
+
+
 @lru_cache(maxsize=64)
 def _maker(cls: type) -> Callable[[Any, object], list[Any]] | None:
     if issubclass(cls, pd.arrays.ArrowExtensionArray):
@@ -57,6 +64,7 @@ def _in_arrow(array: Any, _pin: object) -> list[Any]:
 def _numbers(block: Array, pin: object) -> list[Any]:
     if (datatype := _TYPES.get(block.dtype)) is None:
         return [*map(_objects, block)] if block.dtype.hasobject else []
+    block = block if block.strides[1] == block.itemsize else np.ascontiguousarray(block)
     if block.dtype.kind != "f" or (block.size < _SMALL_BLOCK and not _has_nan(block.ravel("K"))):
         return [over_values(row, None, datatype, pin) for row in block]
     return [over_values(row, row != row if _has_nan(row) else None, datatype, pin) for row in block]

@@ -98,10 +98,9 @@ class _FrameWriter(_Writer):
 
     def hand_over(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
         """Convert Arrow's everyday types by a plan, and describe only the other columns."""
-        data = table.as_arrow() if sharing.owed else None
-        if data is None or not data.num_rows:
+        if not (arrays := _from_plan(table, sharing)):
             return None
-        arrays, levels = resolve(_FROM_ARROW)(table, data, shares=sharing.constant), {}
+        levels = {}
         stack_vectors(arrays)
         if positions := [at for at, array in enumerate(arrays) if array is None]:
             columns, made = self.write_some(table, [*map(table.column, positions)], cast, sharing)
@@ -123,6 +122,13 @@ class _FrameWriter(_Writer):
     ) -> Any:
         levels = {at: column.index_name for at, column in enumerate(columns) if column.is_index}
         return _frame(table, names, arrays, levels)
+
+
+def _from_plan(table: Table, sharing: Sharing) -> list[Any]:
+    """Return what `_from_arrow` makes of a table in Arrow, and nothing for any other."""
+    data = table.as_arrow() if sharing.owed else None
+    has_rows = data is not None and data.num_rows
+    return resolve(_FROM_ARROW)(table, data, shares=sharing.constant) if has_rows else []
 
 
 def _frame(table: Table, names: Sequence[Any], arrays: list[Any], levels: dict[int, Any]) -> Any:
@@ -149,12 +155,21 @@ def _frame(table: Table, names: Sequence[Any], arrays: list[Any], levels: dict[i
 
 
 class _SeriesWriter(_Writer):
+    def hand_over(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
+        (array,) = _from_plan(table, sharing) or [None]
+        if type(array) is np.ndarray:
+            array = array.reshape(-1) if array.flags.writeable else array.copy()
+        return None if array is None else _series(array, None, table.names()[0])
+
     def assemble(
         self, table: Table, columns: Sequence[Column], names: Sequence[Any], arrays: list[Any]
     ) -> Any:
         index = _own_index(table.source.index) if isinstance(table.source, _NATIVE) else None
-        dtype = object if is_objects(arrays[0]) else None
-        return pd.Series(arrays[0], index, dtype, names[0], copy=False)
+        return _series(arrays[0], index, names[0])
+
+
+def _series(array: Any, index: Any, name: object) -> Any:
+    return pd.Series(array, index, object if is_objects(array) else None, name, copy=False)
 
 
 FRAME = _FrameWriter(pd.DataFrame)

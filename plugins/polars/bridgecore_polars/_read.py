@@ -139,6 +139,19 @@ class Series(tables.Vector):
         view = arrow.plain_view(_stream_of(self.source)) if is_listed else None
         return super().view() if view is None else view
 
+    def names(self) -> Sequence[Any]:
+        """Return the name."""
+        return [self.source.name or None]
+
+    def as_arrow(self) -> Any:
+        """Return the rows as a pyarrow Table, unless they need Python objects."""
+        data = _exported(self.source)
+        return None if data is None else pa.Table.from_arrays([data], [""])
+
+    def arrow_columns(self, *, copy: bool) -> list[Any]:
+        """Return the rows, unless they need Python objects."""
+        return [_exported(self.source)] if not copy and len(self.source) else []
+
     def values(self, *, rounds: bool) -> Chunk | None:
         """Return numbers with nulls or in chunks, booleans and decimals."""
         is_flat = type(self.source.dtype) in _FLAT

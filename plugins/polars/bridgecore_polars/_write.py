@@ -158,12 +158,13 @@ def shared_frame(data: Any, like: Any) -> Any:
 
 class _Writer(arrow.ArrowWriter):
     def hand_over(self, table: Table, cast: Cast, sharing: Sharing) -> Any:
-        if self.result is pl.Series:
-            is_listed = type(table.source) in (list, tuple)
-            (array,) = (is_listed and table.arrow_columns(copy=True)) or [None]
-            return None if array is None else pl.Series(_stream(array))
         if self.is_result(table.source):
             return None
+        if self.result is pl.Series:
+            if (array := self.only_array(table, sharing)) is None or not _is_direct(array.type):
+                return None
+            series, (name,) = pl.Series(_stream(array)), table.names()
+            return series if name is None else series.alias(str(name))
         if not sharing.owed and (data := table.as_arrow()) is not None:
             return self._from_arrow(table, data, cast, sharing)
         table = table if sharing.owed else table.pinned()
