@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from bridgecore import CopyRequiredError, CscTensor, NoRouteError, convert, explain, trace
+from bridgecore import (
+    CooTensor,
+    CopyRequiredError,
+    CscTensor,
+    NoRouteError,
+    convert,
+    explain,
+    trace,
+)
 from bridgecore._graph.discovery import current_graph
 
 pytestmark = [pytest.mark.needs("scipy"), pytest.mark.filterwarnings("ignore:Sparse")]
@@ -108,3 +116,26 @@ def test_torch_s_matrices_reach_scipy_with_32_bit_indices(form):
     indices = result.coords if form == "coo" else (result.indices, result.indptr)
     assert [part.dtype for part in indices] == ["int32", "int32"]
     assert result.toarray().tolist() == DENSE.tolist()
+
+
+@pytest.mark.parametrize("fault", [None, "order", "duplicate"])
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+def test_many_entries_are_checked_to_the_last(layout, fault):
+    rows, columns = np.divmod(np.arange(2**19 + 2), 1000)
+    if fault:
+        columns[-1] = columns[-2] - (fault == "order") * columns[-2]
+    source = CooTensor((600, 1000), np.ones(len(rows), "i4"), [rows, columns])
+    expected = np.zeros(source.shape, "i4")
+    np.add.at(expected, (rows, columns), 1)
+    result = convert(source, layout=layout, copy=True)
+    assert result.nnz == np.count_nonzero(expected)
+    assert (convert(result, "numpy") == expected).all()
+
+
+@pytest.mark.parametrize("dtype", ["i4", "u8", "f4", "f8", "c8"])
+def test_duplicates_add_up_alike_on_the_way_to_dense(dtype):
+    random = np.random.default_rng(0)
+    values = (random.random(500) * 1e6).astype(dtype)
+    source = CooTensor((7, 9), values, [random.integers(0, n, 500) for n in (7, 9)])
+    by_way_of_csr = convert(convert(source, layout="csr"), "numpy")
+    assert convert(source, "numpy").tobytes() == by_way_of_csr.tobytes()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from bridgecore.plugin import Function, resolve
 
@@ -26,13 +26,16 @@ class Kernels:
         sparse: `sparse(tensor, axis)` takes a checked COO matrix, or one that is compressed along
             the other axis. It returns a copy that is compressed along `axis` by a stable sort, in
             buffers from `hub.allocate`, or None to decline.
+        scatter: `scatter(out, tensor, values)` takes a checked, canonical CSR matrix. It writes
+            `values` at its entries' places into the zeros of `out`, or returns False to decline.
     """
 
     dense: Function | None = None
     sparse: Function | None = None
+    scatter: Function | None = None
 
 
-def own_kernel(cast: Cast, name: Literal["dense", "sparse"]) -> Callable[..., Any] | None:
+def own_kernel(cast: Cast, name: str) -> Callable[..., Any] | None:
     """Return that routine of the route's source or target, if either has one."""
     for hints in (cast.source_hints, cast.hints):
         if isinstance(hints, Kernels) and (function := getattr(hints, name)):

@@ -19,6 +19,7 @@ from bridgecore_numpy import sparse
 __all__ = ["to_coo_matrix", "to_tensor"]
 
 ops = deferred("bridgecore_scipy._ops")
+passes = deferred("bridgecore_scipy._sorting")
 
 _DTYPES = STANDARD - {"float16"} | {"float128", "complex256"}
 _OTHER_FORMATS = {"bsr": "csr", "lil": "csr", "dia": "csr", "dok": "coo"}
@@ -32,7 +33,7 @@ def bridgecore_register(registry: Registry) -> None:
     facts: dict[str, Any] = {"dtypes": _DTYPES, "traits": ops.traits, "read": ops.read}
     facts["signature"] = attrgetter("dtype")
     # scikit-learn rejects 64-bit indices.
-    facts["buffers"] = sparse.Format(narrows=True, sparse="bridgecore_scipy._sorting:compress")
+    facts["buffers"] = sparse.Format(narrows=True, sparse=passes.compress, scatter=passes.scatter)
     for layout in ("csr", "coo", "csc"):
         # A CSR array can have rank 1, which the core holds as COO.
         shares = {"share": ops.read, "share_requires": [has_rank(2)] if layout == "csr" else []}

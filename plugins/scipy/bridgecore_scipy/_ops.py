@@ -117,29 +117,27 @@ def as_coo_matrix(array: Any) -> Any:
 
 
 @cache
-def _model(name: str) -> Any:
-    """Return an empty matrix, or None if its copy with another `_shape` does not work."""
-    cls = getattr(scipy.sparse, name)
+def _model(layout: str, sort: str) -> tuple[Any, dict[str, Any] | None]:
+    """Return the class, and the attributes of a canonical matrix if they serve any `_shape`."""
+    cls = getattr(scipy.sparse, f"{layout}_{sort}")
     model, other = cls((1, 1)), cls((2, 3))
     changed = {key for key, item in vars(other).items() if repr(item) != repr(vars(model)[key])}
-    return model if {"_shape"} <= changed <= {"_shape", "indptr"} else None
-
-
-def _empty(name: str, shape: tuple[int, ...]) -> Any:
-    """The constructor takes longer than a small copy, and makes a pointer for each row."""
-    if len(shape) != 2 or 0 in shape or (model := _model(name)) is None:
-        return getattr(scipy.sparse, name)(shape)
-    result = object.__new__(type(model))
-    vars(result).update(vars(model), _shape=(int(shape[0]), int(shape[1])))
-    return result
+    model.has_canonical_format = True
+    return cls, vars(model) if {"_shape"} <= changed <= {"_shape", "indptr"} else None
 
 
 def _wrap(tensor: Sparse, sort: str) -> Any:
-    result = _empty(f"{tensor.layout}_{sort}", tensor.shape)
+    (cls, attributes), shape = _model(tensor.layout, sort), tensor.shape
+    if attributes is None or len(shape) != 2 or 0 in shape:
+        result = cls(shape)
+        result.has_canonical_format = True
+    else:  # The constructor takes longer than a small copy, and makes a pointer for each row.
+        result = object.__new__(cls)
+        result.__dict__ = attributes.copy()
+        result._shape = int(shape[0]), int(shape[1])
     result.data = tensor.data
     if isinstance(tensor, CooTensor):
         result.coords = tensor.coords
     else:
         result.indices, result.indptr = tensor.indices, tensor.indptr
-    result.has_canonical_format = True
     return result

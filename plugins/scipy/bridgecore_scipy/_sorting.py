@@ -1,4 +1,4 @@
-"""SciPy's counting sort, which the hub borrows. NumPy's sorts take several times as long.
+"""SciPy's counting sort and scatter, which the hub borrows. NumPy's take several times as long.
 
 SciPy's public methods build and check a new matrix around each pass, and sum duplicates without
 noticing overflow. So the compiled passes are called directly, if they pass a trial.
@@ -26,6 +26,18 @@ def compress(tensor: Sparse, axis: int) -> Sparse | None:
     return _compress(passes, tensor, axis) if passes and tensor.dtype.itemsize in _BITS else None
 
 
+def scatter(out: hub.Array, tensor: Any, values: hub.Array) -> bool:
+    passes, rows, columns = _passes(), *out.shape
+    indices, pointers = tensor.indices, tensor.indptr
+    is_usual = indices.dtype == pointers.dtype in (_INT32, _INT64) and rows + columns < 2**31
+    if not (passes and is_usual and values.itemsize <= 8):
+        return False
+    # The pass adds each value to a zero, which only as an integer keeps all of its bits.
+    bits = _BITS[values.itemsize]
+    passes.csr_todense(rows, columns, pointers, indices, values.view(bits), out.view(bits))
+    return True
+
+
 def _compress(passes: Any, tensor: Sparse, axis: int) -> Sparse:
     count, lines, others = tensor.nnz, tensor.shape[axis], tensor.shape[1 - axis]
     if isinstance(tensor, CooTensor):
@@ -49,7 +61,9 @@ def _passes() -> Any:
     try:
         passes = importlib.import_module("scipy.sparse._sparsetools")
         result: Any = _compress(passes, _compress(passes, trial, 1), 0)
+        dense = np.zeros(trial.shape, trial.dtype)
+        passes.csr_todense(*trial.shape, result.indptr, result.indices, result.data, dense)
     except Exception:
         return None
-    found = [array.tolist() for array in (result.data, result.indices, result.indptr)]
-    return passes if found == [[6, 7, 5], [2, 0, 2], [0, 1, 3]] else None
+    found = [array.tolist() for array in (result.data, result.indices, result.indptr, dense)]
+    return passes if found == [[6, 7, 5], [2, 0, 2], [0, 1, 3], [[0, 0, 6], [7, 0, 5]]] else None

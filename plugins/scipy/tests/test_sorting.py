@@ -48,7 +48,8 @@ def test_the_result_is_the_same_without_scipy_s_passes(dtype, layout, monkeypatc
 @pytest.mark.parametrize("dtype", ["?", "i2", "i8", "f4", "f8", "c8", "c16"])
 @pytest.mark.parametrize("asked", [None, "complex128"])
 def test_a_dense_result_has_the_canonical_entries(dtype, asked):
-    for matrix in matrices(dtype):
+    canonical = [convert(matrix, layout="csr", copy=True) for matrix in matrices(dtype)]
+    for matrix in [*matrices(dtype), *canonical]:
         entries = convert(matrix, layout="coo", dtype=asked, copy=True)
         expected = np.zeros(matrix.shape, entries.dtype)
         expected[entries.coords] = entries.data

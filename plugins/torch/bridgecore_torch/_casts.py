@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from bridgecore.plugin import NUMERIC, Cast, Traits, c_contiguous, holds
+from bridgecore_numpy.hub import prefer_huge_pages
 from bridgecore_numpy.hub.limits import check_size
-from bridgecore_numpy.hub.memory import prefer_huge_pages
 from bridgecore_torch import stored
 from bridgecore_torch._storage import keeper_of
 

@@ -18,8 +18,7 @@ from torch import Tensor, from_numpy
 from bridgecore.plugin import NUMERIC, Choice, Traits, c_contiguous, device_name
 from bridgecore_numpy import hub
 from bridgecore_numpy.device.checks import Checker
-from bridgecore_numpy.hub import Array
-from bridgecore_numpy.hub.memory import borrow_memory
+from bridgecore_numpy.hub import Array, borrow_memory
 from bridgecore_torch import DTYPES, EXTENDED, _cuda, detached, stored
 from bridgecore_torch._compiler import hide_public_functions
 from bridgecore_torch._storage import CAN_KEEP, keeper_of, reader_of

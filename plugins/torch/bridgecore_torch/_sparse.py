@@ -56,7 +56,8 @@ def share(x: Tensor) -> Sparse:
 
 def _buffers(x: Tensor, view: Callable[[Tensor], Array]) -> Sparse:
     def host(buffer: Tensor) -> Array:
-        return view(buffer.resolve_conj().resolve_neg())
+        is_lazy = buffer.is_neg() or buffer.is_conj()
+        return view(buffer.resolve_conj().resolve_neg() if is_lazy else buffer)
 
     if not is_coo(x):
         pointers, indices = _compressed(x)

@@ -9,7 +9,15 @@ from bridgecore_numpy.hub.dlpack import (
 )
 from bridgecore_numpy.hub.dtypes import NumpyDType, bits_of, dtype_of, name_of
 from bridgecore_numpy.hub.kernel import at, check_exact, copy, preview
-from bridgecore_numpy.hub.memory import Array, address_of, alias, allocate, view_memory
+from bridgecore_numpy.hub.memory import (
+    Array,
+    address_of,
+    alias,
+    allocate,
+    borrow_memory,
+    prefer_huge_pages,
+    view_memory,
+)
 
 __all__ = [
     "Array",
@@ -20,6 +28,7 @@ __all__ = [
     "allocate",
     "at",
     "bits_of",
+    "borrow_memory",
     "check_exact",
     "copy",
     "dtype_of",
@@ -27,6 +36,7 @@ __all__ = [
     "has_versioned_dlpack",
     "name_of",
     "peek_dlpack",
+    "prefer_huge_pages",
     "preview",
     "to_dlpack",
     "to_versioned_dlpack",

@@ -18,16 +18,7 @@ from numpy.typing import NDArray
 from bridgecore_numpy.hub.dtypes import NumpyDType, bits_of, is_extension
 from bridgecore_numpy.hub.limits import check_size, too_large
 
-__all__ = [
-    "Array",
-    "Pool",
-    "address_of",
-    "alias",
-    "allocate",
-    "borrow_memory",
-    "view_memory",
-    "without_repeats",
-]
+__all__ = ["Array", "Pool", "address_of", "alias", "allocate", "view_memory", "without_repeats"]
 
 Array = NDArray[Any]
 """A NumPy array of any dtype."""

@@ -19,7 +19,7 @@ from bridgecore_numpy.tensors.sparse import CooTensor
 
 # complex128 faults in vector instructions at any other address.
 _ELEMENT_ALIGNMENT = 16
-_SMALL = 2**31
+_INT32_MAX = 2**31 - 1
 
 
 def index_arrays(tensor: Sparse) -> Sequence[Array]:
@@ -74,8 +74,8 @@ def coords_block(tensor: CooTensor, order: str) -> Array | None:
 def index_dtype(current: NumpyDType, largest: int, buffers: Format) -> NumpyDType:
     """Return the source's index dtype if it will do, or else the closest that holds `largest`."""
     allowed = buffers.index_dtypes()
-    if largest < _SMALL and allowed[0] in ("int32", "int64"):
-        largest = _SMALL - 1  # All such sizes have one answer.
+    if largest <= _INT32_MAX and allowed[0] in ("int32", "int64"):
+        largest = _INT32_MAX  # All such sizes have one answer.
     return _index_dtype(current.itemsize, largest, allowed, buffers.narrows)
 
 

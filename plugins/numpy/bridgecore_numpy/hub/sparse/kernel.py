@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -39,24 +39,24 @@ DENSE_LIMIT = 1 << 30
 # From here on, the checks take several times as long as starting a thread.
 _MANY_ENTRIES = 1 << 19
 _FEW_LINES = 256
+_INT32 = np.dtype(np.int32)
 
 
 def copy(value: Sparse | Array, layout: str, cast: Cast) -> Any:
     """Return a canonical copy of a sparse tensor or dense array in the layout, or a dense array."""
-    job, buffers, compress = _checked_rules(value, layout, cast)
-    source = _nonzeros(value) if isinstance(value, np.ndarray) else value
-    if layout == "dense":
-        check(source)
-        return to_dense(source, job, cast.alignment)
-    if source.layout == layout and source.nnz >= _MANY_ENTRIES and source is value:
-        if result := _copy_while_checking(source, job, buffers):
+    job, buffers, compress, _ = rules = _checked_rules(value, layout, cast)
+    if isinstance(value, np.ndarray):
+        source: Sparse = _nonzeros(value)
+    elif value.layout == layout and _suits_two_threads(value, job):
+        if result := _copy_while_checking(source := value, job, buffers):
             return result
     else:
-        if source is value:
-            check(source)
-        if (layout == "csc") == (source.layout == "csc") and in_order(source):
-            dtype = _index_dtype(value, source, buffers)
-            return _laid_out(source, layout, job, buffers, dtype, is_new=False)
+        check(source := value)
+    if layout == "dense":
+        return to_dense(source, rules, cast.alignment)
+    if (layout == "csc") == (source.layout == "csc") and (source is not value or in_order(source)):
+        dtype = _index_dtype(value, source, buffers)
+        return _laid_out(source, layout, job, buffers, dtype, is_new=False)
     tensor, job = summed(source, major_axis(layout), job, compress)
     # A counting sort has made new buffers already.
     is_new = not isinstance(tensor, CooTensor)
@@ -65,11 +65,11 @@ def copy(value: Sparse | Array, layout: str, cast: Cast) -> Any:
 
 def preview(value: Sparse | Array, layout: str, cast: Cast) -> Preview:
     """Raise what `copy` would. Only entries that are out of order are gathered to find out."""
-    job, buffers, _ = _checked_rules(value, layout, cast)
+    job, buffers, *_ = _checked_rules(value, layout, cast)
     if isinstance(value, np.ndarray):
         if job.can_lose:
             dense.write(None, np.asarray(value), job.for_values(np.asarray(value)))
-        count, current = int(np.count_nonzero(value)), np.dtype(np.int32)
+        count, current = int(np.count_nonzero(value)), _INT32
     else:
         canonical = is_canonical(value)
         current = index_arrays(value)[0].dtype
@@ -114,35 +114,43 @@ def _checked_rules(value: Sparse | Array, layout: str, cast: Cast) -> Rules:
 
 
 def _index_dtype(value: Sparse | Array, tensor: Sparse, buffers: Format) -> NumpyDType:
-    current = np.dtype(np.int32) if isinstance(value, np.ndarray) else index_arrays(value)[0].dtype
+    current = _INT32 if isinstance(value, np.ndarray) else index_arrays(value)[0].dtype
     return index_dtype(current, max(tensor.nnz, *tensor.shape), buffers)
 
 
 def _nonzeros(array: Array) -> CooTensor:
     array = np.asarray(array)
     stored = array.view(np.uint8) != 0 if array.dtype == bool else array.astype(bool)
-    check_size(int(np.count_nonzero(stored)) * (array.ndim + 1) * np.dtype(np.intp).itemsize)
-    flat = stored.ravel().nonzero()[0]
-    coords = np.unravel_index(flat, array.shape) if flat.size else (flat,) * array.ndim
-    return CooTensor.unchecked(array.shape, array[coords], list(coords))
+    entry_bytes = (array.ndim + 1) * np.dtype(np.intp).itemsize
+    if array.size * entry_bytes > WORTH_ASKING:
+        check_size(int(np.count_nonzero(stored)) * entry_bytes)
+    coords = [flat := stored.ravel().nonzero()[0]]
+    for length in array.shape[:0:-1]:
+        outer = coords[0] // (length or 1)
+        coords[:1] = outer, coords[0] - outer * length
+    values = array.ravel().take(flat) if array.flags.c_contiguous else array[tuple(coords)]
+    return CooTensor.unchecked(array.shape, values, coords)
+
+
+def _suits_two_threads(tensor: Sparse, job: Job) -> bool:
+    """A cast has threads of its own."""
+    return tensor.nnz >= _MANY_ENTRIES and tensor.dtype == job.dtype
 
 
 def _copy_while_checking(tensor: Sparse, job: Job, buffers: Format) -> Sparse | None:
     """Return a copy in the same layout, or None if a second thread finds it not canonical."""
     found: dict[str, Any] = {}
 
-    def lay_out() -> None:
-        with suppress(Exception):  # The checks, or else the copy in order, name the cause.
-            dtype = _index_dtype(tensor, tensor, buffers)
-            found["copy"] = _laid_out(tensor, tensor.layout, job, buffers, dtype, is_new=False)
+    def work(steps: Sequence[str]) -> None:
+        if "copy" in steps:
+            with suppress(Exception):  # The check names the cause, or else the next copy does.
+                dtype = _index_dtype(tensor, tensor, buffers)
+                found["copy"] = _laid_out(tensor, tensor.layout, job, buffers, dtype, is_new=False)
+        if "check" in steps:
+            found["is_canonical"] = is_canonical(tensor)
 
-    def work(steps: Sequence[Callable[[], None]]) -> None:
-        for step in steps:
-            step()
-
-    steps = [lay_out, lambda: found.update(canonical=is_canonical(tensor))]
-    in_parallel(work, steps, 8 * tensor.nnz)
-    return found.get("copy") if found["canonical"] else None
+    in_parallel(work, ["copy", "check"], 8 * tensor.nnz)
+    return found.get("copy") if found["is_canonical"] else None
 
 
 def _laid_out(

@@ -49,10 +49,10 @@ def in_runs(work: Callable[[slice, list[Array]], None], tensor: Sparse, nbytes: 
             coords = [_lines(tensor.indptr, run), tensor.indices[run]]
             work(run, coords[::-1] if major_axis(tensor.layout) else coords)
 
-    if tensor.nnz <= _FEW_ENTRIES:
-        work(slice(0, tensor.nnz), coords_of(tensor))
+    if (count := tensor.nnz) <= (_ENTRIES_PER_RUN if type(tensor) is CooTensor else _FEW_ENTRIES):
+        work(slice(0, count), coords_of(tensor))
     else:
-        _cut(each, tensor.nnz, nbytes)
+        _cut(each, count, nbytes)
 
 
 def _cut(work: Callable[[slice], None], count: int, nbytes: int) -> None:
@@ -84,9 +84,9 @@ def sorted_and_summed(tensor: Sparse, major: int, compress: Compress | None = No
         packs = sum(widths) <= 63 and tensor.nnz > _FEW_ENTRIES
         keys, values = (_sort_packed if packs else _sort_indirectly)(tensor, flip, widths)
     repeats = np.zeros(tensor.nnz + 1, bool)
-    np.equal(keys[0][1:], keys[0][:-1], out=repeats[1:-1])
+    inner = np.equal(keys[0][1:], keys[0][:-1], repeats[1:-1])
     for key in keys[1:]:
-        repeats[1:-1] &= key[1:] == key[:-1]
+        inner &= key[1:] == key[:-1]
     if not np.count_nonzero(repeats):
         return CooTensor.unchecked(tensor.shape, values, keys[flip])
     # Most entries have no duplicate, so only the others are summed.
@@ -107,6 +107,8 @@ def _sort_by_counting(tensor: Sparse, major: int, compress: Compress) -> Sparse 
     if len(tensor.shape) != 2 or max(tensor.shape) > 8 * tensor.nnz + _FEW_ENTRIES:
         return None
     is_by_minor = not isinstance(tensor, CooTensor) and major_axis(tensor.layout) != major
+    if not is_by_minor and tensor.nnz <= _FEW_ENTRIES // 2:
+        return None  # Two passes take longer than sorting so few.
     by_minor = tensor if is_by_minor else compress(tensor, 1 - major)
     return by_minor and compress(by_minor, major)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ class Rules(NamedTuple):
     job: Job
     buffers: Format
     compress: Compress | None
+    scatter: Callable[[Array, Sparse, Array], bool] | None
 
 
 @lru_cache(maxsize=1024)
@@ -39,7 +40,7 @@ def rules_for(dtype: NumpyDType, cast: Cast) -> Rules:
     if NUMERIC[job.choice.dtype].low > 0:
         raise LossError(f"{job.choice.dtype} has no zero. Pass another dtype=.")
     buffers = cast.hints if isinstance(cast.hints, Format) else _ANY_FORMAT
-    return Rules(job, buffers, own_kernel(cast, "sparse"))
+    return Rules(job, buffers, own_kernel(cast, "sparse"), own_kernel(cast, "scatter"))
 
 
 def summed(
