@@ -15,10 +15,10 @@ Function = Callable[..., Any] | str
 """A function, or a "module:name" reference to one."""
 
 TypeRef = type | str
+"""A class, or a "module:name" reference to one."""
 
 DECLARERS: dict[str, str] = {}
 """By reference, how an error names the plugin and the line that declared it."""
-"""A class, or a "module:name" reference to one."""
 
 
 class deferred:  # noqa: N801

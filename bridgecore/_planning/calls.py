@@ -25,8 +25,6 @@ from bridgecore._planning.request import Request, parse
 from bridgecore._planning.router import Router, follower, remember, router_for
 
 _PLAIN_FILLS = (type(None), int, float, str)
-_WALK_ONLY = ("fill", "device")
-"""The options for which only the walk takes a mapping."""
 _routers: dict[Hashable, Router] = {}
 
 
@@ -36,25 +34,31 @@ def convert_cold(value: object, to: object, options: dict[str, Any]) -> Any:
     if handler := handler_of(graph, value, to, options):
         return resolve(handler.convert)(value, to, options)
     whole, like = whole_of(graph, value, to, options), options.get("like")
-    router = None
-    if whole is not BY_LEAF or not any(isinstance(options.get(n), Mapping) for n in _WALK_ONLY):
-        router = call_router(graph, to, options)
+    if whole is BY_LEAF and (OBSERVERS or _needs_walk(options)):
+        return _by_leaf(graph, to, options, None)(value)
+    router = call_router(graph, to, options)
     # like= would be kept alive by the cache, and an array as fill= could change under it.
-    if router and like is None and type(options.get("fill")) in _PLAIN_FILLS and not OBSERVERS:
-        if whole is not value and not router.request.keep:
+    if like is None and type(options.get("fill")) in _PLAIN_FILLS:
+        if whole is not value and not (router.request.keep or _needs_walk(options)):
             _add_container(router, type(value), to, options)
-        keyed = _strictly(options)
+        keyed = {name: _strict(name, item) for name, item in options.items()}
         dtype = keyed.pop("dtype", None)
         _offer(graph, (to, dtype, tuple(keyed.items())) if options else to, router.cache)
     elif whole is value and options.keys() <= {"like", "dtype"} and like is not None:
-        dtype = options.get("dtype")
-        if not isinstance(dtype, Mapping) and (both := like_routes(graph, value, like, dtype)):
-            _offer(graph, (LIKE, type(value), type(like), _strict("dtype", dtype)), both)
-    if router is None or whole is BY_LEAF:
-        return _by_leaf(graph, to, options, None if OBSERVERS else router)(value)
+        dtype, classes = options.get("dtype"), (type(value), type(like))
+        if not isinstance(dtype, Mapping) and (both := like_routes(graph, *classes, dtype)):
+            _offer(graph, (LIKE, *classes, _strict("dtype", dtype)), both)
+    if whole is BY_LEAF:
+        return _by_leaf(graph, to, options, router)(value)
     run = follower(router.request) if OBSERVERS else router.run
     label = labeller(router.request, like)
     return label(value, whole, run(whole)) if label else run(whole)
+
+
+def _needs_walk(options: dict[str, Any]) -> bool:
+    """Return whether an option goes by name, other than to give some names a dtype."""
+    named = [(name, item) for name, item in options.items() if isinstance(item, Mapping)]
+    return any(name != "dtype" or any(v is None for v in item.values()) for name, item in named)
 
 
 def _offer(graph: Graph, key: object, routes: object) -> None:
@@ -166,9 +170,8 @@ def call_router(graph: Graph, to: object, options: dict[str, Any]) -> Router:
             return router
     except TypeError:  # Something is unhashable.
         return router_for(parse(graph, to, options))
-    router = router_for(parse(graph, to, options))
-    strict = _strictly(keyed | {"dtype": named} if "dtype" in keyed else keyed)
-    return remember(_routers, (graph, to, *strict.items()), router)
+    key = graph, to, *((n, _strict(n, named if n == "dtype" else v)) for n, v in keyed.items())
+    return remember(_routers, key, router_for(parse(graph, to, options)))
 
 
 class _OwnType:
@@ -189,22 +192,16 @@ class _OwnType:
         return other == self.value and (bool(other) or repr(other) == repr(self.value))  # -0.0
 
 
-def _strictly(options: dict[str, Any]) -> dict[str, object]:
-    """Return the options for a cache key. An invalid option must never compare equal to them."""
-    return {name: _strict(name, item) for name, item in options.items()}
-
-
 def _strict(name: str, item: object) -> object:
+    """Return an option for a cache key. An invalid option must never compare equal to it."""
     if name == "dtype" and type(item) is dict:
         return dict, *((key, _strict(name, each)) for key, each in item.items())
-    return _OwnType(item) if name == "fill" or _poses(name, item) else item
-
-
-def _poses(name: str, item: object) -> bool:
     if name == "dtype" and not isinstance(item, (str, tuple)):
         # One library's dtype may equal another's, or warn when the two are compared.
-        return type(item).__eq__ is not object.__eq__
-    return isinstance(item, Hashable) and not isinstance(item, bool) and item == hash(item)
+        poses = type(item).__eq__ is not object.__eq__
+    else:
+        poses = isinstance(item, Hashable) and not isinstance(item, bool) and item == hash(item)
+    return _OwnType(item) if poses or name == "fill" else item
 
 
 @lru_cache(maxsize=1)

@@ -10,8 +10,9 @@ from typing import Any
 from bridgecore._containers.structures import structure_of
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.references import resolve
+from bridgecore._planning.moves import Converter
 from bridgecore._planning.request import Request, parse
-from bridgecore._planning.router import remember, router_for
+from bridgecore._planning.router import Router, remember, router_for
 
 LikeRoute = Callable[[Any, Any], Any]
 
@@ -38,30 +39,28 @@ def labeller(request: Request, like: object) -> Callable[[Any, Any, Any], Any] |
     return label
 
 
-def like_routes(graph: Graph, value: object, like: object, dtype: object) -> LikeRoute | None:
-    """Return `run(like, value)` for values of these two classes, unless one is a container."""
-    cls, model = type(value), type(like)
+def like_routes(graph: Graph, cls: type, model: type, dtype: object) -> LikeRoute | None:
+    """Return `run(like, value)` for values of two classes, unless one is a container."""
     if structure_of(graph, cls) or structure_of(graph, model):
         return None
     model_signature = router_for(Request(graph, None)).entry(model)[0]
-    by_model: dict[Hashable, tuple[Callable[[Any], Hashable], dict[Hashable, LikeRoute]]] = {}
+    by_model: dict[Hashable, tuple[Router, Converter, dict[Hashable, LikeRoute]]] = {}
 
     def run(like: object, value: object) -> Any:
         if (entry := by_model.get(key := model_signature(like))) is None:
             router = router_for(parse(graph, None, {"like": like, "dtype": dtype}))
-            entry = remember(by_model, key, (router.entry(cls)[0], {}))
-        signature, routes = entry
+            entry = remember(by_model, key, (router, router.entry(cls)[0], {}))
+        router, signature, routes = entry
         if (route := routes.get(key := signature(value))) is None:
-            route = remember(routes, key, _like_route(graph, value, like, dtype))
+            route = remember(routes, key, _like_route(router, value, like))
         return route(value, like)
 
     return run
 
 
-def _like_route(graph: Graph, value: object, like: object, dtype: object) -> LikeRoute:
+def _like_route(router: Router, value: object, like: object) -> LikeRoute:
     """Return the route for all values and models with the signatures of these two."""
-    router = router_for(parse(graph, None, {"like": like, "dtype": dtype}))
-    request, route = router.request, router.route(value)
+    request, graph, route = router.request, router.request.graph, router.route(value)
     if (model := graph.kind_of(like)).role == "source" and model.is_named:
 
         def checked(value: object, like: object) -> Any:

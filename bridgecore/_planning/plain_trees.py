@@ -117,9 +117,8 @@ class PlainTrees:
                 built[key] = self._rebuilt(child, take)
         if sorts[cls] is _BARE:
             return tuple(built) if cls is tuple else built
-        if cls is OrderedDict:
-            return sorts[cls].join(node, list(built), list(built.values()))
-        return sorts[cls].join(node, node._fields, built)
+        keys, items = (built, built.values()) if cls is OrderedDict else (node._fields, built)
+        return sorts[cls].join(node, list(keys), list(items))
 
     def _converted(self, leaves: list[Any]) -> list[Any]:
         router, sorts = self._router, self._sorts
@@ -135,10 +134,7 @@ class PlainTrees:
         return list(map(router.run, leaves))
 
     def _check_untied(self, leaves: Collection[Any]) -> None:
-        sorts, identities = self._sorts, set()
-        for leaf in leaves:
-            identities.add(sorts[type(leaf)].identity(leaf))
-        if len(identities) < len(leaves):
+        if len({self._sorts[type(leaf)].identity(leaf) for leaf in leaves}) < len(leaves):
             raise _NotPlainError
 
     def _learn(self, value: object) -> _Leaf | Structure | str:

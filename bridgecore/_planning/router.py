@@ -135,15 +135,13 @@ class Router(Interpreter):
     def run(self, value: object) -> Any:
         """Convert the value."""
         signature, routes = self.cache.get(type(value)) or self.entry(type(value))
-        key = signature(value)
-        route = routes.get(key) or remember(routes, key, self.route(value))
+        route = routes.get(key := signature(value)) or remember(routes, key, self.route(value))
         return route(value)
 
     def cached_route(self, value: object) -> Converter:
         """Return the value's `route`, which is compiled only once."""
         signature, routes = self.entry(type(value))
-        key = signature(value)
-        return routes.get(key) or remember(routes, key, self.route(value))
+        return routes.get(key := signature(value)) or remember(routes, key, self.route(value))
 
     def route(self, value: object) -> Converter:
         """Return the function that converts the values with this one's class and signature."""

@@ -129,3 +129,17 @@ def test_a_warm_call_follows_a_mapping_of_dtypes_that_changes():
     named["a"] = "int16"
     assert convert(x, dtype=named)["b"]["a"].dtype == "i2"
     assert convert(x, dtype={"a": "int8"})["b"]["a"].dtype == "i1"
+
+
+def test_a_name_without_a_dtype_does_not_reach_later_calls():
+    tied = np.ones(1)
+    for _ in range(2):
+        assert convert({"a": tied}, "tensor", dtype={"a": None}, readonly=True)["a"].dtype == "f8"
+        assert list(convert({"b": tied, "c": tied}, "tensor", readonly=True)) == ["b", "c"]
+
+
+def test_a_flat_batch_keeps_the_tie_between_an_array_and_its_view():
+    array = np.ones((2, 3), order="F")
+    for _ in range(2):
+        first, second = convert((array, array[...]), dtype="float32")
+        assert first is second
