@@ -6,14 +6,12 @@ import copy
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from functools import reduce
-from importlib import import_module
+from importlib.metadata import entry_points
 
 import pluggy
 
 from bridgecore._errors import PluginError, closest
 from bridgecore._graph import hooks
-from bridgecore._graph.entry_points import entry_points
 from bridgecore._graph.graph import Graph
 from bridgecore._graph.inference import with_traits
 from bridgecore._graph.model import Edge, Traits
@@ -77,17 +75,14 @@ def _discover() -> Graph:
     global _graph
     broken: dict[str, Exception] = {}
     # pluggy's own loader would stop at the first plugin that fails.
-    points = sorted(entry_points(hooks.PROJECT), key=lambda point: point[0])
-    names = {name for name, _ in points}
-    for name, value in points:
-        reference, _, extras = value.partition("[")
-        module, _, path = map(str.strip, reference.partition(":"))
+    points = entry_points(group=hooks.PROJECT)
+    for point in sorted(points, key=lambda point: point.name):
         try:
             # An entry point's extras name the plugins that it is built on.
-            if names.issuperset(extras.rstrip("]").replace(",", " ").split()):
-                _note(name, reduce(getattr, filter(None, path.split(".")), import_module(module)))
+            if points.names.issuperset(point.extras):
+                _note(point.name, point.load())
         except Exception as error:
-            broken[name] = error
+            broken[point.name] = error
     with _lock:
         _graph = _graph or _sound_part(_joined(_found, broken))
         return _graph
