@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from bridgecore import convert
-from bridgecore.extend import loaded_type
 from bridgecore.plugin import ANY_DTYPE, Inspection, Registry, deferred, hookimpl
 
 if TYPE_CHECKING:
@@ -52,6 +51,8 @@ def bridgecore_register(registry: Registry) -> None:
 
 
 def _is_dataset(_graph: Graph, cls: type) -> bool:
+    from bridgecore.extend import loaded_type  # Discovery has no need of the rest of it.
+
     return cls is loaded_type("xarray:Dataset")
 
 
