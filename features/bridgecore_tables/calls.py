@@ -25,7 +25,7 @@ from bridgecore_tables.column import TEXT, Column
 from bridgecore_tables.example import Example
 from bridgecore_tables.holding import blank
 from bridgecore_tables.labels import indexes_of
-from bridgecore_tables.records import table_of
+from bridgecore_tables.records import PlainRecords, plain_blocks, table_of
 from bridgecore_tables.schema import Schema
 from bridgecore_tables.sources import UNREAD, Widened, any_column, array_column, is_lazy
 from bridgecore_tables.table import Held, Table, Vector
@@ -43,7 +43,7 @@ def convert_held(value: Any, to: Any, options: dict[str, Any]) -> Any:
         keys, tables = structure.split(value)
         return structure.join(value, keys, [convert(each, to, **options) for each in tables])
     call = _Call(value, to, options)
-    source = call.source()
+    source = call.source() if (plain := call.plain_records()) is None else plain
     result = convert(source, call.to, **call.rest)
     if not (call.makes_table and isinstance(source, Held)) or isinstance(value, (Mapping, list)):
         return result
@@ -76,12 +76,16 @@ def explain_held(value: Any, to: Any, options: dict[str, Any]) -> Plan:
 
 def _splits(value: object) -> Structure | None:
     """Return how to take a mapping, list or tuple of tables apart. Any other value is one table."""
-    if not (isinstance(value, (dict, list, tuple)) and value):
+    if not (isinstance(value, (dict, list, tuple)) and value) or _starts_with_dict(value):
         return None
     graph = current_graph()
     kinds = map(graph.leaf_kind, value.values() if isinstance(value, dict) else value)
     are_tables = all(kind and kind.layout == "table" for kind in kinds)
     return structure_of(graph, type(value)) if are_tables else None
+
+
+def _starts_with_dict(value: object) -> bool:
+    return type(value) is list and bool(value) and type(value[0]) is dict
 
 
 class _Call:
@@ -98,7 +102,7 @@ class _Call:
         self.wanted = Wanted(self.rest.pop("schema", None), options.get("dtype"))
         self.rest["dtype"] = self.wanted.dtype
         self.graph = graph = current_graph()
-        self.kind = graph.leaf_kind(value)
+        self.kind = None if _starts_with_dict(value) else graph.leaf_kind(value)
         if to is None and options.get("like") is None:
             device = options.get("device")
             if device is not None and isinstance(place := graph.spell(device), Placement):
@@ -117,6 +121,21 @@ class _Call:
         layout = options.get("layout")
         self._has_rows = options.get("pad") is not None or isinstance(layout, Mapping)
         self._has_rows |= isinstance(layout, str) and layout == "ragged"
+
+    def plain_records(self) -> Held | None:
+        """Return records on their way to one tensor, if no column needs more than a look-up."""
+        value, schema, rest = self.value, self.wanted.schema, self.rest
+        if schema is None or not _starts_with_dict(value) or self.makes_table or self._has_rows:
+            return None
+        dtype = rest["dtype"]
+        if self.wanted.bare or self.wanted.named or isinstance(dtype, Mapping):
+            return None
+        if isinstance(rest.get("fill"), Mapping) or has_template(rest) or self._copy is False:
+            return None
+        name = dtype if dtype is None or type(dtype) is str else self.graph.spell(dtype)
+        holds_codes = dtype is None or name in ("float32", "float64")
+        blocks = plain_blocks(value, schema) if holds_codes else None
+        return blocks and Held(PlainRecords(blocks, lambda: self.source().table), False)
 
     def source(self, steps: list[Step] | None = None) -> Any:
         """Return what to convert in the value's place. `steps` gets those that have been taken."""

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from itertools import chain
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from bridgecore import NoRouteError, convert
 from bridgecore.extend import current_graph, type_name
+from bridgecore_tables.column import Column
 from bridgecore_tables.example import ColumnMap
 from bridgecore_tables.objects import from_list, is_row
+from bridgecore_tables.schema import Schema
 from bridgecore_tables.sources import widen
-from bridgecore_tables.table import Table, Vector
+from bridgecore_tables.table import Blocks, Table, Vector, common_dtype, one_block
+
+_TEXT: set[type] = {str}
+_NUMBERS: dict[str, set[type]] = {"float64": {float, int}, "int64": {int}}
+_MOST_CODES = 2**24  # float32 holds them all.
 
 
 def is_records(value: object) -> bool:
@@ -68,3 +76,43 @@ def table_of(value: Any, names: Container[str] | None = None, *, copy: bool | No
             "a list. Pass one flat mapping of columns."
         )
     return table.pinned()
+
+
+class PlainRecords(Table):
+    """Records as one matrix of their numbers and codes. `held()` gives them column by column."""
+
+    def __init__(self, blocks: Blocks, held: Callable[[], Table]) -> None:
+        super().__init__(range(blocks.shape[0]))
+        self._blocks, self._held = blocks, held
+
+    def describe(self) -> Sequence[Column]:
+        """Return the columns as the schema holds them."""
+        return self._held().columns
+
+    def blocks(self, *, rounds: bool) -> Blocks:
+        """Return the matrix."""
+        return self._blocks
+
+
+def plain_blocks(records: list[Any], schema: Schema) -> Blocks | None:
+    """Return dicts of known words and of Python's numbers as a matrix, and None for any others."""
+    if {*map(type, records)} != {dict}:
+        return None
+    columns, dtypes = [], set()
+    try:
+        for name, attribute in schema.items():
+            column = [record[name] for record in records]
+            is_coded = attribute.categories is not None
+            classes = _TEXT if is_coded else _NUMBERS.get(attribute.dtype, set())
+            if attribute.shape or not {*map(type, column)} <= classes:
+                return None
+            if is_coded and len(attribute.codes) > _MOST_CODES:
+                return None
+            columns.append([*map(attribute.codes.__getitem__, column)] if is_coded else column)
+            dtypes.add("int64" if is_coded else attribute.dtype)
+        values = np.array(columns, np.float64).T
+    except (KeyError, OverflowError):
+        return None
+    # Any column may have had an int, which must not have been rounded.
+    blocks = one_block(values, frozenset({"int64"}), rounds=False)
+    return blocks and blocks._replace(dtype=common_dtype(frozenset(dtypes)))

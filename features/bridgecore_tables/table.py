@@ -103,7 +103,8 @@ class Table:
     def arrow_columns(self, *, copy: bool) -> list[Any]:
         """Return each column's rows as `to_arrow` would, or None for one that has to be described.
 
-        The default is an empty list, which means that all have to be.
+        The default is an empty list, which means that all have to be. Except in a `Vector`, a
+        DictionaryArray stands for declared categories of text.
         """
         return []
 

@@ -1,8 +1,10 @@
 """`Schema.of` and `schema=`, and the dtypes that are categorical or a unit of time."""
 
 import datetime as dt
+import itertools
 import json
 import pickle
+from collections import OrderedDict
 
 import numpy as np
 import pandas as pd
@@ -384,3 +386,25 @@ def test_lists_that_become_tensors_get_the_schema_s_dtype(make, rows):
     assert convert(table, "numpy", schema=schema, pad=pad, dtype={"w": "int8"})["w"].dtype == "i1"
     with pytest.raises(LossError, match=r"2\.5"):
         convert(make({"ids": [[1.0], [2.5, 3.0]], "w": rows}), "numpy", schema=schema, pad=pad)
+
+
+@pytest.mark.parametrize("dtype", [None, "float32", "float64", "float16", "int32"])
+@pytest.mark.parametrize("fill", [None, 0])
+def test_plain_records_give_what_other_records_do(dtype, fill):
+    def outcome(x, schema):
+        try:
+            result = convert(x, "numpy", schema=schema, dtype=dtype, fill=fill)
+        except LossError as error:
+            return str(error)
+        return result.dtype, repr(result.tolist())
+
+    words = [str(number) for number in range(3000)]
+    coded = Attribute("w", "int64", categories=words)
+    whole = Schema([coded, Attribute("n", "int64"), Attribute("x", "float64")])
+    odd = [None, "new", "2049", 3, 0.5, True, np.nan, 2**24 + 1, 2**53 + 1, 2**70, 1e300, [1]]
+    for schema in (whole, whole[["w", "n"]]):
+        for name, value in itertools.product("wnx", odd):
+            first = {"x": 2.0, "w": "7", "n": 1, "other": None}
+            for records in ([first | {name: value}], [first, first | {name: value}]):
+                general = outcome([*map(OrderedDict, records)], schema)
+                assert outcome(records, schema) == general

@@ -96,10 +96,13 @@ def written(
     spelled = [*note.pop("names", ())]
     entries = []
     for at, (field, array, own) in enumerate(zip(names, arrays, owns, strict=True)):
-        name, categories = field, None
+        name: str | None = field
+        categories = None
         if (found := columns.get(at)) is not None:
             name = as_name(found.index_name if found.is_index else found.name)
             categories = _categories(found)
+        elif type(array) is pa.DictionaryArray:
+            categories = len(array.dictionary), array.type.ordered
         name = spelled[at] if at < len(spelled) else name
         entries.append(_entry_text(array.type, name, field, own, array.null_count > 0, categories))
     if not (note or stored):

@@ -13,6 +13,7 @@ from bridgecore_pandas._internals import categorical_dtype
 
 TEXT = pd.Series(["text"]).dtype
 """pandas' dtype for text. It depends on the version, and on whether pyarrow is there."""
+TEXT_IS_ARROW = str(getattr(TEXT, "storage", "")).startswith("pyarrow")
 
 _FIRST_DAY, _LAST_DAY = np.array([datetime.date.min, datetime.date.max], "M8[D]").view("i8")
 _MASKED = {"b": pd.arrays.BooleanArray, "f": pd.arrays.FloatingArray}

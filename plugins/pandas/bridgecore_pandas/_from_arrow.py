@@ -25,7 +25,6 @@ from bridgecore_tables import arrow
 Maker = Callable[[Any], Any]
 
 _LARGE_TEXT = pa.large_string()
-_TEXT_IS_ARROW = str(getattr(_arrays.TEXT, "storage", "")).startswith("pyarrow")
 # Joining the chunks of all columns at once takes memory, so a larger table goes column by column.
 _MOST_JOINED = 1 << 22
 _FIRST_ROWS = 16
@@ -64,6 +63,13 @@ def arrays_of(table: Table, data: Any, *, shares: bool) -> list[Any]:
     return arrays
 
 
+def listed_text(items: Sequence[str | None]) -> Any:
+    """Return a list of text as pandas' array, or None if some of it is not valid Unicode."""
+    if (data := arrow.from_python(items, str)) is None:
+        return None
+    return _text(data if type(data) is pa.ChunkedArray else pa.chunked_array([data]))
+
+
 @arrow.by_schema
 def _plan(schema: Any, table: Table) -> _Plan:
     makers = [_maker(table.column(at), datatype) for at, datatype in enumerate(schema.types)]
@@ -93,7 +99,7 @@ def _maker(column: Column, datatype: Any) -> Maker:
 
 
 def _is_text(datatype: Any) -> bool:
-    return _TEXT_IS_ARROW and datatype in (pa.string(), _LARGE_TEXT, pa.string_view())
+    return _arrays.TEXT_IS_ARROW and datatype in (pa.string(), _LARGE_TEXT, pa.string_view())
 
 
 def _time_maker(dtype: str, zone: Any) -> Maker:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables import has_nat
-from bridgecore_pandas._internals import blocks_of, counts_of, masked_parts
+from bridgecore_pandas._internals import blocks_of, counts_of, masked_parts, values_of
 from bridgecore_tables.arrow import from_python, over_values, timestamp_type
 
 _TYPES = {
@@ -53,6 +53,8 @@ def _maker(cls: type) -> Callable[[Any, object], list[Any]] | None:
         return _masked
     if cls in (pd.arrays.DatetimeArray, pd.arrays.TimedeltaArray):
         return _times
+    if cls is pd.Categorical:
+        return _categories
     return _numbers if cls is np.ndarray else None
 
 
@@ -84,6 +86,17 @@ def _masked(array: Any, pin: object) -> list[Any]:
     values, nulls = masked_parts(array)
     datatype = _TYPES.get(values.dtype)
     return [] if datatype is None else [over_values(values, nulls, datatype, pin)]
+
+
+def _categories(array: Any, _pin: object) -> list[Any]:
+    """Return a copy of codes and of their text, if pandas holds that in Arrow."""
+    words, codes = values_of(array.categories), array.codes
+    if type(words) is not pd.arrays.ArrowStringArray or not len(words):
+        return []
+    nulls = codes < 0 if codes[codes.argmin()] < 0 else None
+    indices = over_values(codes.copy(), nulls, _TYPES[codes.dtype])
+    words = pa.concat_arrays(words.__arrow_array__().chunks)
+    return [pa.DictionaryArray.from_arrays(indices, words, ordered=bool(array.ordered), safe=False)]
 
 
 def _times(array: Any, pin: object) -> list[Any]:

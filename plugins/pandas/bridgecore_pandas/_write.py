@@ -15,13 +15,14 @@ from bridgecore_numpy import hub, tables
 from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables import Column, Table
 from bridgecore_pandas import _arrays
-from bridgecore_pandas._arrays import TEXT, is_objects
+from bridgecore_pandas._arrays import TEXT, TEXT_IS_ARROW, is_objects
 from bridgecore_pandas._blocks import frame_of, is_masked, is_native, stack_vectors, stacked
 from bridgecore_pandas._internals import zoned_array
 from bridgecore_pandas._labels import column_index
 
 _NATIVE = (pd.DataFrame, pd.Series)
 _FROM_ARROW = "bridgecore_pandas._from_arrow:arrays_of"
+_FROM_LIST = "bridgecore_pandas._from_arrow:listed_text"
 
 
 class _Writer(tables.Writer):
@@ -268,6 +269,9 @@ def _array(column: Column, *, copy: bool) -> Any:
     if column.vocabulary is not None:
         words = _array(column.vocabulary, copy=True)
         return _arrays.categorical(*column.whole(), words, ordered=column.ordered)
+    is_listed = column.dtype == "string" and isinstance(column.native, (list, tuple))
+    if is_listed and TEXT_IS_ARROW and (text := resolve(_FROM_LIST)(column.native)) is not None:
+        return text
     values, nulls = column.whole(copy=copy)
     if column.shape:
         return _rows(column, values, nulls)

@@ -171,7 +171,7 @@ class _Writer(arrow.ArrowWriter):
         arrays = table.arrow_columns(copy=bool(sharing.owed))
         if not arrays or (names := tables.plain_names(table)) is None:
             return None
-        arrays = [a if a is not None and _is_direct(a.type) else None for a in arrays]
+        arrays = [*map(_handed, arrays)]
         self.completed(table, arrays, cast, sharing)
         return _assembled(names, arrays)
 
@@ -274,6 +274,14 @@ def _category(column: Column) -> pl.Series:
     codes, nulls = column.whole()
     dtype = pl.Enum(words) if column.declared or column.ordered else pl.Categorical()
     return words.cast(dtype)[pl.Series(pa.array(codes.astype("u4"), mask=nulls))]
+
+
+def _handed(array: Any) -> Any:
+    """Return one of a frame's `arrow_columns` as `_assembled` takes it, or None to describe it."""
+    if type(array) is not pa.DictionaryArray:
+        return array if array is not None and _is_direct(array.type) else None
+    words = pl.Series(_stream(array.dictionary))
+    return words.cast(pl.Enum(words))[pl.Series(_stream(array.indices))]
 
 
 def _lacking(column: Column, datatype: Any) -> LossError:
