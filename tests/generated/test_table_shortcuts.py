@@ -1,5 +1,6 @@
 """Each shortcut for tables gives the results, errors and sharing of the general way."""
 
+import datetime
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -175,6 +176,17 @@ def test_everyday_types_together_whole_sliced_and_in_chunks(target, rows):
         assert compare(part, target, {}, nested=True) == "table"
         for each in (frame, frame[::2], frame[frame["c1"] > 0]):
             assert compare(each, target, {}, nested=True) == "table"
+
+
+@pytest.mark.parametrize("target", sources.LIBRARIES[1:])
+def test_an_odd_object_among_dates_text_or_lists_is_seen(target, monkeypatch):
+    monkeypatch.setattr("bridgecore_pandas._to_arrow._RUN", 2)
+    day, moment = datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 3)
+    for usual in (day, "a", [1, 2]):
+        for odd in (usual, None, np.nan, pd.NA, pd.NaT, moment, 1, b"a", "\ud800", [3], [0.5]):
+            for items in ([usual, usual, usual, odd], [usual, usual, odd, odd]):
+                frame = pd.Series(items, dtype=object).to_frame("a")
+                compare(frame, target, {}, nested=True)
 
 
 def test_a_result_shares_no_names_with_the_next():

@@ -35,6 +35,7 @@ from bridgecore_documents.batches.views import (
     target_name,
 )
 from bridgecore_numpy import lists, uniform
+from bridgecore_numpy.results import adopter
 from bridgecore_trace import is_recording
 
 Plan = Callable[[Sequence[Any]], Any]
@@ -109,7 +110,7 @@ class Joiner:
                 route = target_name(goal), *hub_route(request, source, goal, first)
                 remember(self._number_routes, key, route)
             to, cast, options = self._number_routes[key]
-            fresh = lists.as_result(flat.reshape(shape), cast)
+            fresh = adopter(flat.dtype, cast)(flat.reshape(shape))
             return convert(fresh, to, dtype=fresh.dtype, **options)
         except Exception:
             return NotImplemented

@@ -81,9 +81,9 @@ def written(
     note = dict(given or {})
     stored: list[Any] = [column.name for column in columns.values() if column.is_index]
     if span := table.span():
-        rows, name = span
+        rows, label = span
         bounds = {"start": rows.start, "stop": rows.stop, "step": rows.step}
-        stored = [{"kind": "range", "name": as_name(name), **bounds}]
+        stored = [{"kind": "range", "name": as_name(label), **bounds}]
     owns: list[str | None] = [None] * len(arrays)
     if len(columns) < len(arrays):
         for at, dtype in table.pandas_dtypes().items():

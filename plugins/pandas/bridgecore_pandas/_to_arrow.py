@@ -23,6 +23,8 @@ _TYPES = {
 _ENCODED = (pa.DictionaryType, pa.RunEndEncodedType, pa.BaseExtensionType)
 # Of a smaller block, one pass finds out whether it has a NaN at all.
 _SMALL_BLOCK = 1 << 16
+# This many objects stay in the cache between the look at their classes and their conversion.
+_RUN = 1 << 13
 
 
 def arrays_of(frame: Any, pin: object) -> list[Any]:
@@ -74,7 +76,11 @@ def _numbers(block: Array, pin: object) -> list[Any]:
 
 def _objects(values: Array) -> Any:
     """Return text, dates or ragged lists. Among numbers, pandas would take NaN for a null."""
-    return from_python(values.tolist()) if type(values[0]) in (str, date, list) else None
+    if (cls := type(values[0])) is not date or len(values) <= _RUN:
+        return from_python(values.tolist()) if cls in (str, date, list) else None
+    runs = [from_python(values[at : at + _RUN].tolist()) for at in range(0, len(values), _RUN)]
+    is_dates = all(run is not None and run.type == runs[0].type for run in runs)
+    return pa.concat_arrays(runs) if is_dates else None
 
 
 def _has_nan(values: Array) -> bool:

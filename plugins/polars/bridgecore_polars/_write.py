@@ -19,6 +19,7 @@ from pyarrow import types
 from bridgecore import LossError
 from bridgecore.plugin import Cast, Sharing
 from bridgecore_numpy import tables
+from bridgecore_numpy.hub import Array
 from bridgecore_numpy.tables import Column, Table
 from bridgecore_polars._read import IS_POLARS_1
 from bridgecore_tables import arrow
@@ -271,9 +272,12 @@ def _category(column: Column) -> pl.Series:
     """Return an Enum where the vocabulary or its order has a meaning."""
     assert column.vocabulary is not None
     words = pl.Series(arrow.to_arrow(column.vocabulary, copy=False))
-    codes, nulls = column.whole()
     dtype = pl.Enum(words) if column.declared or column.ordered else pl.Categorical()
-    return words.cast(dtype)[pl.Series(pa.array(codes.astype("u4"), mask=nulls))]
+    return _looked_up(words.cast(dtype), *column.whole())
+
+
+def _looked_up(words: pl.Series, codes: Array, nulls: Array | None) -> pl.Series:
+    return words[pl.Series(_stream(arrow.over_values(codes.astype("u4"), nulls, pa.uint32())))]
 
 
 def _handed(array: Any) -> Any:
@@ -281,7 +285,7 @@ def _handed(array: Any) -> Any:
     if type(array) is not pa.DictionaryArray:
         return array if array is not None and _is_direct(array.type) else None
     words = pl.Series(_stream(array.dictionary))
-    return words.cast(pl.Enum(words))[pl.Series(_stream(array.indices))]
+    return _looked_up(words.cast(pl.Enum(words)), *arrow.flat_values(array.indices, copy=False))
 
 
 def _lacking(column: Column, datatype: Any) -> LossError:
