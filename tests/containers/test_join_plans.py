@@ -183,8 +183,7 @@ def test_a_large_torch_result_is_an_ordinary_tensor(join):
     items = [torch.full((2, 1 << 22), value, dtype=torch.bfloat16) for value in (1, 2)]
     result = join(items)
     assert torch.equal(result, native(items))
-    result.mul_(torch.ones((), requires_grad=True))
-    assert not result._is_view()
+    result.untyped_storage().resize_(0)
     items[1].requires_grad_()
     assert join(items).requires_grad
     wide = [torch.ones(1 << 22, dtype=torch.int32), torch.full((1 << 22,), 2**40)]

@@ -43,6 +43,8 @@ Plan = Callable[[Sequence[Any]], Any]
 
 # Up to this many elements, a second copy is cheaper than a host view of each item.
 _FEW_ELEMENTS = 1 << 18
+# The hub reuses the memory of a large result, which pays for the views unless the items are small.
+_LARGE_RESULT, _SMALL_ITEM = 1 << 23, 1 << 12
 _dtype, _arguments = attrgetter("dtype"), itemgetter("to", "like", "dtype", "device")
 
 
@@ -154,10 +156,11 @@ class Joiner:
         elif own:
             return native
         shares = source.writable and goal is graph.host() and cast.choose(dtype).dtype == dtype
-        copies_twice = not (source is goal or shares)
+        most, least = (_LARGE_RESULT, _SMALL_ITEM) if shares else (_FEW_ELEMENTS, 0)
 
         def natively(values: Sequence[Any]) -> Any:
-            is_large = copies_twice and len(values) * prod(values[0].shape) > _FEW_ELEMENTS
+            each = 0 if source is goal else prod(values[0].shape)
+            is_large = each > least and len(values) * each > most
             if is_large or (result := native(values)) is NotImplemented:
                 return by_hub(values)
             return result if finish is None else finish(result)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from operator import attrgetter, countOf
 from typing import Any
@@ -10,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bridgecore_numpy.hub import allocate
 from bridgecore_numpy.hub.limits import check_size
+from bridgecore_numpy.hub.memory import prefer_huge_pages
 
 _INTEGERS = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 # index_select is faster than indexing, but lacks some of the other dtypes.
@@ -54,7 +55,7 @@ def plan(how: str, first: Tensor) -> Callable[[Any], Any] | None:
         is_large = nbytes >= _FRESH_PAGES
         if (may_round or is_large) and countOf(map(_dtype, tensors), dtype) != len(tensors):
             raise TypeError("The dtypes differ.")
-        result = _in_hub_memory(native, tensors, nbytes) if is_large else native(tensors)
+        result = _in_huge_pages(native, tensors, nbytes) if is_large else native(tensors)
         if not (may_round or result.dtype is dtype):
             raise TypeError("The dtypes differ.")
         return result
@@ -62,18 +63,15 @@ def plan(how: str, first: Tensor) -> Callable[[Any], Any] | None:
     return join
 
 
-def _in_hub_memory(native: Any, tensors: Sequence[Tensor], nbytes: int) -> Any:
-    """Join into memory that has huge pages, or that an earlier result has used."""
-    first = tensors[0]
-    # A trace would keep that memory as a constant, and give it to every call.
-    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    if is_traced or any(x.requires_grad for x in tensors):
-        check_size(nbytes)
+def _in_huge_pages(native: Any, tensors: Sequence[Tensor], nbytes: int) -> Any:
+    check_size(nbytes)
+    if any(x.requires_grad for x in tensors):
         return native(tensors)
+    first = tensors[0]
     row = first.shape if native is torch.stack else first.shape[1:]
-    memory = torch.from_numpy(allocate((nbytes,), np.dtype(np.uint8)))
-    # detach() makes it no view, so that autograd treats it as any new tensor.
-    return native(tensors, out=memory.view(first.dtype).view(-1, *row).detach())
+    out = first.new_empty((nbytes // first.element_size() // math.prod(row), *row))
+    prefer_huge_pages(out.data_ptr(), nbytes)
+    return native(tensors, out=out)
 
 
 def rows(x: Tensor) -> list[Tensor]:
