@@ -1,7 +1,7 @@
 """A planned join gives what the general one gives: the same bits, or the same error."""
 
 import pickle
-from collections import OrderedDict, namedtuple
+from collections import OrderedDict, defaultdict, namedtuple
 from dataclasses import make_dataclass
 from unittest.mock import patch
 
@@ -54,7 +54,7 @@ def assert_both_agree(join, items, **options):
     planned = outcome(join, items, **options)
     with (
         patch.multiple(plans.Joiner, by_plan=decline, of_numbers=decline),
-        patch.object(calls, "plain_join", lambda *_: decline),
+        patch.object(calls, "plain_join", lambda *_: defaultdict(lambda: decline)),
     ):
         assert planned == outcome(join, items, **options)
     return planned

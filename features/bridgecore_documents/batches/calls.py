@@ -44,10 +44,10 @@ def serve(
     if like is None and keep is None and pad is None and layout is None:
         try:
             plain = plain_join(current_graph(), name, to, dtype, device)
-        except TypeError:  # An argument is unhashable, or wrong.
+        except TypeError:  # An argument is a mapping or unhashable, or it is wrong.
             pass
         else:
-            if (result := plain(items)) is not NotImplemented:
+            if (result := plain[type(items[0])](items)) is not NotImplemented:
                 return result
     arguments = {"to": to, "like": like, "dtype": dtype, "device": device}
     how: How = "concat" if name == "concat" else "stack"

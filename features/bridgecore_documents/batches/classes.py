@@ -75,8 +75,8 @@ def _transpose_dicts(values: Sequence[Any]) -> Transposed:
 
 
 def _transpose_sequences(values: Sequence[Any]) -> Transposed:
-    keys = getattr(values[0], "_fields", None) or range(len(values[0]))
-    return keys, [*zip(*values, strict=True)]
+    columns = [*zip(*values, strict=True)]
+    return getattr(values[0], "_fields", None) or range(len(columns)), columns
 
 
 def _build_sequence(cls: Any, _keys: object, children: list[Any]) -> Any:

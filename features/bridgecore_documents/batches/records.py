@@ -5,16 +5,16 @@ Any other child goes to the walk. So do all items after an error, since only the
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 from operator import countOf
 from typing import Any
 
-from bridgecore.extend import Graph
+from bridgecore.extend import Graph, remember
 from bridgecore.plugin import is_numbers
 from bridgecore_documents.batches.classes import facts_of
-from bridgecore_documents.batches.plans import Joiner, joiner_for
+from bridgecore_documents.batches.plans import Joiner, Plan, joiner_for
 from bridgecore_documents.batches.samples import NUMBERS, SampleJoin, of_numbers
 from bridgecore_documents.batches.trees import TreeJoin
 from bridgecore_documents.batches.views import PLAIN
@@ -27,24 +27,33 @@ _MOST_CONTAINERS = 32
 _PYTHON_NUMBERS = (int, float, bool)
 
 
-class RecordJoin:
-    """Joins lists of items for one call's arguments."""
+class RecordJoin(dict[type, Plan]):
+    """For one call's arguments, the first try at joining items of each class.
+
+    A try returns `NotImplemented` to leave the items to the general way.
+    """
 
     def __init__(self, joiner: Joiner, arguments: dict[str, Any], *, collates: bool) -> None:
         self._joiner, self._arguments, self._collates = joiner, arguments, collates
         self._graph, self._leaves = joiner.request.graph, joiner.in_container
 
-    def run(self, items: Sequence[Any]) -> Any:
-        """Return the joined items, or `NotImplemented` to leave them to the general way."""
+    def __missing__(self, cls: type) -> Plan:
+        joiner, facts = self._joiner, facts_of(self._graph, cls)
+        plan: Plan = joiner.by_plan
+        if joiner.request.by_name or not joiner.gives_tensors:
+            return remember(self, cls, plan)
+        if own_join := facts.own_join:
+            plan = lambda items: own_join(joiner.how, items, dict(self._arguments))  # noqa: E731
+        elif cls in _PYTHON_NUMBERS and not self._collates:
+            plan = joiner.of_numbers
+        elif cls is dict or facts.builder:
+            plan = self._join_items
+        return remember(self, cls, plan)
+
+    def _join_items(self, items: Sequence[Any]) -> Any:
         first = items[0]
-        if type(first) is not dict:
-            if (result := self._joiner.by_plan(items)) is not NotImplemented:
-                return result
-            if own_join := facts_of(self._graph, type(first)).own_join:
-                return own_join(self._joiner.how, items, dict(self._arguments))
-            is_row = type(first) is list and first and type(first[0]) in _PYTHON_NUMBERS
-            if (is_row or type(first) in _PYTHON_NUMBERS) and not self._collates:
-                return self._joiner.of_numbers(items)
+        if type(first) is list and first and type(first[0]) in _PYTHON_NUMBERS:
+            return NotImplemented if self._collates else self._joiner.of_numbers(items)
         try:
             return self._join(items, {id(first): first})
         except Exception:
@@ -69,10 +78,11 @@ class RecordJoin:
             return NotImplemented
         if countOf(map(type, records), cls) != len(records):
             raise TypeError("The structures differ.")
-        keys, children = transpose(records)
-        for at, column in enumerate(children):
+        keys, columns = transpose(records)
+        children = []
+        for column in columns:
             result = by_plan(column)
-            children[at] = self._join_other(column, seen) if result is NotImplemented else result
+            children.append(self._join_other(column, seen) if result is NotImplemented else result)
         return build(keys, children)
 
     def _holds_children(self, value: Sequence[Any]) -> bool:
@@ -112,14 +122,10 @@ def _is_row(value: list[Any]) -> bool:
 
 
 @lru_cache(maxsize=256, typed=True)
-def plain_join(
-    graph: Graph, name: str, to: object, dtype: object, device: object
-) -> Callable[[Sequence[Any]], Any]:
-    """Return the first try for a call of that name. It may return `NotImplemented`."""
+def plain_join(graph: Graph, name: str, to: object, dtype: object, device: object) -> RecordJoin:
+    """Return the first tries for a call of that name. A mapping as `device=` raises TypeError."""
     if isinstance(device, Mapping):
-        return lambda _items: NotImplemented
+        raise TypeError("The device goes by name.")
     arguments = {"to": to, "like": None, "dtype": dtype, "device": device}
     joiner = joiner_for(graph, "concat" if name == "concat" else "stack", arguments)
-    if joiner.request.by_name or not joiner.gives_tensors:
-        return joiner.by_plan
-    return RecordJoin(joiner, arguments, collates=name == "collate").run
+    return RecordJoin(joiner, arguments, collates=name == "collate")
