@@ -36,7 +36,7 @@ _CHECK = "if {is_unsure}: name = {name!r}; values[name] = spec.fields[name].chec
 
 def constructor(spec: DocumentSpec) -> Callable[..., None]:
     """Return the `__init__`. Its globals are such that cloudpickle can copy them."""
-    scope: dict[str, Any] = {"cls": spec.cls, "spec": spec, "__name__": spec.cls.__module__}
+    scope: dict[str, Any] = {"cls": spec.cls, "spec": spec, "__name__": __name__}
     scope |= {"BridgeError": BridgeError, "in_field": in_field, "constants": spec.constants}
     checks, first_uses, differences = [], dict[str, str](), []
     for number, (name, field) in enumerate(spec.fields.items()):
@@ -61,6 +61,7 @@ def constructor(spec: DocumentSpec) -> Callable[..., None]:
     exec(compile(source, _FILE, "exec"), scope)
     function: Callable[..., None] = scope["__init__"]
     function.__qualname__ = f"{spec.cls.__qualname__}.__init__"
+    function.__module__ = spec.cls.__module__
     return function
 
 

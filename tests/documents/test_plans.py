@@ -151,8 +151,17 @@ def test_building_checks_shapes_as_assigning_does(fw, axes):
         assert error_of(cls, first=first, second=second) == assigned
 
 
-def test_a_field_may_have_any_name():
-    names = ["self", "values", "class", "a b", "{it's}"]
+def test_a_field_s_name_is_never_read_as_code():
+    names = [
+        "self",
+        "values",
+        "class",
+        "a b",
+        "{it's}",
+        "a'); import os",
+        'b"]\n1/0',
+        "x for x in 1/0",
+    ]
     cls = type("Odd", (Document,), {"__annotations__": dict.fromkeys(names, NdArray)})
     batch = DocumentArray[cls]([cls(**dict.fromkeys(names, (1, 2)))])
     assert [batch[name][0].tolist() for name in names] == [[1, 2]] * len(names)

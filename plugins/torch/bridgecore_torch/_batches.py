@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bridgecore_numpy.hub import prefer_huge_pages
 from bridgecore_numpy.hub.limits import check_size
-from bridgecore_numpy.hub.memory import prefer_huge_pages
 
 _INTEGERS = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 # index_select is faster than indexing, but lacks some of the other dtypes.
