@@ -136,11 +136,21 @@ def test_a_forked_child_does_not_wait_for_its_parent_s_threads():
 
 
 @pytest.mark.parametrize("count", [5, 2**17])
-@pytest.mark.parametrize("old", ["bool", "int32", "float16", "bfloat16", "float32", "float64"])
-def test_an_ordinary_tensor_is_cast_as_a_strided_one_is(old, count):
-    for odd in (1, 6e4, -7e4, 3.39e38, -3.4e38, 1e39, np.inf):
+@pytest.mark.parametrize("old", ["bool", "int64", "float16", "bfloat16", "float32", "float64"])
+def test_a_prepared_cast_is_the_general_one(old, count):
+    for odd in (1, 6e4, -7e4, 3e9, 3.39e38, -3.4e38, 1e39, np.inf):
         wide = torch.ones(count, 2, dtype=torch.float64)
         wide[3] = odd
         strided = wide.to(getattr(torch, old))[:, 0]
-        for new in ("float16", "bfloat16", "float32", "float64", "int64"):
-            assert outcome(strided.contiguous(), dtype=new) == outcome(strided, dtype=new)
+        for new in ("float16", "bfloat16", "float32", "float64", "int32", "int64"):
+            # A tensor that repeats its values takes the general way.
+            expected = outcome(strided.expand(2, count), dtype=new)
+            pair = torch.stack([strided, strided])
+            assert outcome(pair, dtype=new) == outcome(pair.T.contiguous().T, dtype=new) == expected
+
+
+def test_a_large_cast_gives_an_ordinary_tensor():
+    source = torch.arange(2**23 + 1, dtype=torch.float32).bfloat16()
+    result = convert(source, dtype="float32")
+    assert torch.equal(result, source.float())
+    assert result.untyped_storage().resizable()
