@@ -86,36 +86,43 @@ class PlainTrees:
         return self._rebuilt(root, results.pop)
 
     def _gather(self, node: Any, sort: Any, leaves: list[Any], seen: set[int], depth: int) -> None:
-        if depth >= MAX_DEPTH or (id(node) in seen and node != ()):  # There is one empty tuple.
+        if depth >= MAX_DEPTH or ((key := id(node)) in seen and node != ()):  # There is one ().
             raise _NotPlainError
-        seen.add(id(node))
-        if sort is not _BARE and (others := attributes_of(node)):
-            if holds_arrays(self._graph, others):
+        seen.add(key)
+        if type(node) is dict:
+            node = node.values()
+        elif sort is not _BARE:
+            if (others := attributes_of(node)) and holds_arrays(self._graph, others):
                 raise _NotPlainError
-        elif type(node) is list and NO_ARRAYS.issuperset(map(type, node)):
+            node = node.values() if isinstance(node, dict) else node
+        elif NO_ARRAYS.issuperset(map(type, node)):
             return
-        sorts = self._sorts
-        for child in node.values() if isinstance(node, dict) else node:
-            sort = sorts.get(type(child)) or self._learn(child)
-            if type(sort) is _Leaf:
+        sorts, last = self._sorts, None
+        for child in node:
+            if type(child) is last:  # Neighbours are mostly alike.
                 leaves.append(child)
+            elif type(sort := sorts.get(type(child)) or self._learn(child)) is _Leaf:
+                leaves.append(child)
+                last = type(child)
             elif sort is not _PASSES:
                 self._gather(child, sort, leaves, seen, depth + 1)
 
     def _rebuilt(self, node: Any, take: Callable[[], Any]) -> Any:
-        sorts, cls = self._sorts, type(node)
-        if isinstance(node, dict):
+        sorts, cls, last = self._sorts, type(node), None
+        if cls is dict or cls is OrderedDict:
             built: Any = node.copy() if cls is dict else dict(node.items())
-            children: Any = built.items()
+            children: Any = node.items()
         else:
             built = list(node)
             children = () if NO_ARRAYS.issuperset(map(type, built)) else enumerate(built)
         for key, child in children:
-            if type(sort := sorts[type(child)]) is _Leaf:
+            if type(child) is last:
                 built[key] = take()
+            elif type(sort := sorts[type(child)]) is _Leaf:
+                built[key], last = take(), type(child)
             elif sort is not _PASSES:
                 built[key] = self._rebuilt(child, take)
-        if sorts[cls] is _BARE:
+        if cls is dict or cls is list or cls is tuple:
             return tuple(built) if cls is tuple else built
         keys, items = (built, built.values()) if cls is OrderedDict else (node._fields, built)
         return sorts[cls].join(node, list(keys), list(items))
