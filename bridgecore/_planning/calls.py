@@ -100,7 +100,7 @@ def _add_container(router: Router, cls: type, to: object, options: dict[str, Any
         return
     # The caller may change a mapping later.
     options = {n: dict(item) if isinstance(item, Mapping) else item for n, item in options.items()}
-    by_leaf = _by_leaf(request.graph, to, options, None if plan else router)
+    by_leaf = _by_leaf(request.graph, to, options, router)
     if plan:
         by_leaf = resolve(plan)(_sparing_integers(router), by_leaf)
 
