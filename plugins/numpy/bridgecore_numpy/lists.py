@@ -91,7 +91,7 @@ def _are_ints(items: Sequence[Any]) -> bool:
 
 
 def _are_text(items: Sequence[Any]) -> bool:
-    """Try them as prefixes, which must be text. None matches beyond the end, so all are tried."""
+    """Try them as prefixes, which must be text. Beyond the end, not even "" matches."""
     return not "".startswith(tuple(items), 1)
 
 
