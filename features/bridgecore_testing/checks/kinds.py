@@ -191,6 +191,7 @@ def batch(name: str, operations: Mapping[str, Function], values: Values) -> None
         "put": (lambda x: rows.prepare_put(x, 0, rows.row(x, 3))(), lambda a: a[[3, 1, 2, 3]]),
         "trim": (rows.trim, lambda a: a),
     }
+    trials["plan"] = trials["stack"]
     for operation in operations:
         theirs, ours = trials[operation]
         recipes = inputs.each_dtype()
