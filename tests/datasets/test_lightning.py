@@ -14,6 +14,7 @@ SAVES = {
     "step": {"every_n_train_steps": 1},
     "epoch": {"save_on_train_epoch_end": True},
     "validation": {"save_on_train_epoch_end": False},
+    "exception": {"save_on_exception": True},
 }
 DEFAULTS = {
     "package": "lightning",
@@ -198,3 +199,31 @@ def test_other_data_raises_unless_an_epoch_is_set(tmp_path):
         fit(tmp_path, rows=12)
     first = next(iter(TableReader({"id": range(12)}, 2, shuffle=True)))["id"].tolist()
     assert fit(tmp_path, 1, rows=12, sets_epoch="on reload")[-1] == (0, 2, first)
+
+
+def test_a_run_that_is_extended_goes_on_within_its_epoch(tmp_path):
+    import lightning
+
+    run, path = SimpleNamespace(**DEFAULTS), tmp_path / "end.ckpt"
+    for steps in (2, 10):
+        module = module_class("lightning", False)(run, -1)
+        trainer = lightning.Trainer(
+            accelerator="cpu", max_steps=steps, logger=False, enable_checkpointing=False
+        )
+        trainer.fit(module, ckpt_path=path if path.exists() else None)
+        trainer.save_checkpoint(path)
+    assert [rows for *_, rows in module.steps] == [rows for *_, rows in unbroken()[:10]]
+
+
+def test_the_tuner_finds_its_own_callback(tmp_path):
+    import lightning
+    from lightning.pytorch.tuner import Tuner
+
+    module = module_class("lightning", False)(SimpleNamespace(**DEFAULTS), -1)
+    trainer = lightning.Trainer(
+        accelerator="cpu", max_epochs=1, logger=False, default_root_dir=tmp_path
+    )
+    module.lr, module.steps = 0.1, []
+    Tuner(trainer).lr_find(module, num_training=3)
+    trainer.fit(module)
+    assert sorted(row for *_, rows in module.steps for row in rows) == [*range(10)]

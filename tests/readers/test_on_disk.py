@@ -239,6 +239,7 @@ def test_a_backed_anndata(tmp_path, layout):
         assert (dense.dtype, dense.tolist()) == ("float32", values[batch["id"]].tolist())
         assert batch["kind"].tolist() == (batch["obs"][:, 0] // 39).tolist()
     assert sorted(column(reader, "id")) == [*range(40)]
+    check_resumes(lambda shard: TableReader(table, 6, shuffle=True, shard=shard), rows=40)
     assert layout == "dense" or TableReader(data.X, 8).read_example()["0"].shape == (8, 5)
 
 

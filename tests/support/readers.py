@@ -21,8 +21,8 @@ def column(reader, name):
     return [row for batch in reader for row in batch[name].tolist()]
 
 
-def check_resumes(make, ranks=3):
-    """Check that `make(shard)` resumes its 100 rows exactly, and on that many ranks."""
+def check_resumes(make, ranks=3, rows=100):
+    """Check that `make(shard)` resumes its rows exactly, and on that many ranks."""
     batches = iter(reader := make(None))
     taken = column(islice(batches, 5), "id")
     state, resumed = json.loads(json.dumps(reader.state_dict())), make(None)
@@ -31,7 +31,7 @@ def check_resumes(make, ranks=3):
     for rank in range(ranks):
         (shard := make((rank, ranks))).load_state_dict(state)
         taken += column(shard, "id")
-    assert sorted(taken) == [*range(100)]
+    assert sorted(taken) == [*range(rows)]
 
 
 def write(path, options=None, /, **columns):

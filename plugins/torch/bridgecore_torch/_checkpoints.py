@@ -29,7 +29,7 @@ def follow() -> None:
     with suppress(AttributeError):
         loaders, trainer = loop._combined_loader.flattened, loop.trainer
         if not any(isinstance(each, Places) for each in trainer.callbacks):
-            trainer.callbacks.insert(0, _callback_like(type(trainer)))
+            trainer.callbacks.append(_callback_like(type(trainer)))
         next(each for each in trainer.callbacks if isinstance(each, Places)).set_up(loop, loaders)
 
 
@@ -45,12 +45,14 @@ class Places:
         self.saved: dict[str, Any] | None = None
         self.taken = 0
         self._loaders: list[Any] = []
+        self._trained = 0  # Lightning's count of all batches, as far as `taken` has it.
 
     def set_up(self, loop: Any, loaders: list[Any]) -> None:
         """Prepare the datasets for the loaders' first iteration."""
         if loaders is self._loaders:
             return
-        self._loaders, self.taken = loaders, 0
+        self._loaders, self.taken, self._trained = loaders, 0, _trained(loop)
+        _forget_broken_batch(loop.epoch_loop.batch_progress)
         progress = _lightning.progress_of(loop)
         self.saved = vars(loop.epoch_progress.total).pop(_KEY, self.saved)
         saved = self.saved or {"ranks": 0, "states": []}
@@ -59,7 +61,7 @@ class Places:
             if (dataset := _dataset_of(loader)) is None or (progress.is_within and not state):
                 continue
             _drop_own_state(loop, loaders, loader)
-            if not progress.is_within:
+            if not (progress.is_within and state):
                 dataset.begin_fit(state["epoch"] + 1 if state else progress.epoch)
                 continue
             done = dataset.resume_fit(state, saved["ranks"], getattr(loader, "num_workers", 0))
@@ -72,21 +74,25 @@ class Places:
             self.saved = None
 
     def on_train_start(self, trainer: Any, module: object) -> None:
+        self._trained = _trained(trainer.fit_loop)
         with suppress(AttributeError):
             _close_epoch(trainer.fit_loop)
 
     def on_train_batch_end(self, trainer: Any, *_: object) -> None:
-        self.taken += 1
+        if (trained := _trained(trainer.fit_loop)) <= self._trained:
+            return
+        self.taken, self._trained = self.taken + trained - self._trained, trained
         count = trainer.fit_loop.batch_idx + 1 if len(self._loaders) > 1 else 0
         states = [_state_of(loader, self.taken, count) for loader in self._loaders]
         self.saved = {"ranks": trainer.world_size, "states": states}
-        if self.taken == 1:
-            self._release()
+        self._release()
 
     def on_train_epoch_end(self, trainer: Any, module: object) -> None:
+        self.on_train_batch_end(trainer)  # A module may end an epoch in the midst of a batch.
         self.taken = 0
 
     def on_save_checkpoint(self, trainer: Any, module: object, checkpoint: dict[str, Any]) -> None:
+        self.on_train_batch_end(trainer)  # A callback before this one may be saving.
         # Of a checkpoint, only the loop's counters are still at hand when the data is set up.
         with suppress(KeyError):
             checkpoint["loops"]["fit_loop"]["epoch_progress"]["total"][_KEY] = self.saved
@@ -103,6 +109,10 @@ class Places:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _callback_like, (type(self).__bases__[-1],)
+
+
+def _trained(loop: Any) -> int:
+    return int(loop.epoch_loop.batch_progress.total.processed)
 
 
 def _dataset_of(loader: Any) -> Batches | None:
@@ -128,6 +138,14 @@ def _drop_own_state(loop: Any, loaders: list[Any], loader: Any) -> None:
         states.clear()
     elif isinstance(loader, DataLoader) and loader in stateful and len(states) == len(stateful):
         states[stateful.index(loader)] = {}
+
+
+def _forget_broken_batch(batches: Any) -> None:
+    """A checkpoint from within a step counts its batch as begun, and perhaps as the last."""
+    if batches.current.ready > batches.current.processed:
+        batches.is_last_batch = False
+        for counts in (batches.total, batches.current):
+            counts.ready = counts.started = counts.processed
 
 
 def _close_epoch(loop: Any) -> None:

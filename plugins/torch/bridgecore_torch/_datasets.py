@@ -247,7 +247,7 @@ class Batches(IterableDataset[Any]):
     def _lost_place(self) -> BridgeError | None:
         """Return the error for a resume of Lightning within an epoch, at an unknown place."""
         progress = _lightning.find() or self._parent_progress
-        if not (progress and progress.is_within and progress.batches) or self._has_joined:
+        if not (progress and progress.is_within) or self._has_joined:
             return None
         is_known = progress.is_sized if self._progress else self._epochs.was_set
         return None if is_known else self._misfit or progress.no_place()

@@ -73,13 +73,12 @@ def find() -> Progress | None:
 def progress_of(loop: Any) -> Progress:
     epochs, progress = loop.epoch_progress.current, loop.epoch_loop.batch_progress
     batches, is_over = progress.current.processed, progress.is_last_batch
-    is_open = epochs.started > epochs.processed
     # Under `max_steps`, it also goes on with an epoch that it had stopped early.
-    is_within = loop.restarting and not is_over and epochs.started > epochs.completed
+    is_within = bool(loop.restarting and batches and not is_over)
     is_sized = isinstance(loop.trainer.limit_train_batches, int) or all(
         map(_has_len, loop._combined_loader.flattened)
     )
-    epoch = epochs.completed if is_within else epochs.processed + is_open
+    epoch = epochs.processed + (is_over and epochs.started > epochs.processed)
     return Progress(epoch, batches, is_within, is_sized)
 
 
