@@ -14,10 +14,11 @@ from bridgecore import BridgeError, LossError, NoRouteError, convert
 from bridgecore.extend import HOST, type_name
 from bridgecore.stored import reduced
 from bridgecore_documents.batches.uneven import Uneven
+from bridgecore_documents.checks import checked
 from bridgecore_documents.document import Document, plain
 from bridgecore_documents.live import is_live
 from bridgecore_documents.spec import DocumentSpec
-from bridgecore_documents.storage import Stacked, Unstacked, checked
+from bridgecore_documents.storage import Stacked, Unstacked
 
 D = TypeVar("D", bound=Document)
 

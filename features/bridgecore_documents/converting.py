@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from itertools import islice
-from operator import countOf, is_not
+from operator import countOf
 from typing import Any
 
-from bridgecore.extend import Graph, Kind, Router, structure_of
+from bridgecore.extend import Graph, Router, structure_of
 from bridgecore.plugin import resolve
 from bridgecore_documents.array import DocumentArray
-from bridgecore_documents.batches.views import PLAIN, convert_alike
+from bridgecore_documents.batches.views import PLAIN
 from bridgecore_documents.document import Document, from_columns, trusted
 from bridgecore_documents.spec import DocumentSpec
 from bridgecore_documents.storage import Stacked, Unstacked
@@ -71,7 +71,7 @@ class _Plan:
                 continue
             if name in spec.nested:
                 values[name], differs = self._fields(value, tensors)
-            elif _dense_kind(self._graph, cls):
+            elif _is_tensor(self._graph, cls):
                 tensors.append(value)
                 values[name] = self._router.run(value)
                 differs = values[name] is not value
@@ -113,7 +113,7 @@ class _Plan:
                 changed |= differs
             elif cls is list and PLAIN.issuperset(map(type, column)):
                 columns[name] = storage.columns[name] = tuple(column)
-            elif _dense_kind(self._graph, cls):
+            elif _is_tensor(self._graph, cls):
                 (owned if name in storage.owned else borrowed).append(column)
                 columns[name] = result = self._router.run(column)
                 changed |= result is not column
@@ -127,20 +127,8 @@ class _Plan:
         if spec.is_recursive:
             raise _NeedsWalkError
         build = _take_apart(spec, documents, leaves)
-        results = self._leaves(leaves)
+        results = self._walk(leaves)
         return build(iter(results)) if self._copies or results is not leaves else None
-
-    def _leaves(self, values: list[Any]) -> Any:
-        """Return the converted values, or the list itself if none needs converting."""
-        cls: Any = type(values[0]) if values else object
-        kind = _dense_kind(self._graph, cls)
-        if not kind or countOf(map(type, values), cls) != len(values):
-            return self._walk(values)
-        if (results := convert_alike(self._router, kind, values)) is None:
-            if self._are_tied(values):
-                return self._walk(values)
-            results = [*map(self._router.run, values)]
-        return results if any(map(is_not, results, values)) else values
 
     def _are_tied(self, tensors: list[Any]) -> bool:
         if len(tensors) < 2:
@@ -177,14 +165,12 @@ def _unchanged(values: list[Any], _results: object) -> list[Any]:
 
 
 @lru_cache(maxsize=256)
-def _dense_kind(graph: Graph, cls: Any) -> Kind | None:
-    """Return the class's kind of dense tensor, if all its values are leaves in memory."""
+def _is_tensor(graph: Graph, cls: Any) -> bool:
+    """Return whether the class has dense tensors, and all its values are leaves in memory."""
     kinds = graph.candidates(cls)
-    if structure_of(graph, cls) or any(kind.parts for kind in kinds):
-        return None
-    if not any(kind.when is None for kind in kinds):
-        return None
-    return next((kind for kind in kinds if kind.role == "target" and kind.family.is_dense), None)
+    if structure_of(graph, cls) or any(k.parts for k in kinds) or all(k.when for k in kinds):
+        return False
+    return any(kind.role == "target" and kind.family.is_dense for kind in kinds)
 
 
 @lru_cache(maxsize=256)

@@ -7,17 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from operator import countOf
 from typing import Any, NoReturn
 from weakref import ref
 
 from bridgecore import ArgumentError, BridgeError, LossError, convert
-from bridgecore.extend import Structure, Walk, can_write, current_graph, located
+from bridgecore.extend import can_write, current_graph
 from bridgecore.stored import reduced
 from bridgecore_documents.batches.drafts import Draft
 from bridgecore_documents.batches.rows import row_ops
 from bridgecore_documents.batches.uneven import RAGGED, Uneven
-from bridgecore_documents.document import Document, from_columns, kept, plain
+from bridgecore_documents.checks import check_nesting, checked
+from bridgecore_documents.document import Document, from_columns, plain
 from bridgecore_documents.fields import Field, WholeField, in_field, pick
 from bridgecore_documents.live import attach, live_rows
 from bridgecore_documents.memory import (
@@ -37,37 +37,6 @@ class StackedError(BridgeError, RuntimeError):
     """The operation would add, remove or move rows of a stacked batch."""
 
     __module__ = "bridgecore.documents"
-
-
-def checked(
-    documents: Iterable[Any], cls: type[Document], start: int = 0, make: Callable[..., Any] = kept
-) -> list[Any]:
-    """Return the documents as plain ones of that class, or raise with the row."""
-    items = list(documents)
-    if countOf(map(type, items), cls) == len(items):
-        return items
-    done: list[Document] = []
-    try:
-        done.extend(make(item, cls) for item in items)
-    except BridgeError as error:
-        raise located(error, f"In row {start + len(done)}") from None
-    return done
-
-
-def _check_nesting(root: Document) -> None:
-    """Refuse nested documents that form a cycle, or would need too many columns."""
-
-    def split(document: Document) -> tuple[list[str], list[Any]]:
-        names = [name for name in document._spec.nested if getattr(document, name) is not None]
-        return names, [getattr(document, name) for name in names]
-
-    walk, nested = Walk(current_graph(), root), Structure(split, lambda *_: None)
-    walk.check_repeats("Leave the batch unstacked.")
-
-    def visit(document: Document) -> None:
-        walk.descend(document, nested, visit)
-
-    visit(root)
 
 
 class Unstacked:
@@ -126,7 +95,7 @@ class Unstacked:
     def stacked(self, uneven: Uneven | None = None, prefix: str = "") -> Stacked:
         """Return the same rows as columns. `prefix` is the path of a nested document."""
         if self.spec.is_recursive and self.documents:
-            _check_nesting(self.documents[0])
+            check_nesting(self.documents[0])
         columns: dict[str, Any] = {}
         masks: dict[str, Any] = {}
         for name, field in self.spec.fields.items():

@@ -17,13 +17,14 @@ from bridgecore.extend import HOST, Walk, current_graph, type_name
 from bridgecore_documents.array import DocumentArray
 from bridgecore_documents.batches.rows import row_ops
 from bridgecore_documents.batches.views import lengths_of
+from bridgecore_documents.checks import checked
 from bridgecore_documents.document import from_columns, plain
 from bridgecore_documents.fields import Field, WholeField, in_field
 from bridgecore_documents.nested import NestedField
 from bridgecore_documents.nulls import null_rows, on_host
 from bridgecore_documents.ragged import RaggedColumn
 from bridgecore_documents.spec import DocumentSpec
-from bridgecore_documents.storage import Stacked, Unstacked, checked
+from bridgecore_documents.storage import Stacked, Unstacked
 from bridgecore_documents.tensor_field import TensorField
 from bridgecore_tables.example import Example
 

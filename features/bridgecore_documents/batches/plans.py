@@ -18,6 +18,7 @@ from bridgecore.extend import (
     Graph,
     Kind,
     Request,
+    borrower,
     first_scalar,
     leaf_router,
     parse,
@@ -29,7 +30,6 @@ from bridgecore_documents.batches import kernel
 from bridgecore_documents.batches.join import check_room, goal_of, hub_route, join
 from bridgecore_documents.batches.views import (
     How,
-    convert_alike,
     dense_kind,
     is_always_dense,
     target_name,
@@ -182,7 +182,7 @@ class Joiner:
 
     def _by_hub(self, source: Kind, goal: Kind, first: Any) -> Plan:
         graph = self.request.graph
-        host = graph.host()
+        host, borrow = graph.host(), borrower(graph)
         dtype = source.describe(first).dtype or ""
         cast, options = hub_route(self.request, source, goal, first)
         join_arrays = kernel.planned(self.how, dtype, cast)
@@ -194,16 +194,13 @@ class Joiner:
             return lambda values: finish(join_arrays(values))
 
         cls: Any = type(first)
-        viewer = router_for(Request(graph, (host,), readonly=True, borrow=True))
         signature = router_for(self.request).entry(cls)[0]
 
         def by_hub(values: Sequence[Any]) -> Any:
-            if (views := convert_alike(viewer, source, values)) is None:
-                if not is_always_dense(graph, cls):
-                    for value in dict(zip(map(signature, values), values, strict=True)).values():
-                        dense_kind(graph, value)
-                views = [*map(viewer.run, values)]
-            return finish(join_arrays(views))
+            if not is_always_dense(graph, cls):
+                for value in dict(zip(map(signature, values), values, strict=True)).values():
+                    dense_kind(graph, value)
+            return finish(join_arrays([*map(borrow, values)]))
 
         return by_hub
 

@@ -13,19 +13,17 @@ from bridgecore.extend import (
     Graph,
     Kind,
     Request,
-    Router,
     borrower,
     current_graph,
     first_scalar,
     remember,
     router_for,
 )
-from bridgecore.plugin import NUMERIC, Traits, holds, resolve
+from bridgecore.plugin import NUMERIC, Traits, holds
 from bridgecore_numpy import hub
 
 How = Literal["stack", "concat"]
 
-_FEW_VALUES = 3
 PLAIN = frozenset({str, int, float, bool, type(None)})
 """Classes whose values are no arrays, hold none, and never change."""
 
@@ -44,18 +42,6 @@ def described(graph: Graph, value: object) -> tuple[Kind, Traits]:
 @lru_cache(maxsize=256)
 def _descriptions(graph: Graph, cls: Any) -> tuple[Any, dict[Hashable, tuple[Kind, Traits]]]:
     return router_for(Request(graph, (graph.host(),))).entry(cls)[0], {}
-
-
-def convert_alike(router: Router, kind: Kind, values: Sequence[Any]) -> list[Any] | None:
-    """Convert many values of one class, if its `survey` finds them ordinary and distinct."""
-    is_many = len(values) > _FEW_VALUES and not router.request.fill
-    if not (keys := is_many and kind.survey and resolve(kind.survey)(values)):
-        return None
-    if keys.count(keys[0]) == len(keys):
-        return [*map(router.cached_route(values[0]), values)]
-    samples = dict(zip(keys, values, strict=True))
-    routes = {key: router.cached_route(value) for key, value in samples.items()}
-    return [routes[key](value) for key, value in zip(keys, values, strict=True)]
 
 
 def dense_kind(graph: Graph, value: object) -> Kind:
