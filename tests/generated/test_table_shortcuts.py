@@ -62,7 +62,7 @@ def shared(result, x):
 def _rows(table):
     if isinstance(table, pd.DataFrame):
         return table.to_numpy(object).tolist()
-    return table.to_pylist() if isinstance(table, pa.Table) else table.rows()
+    return table.to_pylist() if isinstance(table, (pa.Table, pa.RecordBatch)) else table.rows()
 
 
 def compare(x, target, options, *, nested=False):
@@ -126,6 +126,7 @@ def nested_and_marked():
     table = table.append_column("wide", lists.cast(pa.large_list(pa.int64())))
     yield table
     yield table.slice(2, 5)
+    yield from (table.to_batches()[0], table.to_batches()[0].select(["n"]), table.select(["at"]))
     yield pa.concat_tables([table.slice(1, 2)] * 4)
     yield table.add_column(1, "size", pa.array(["S", "M", None] * 3).dictionary_encode())
     for names in (["", "b", "c", "d", "e"], ["a\0b", "a", "c", "d", "e"], [*"aabcd"]):

@@ -131,7 +131,7 @@ def _frame(data: Any) -> pl.DataFrame:
     if data.num_rows >= _WORTH_THREADS and sum(t in _TEXT[:2] for t in schema.types) > 1:
         # It lays out text on several threads.
         return pl.from_arrow(data, rechunk=False)  # type: ignore[return-value]
-    if data.num_columns == 1 and (column := data.column(0)).num_chunks == 1:
+    if data.num_columns == 1 and getattr(column := data.column(0), "num_chunks", 1) == 1:
         return pl.Series(_stream(column)).to_frame(schema.names[0])  # It starts sooner.
     return pl.DataFrame(_stream(data))
 
