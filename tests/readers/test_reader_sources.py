@@ -308,6 +308,7 @@ def test_bad_files_are_named(folder, tmp_path):
 @needs_arrow
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_memory_does_not_grow_with_a_parquet_set(tmp_path, shuffle):
+    import gc
     import tracemalloc
 
     import pyarrow as pa
@@ -324,7 +325,8 @@ def test_memory_does_not_grow_with_a_parquet_set(tmp_path, shuffle):
             tracemalloc.stop()
 
     path = tmp_path / "part.parquet"
-    pq.write_table(pa.table({"x": np.arange(20_000.0)}), path, row_group_size=10_000)
+    pq.write_table(pa.table({"x": np.arange(40_000.0)}), path, row_group_size=10_000)
+    gc.collect()  # Arrow counts what earlier tests have left, too.
     assert peak(30) < 1.2 * peak(3)
 
 
