@@ -6,6 +6,8 @@ import torch
 from flax import nnx
 from torch import nn
 
+X, Y = np.split(np.random.default_rng(0).normal(size=(8, 6)).astype("float32"), [4], axis=1)
+
 
 class TorchNet(nn.Module):
     def __init__(self, dropout=0.0):
@@ -87,3 +89,13 @@ def sgd_steps(module, x, y, steps, rate=0.1):
 class Counter:
     def __init__(self, inner):
         self.inner = inner
+
+
+def close(actual, expected, tolerance=1e-5):
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        for name in expected:
+            close(actual[name], expected[name], tolerance)
+        return
+    pair = [x.detach() if hasattr(x, "detach") else x for x in (actual, expected)]
+    np.testing.assert_allclose(*pair, rtol=tolerance, atol=tolerance)
