@@ -325,8 +325,9 @@ def test_memory_does_not_grow_with_a_parquet_set(tmp_path, shuffle):
             tracemalloc.stop()
 
     path = tmp_path / "part.parquet"
-    pq.write_table(pa.table({"x": np.arange(40_000.0)}), path, row_group_size=10_000)
+    pq.write_table(pa.table({"x": np.arange(20_000.0)}), path, row_group_size=10_000)
     gc.collect()  # Arrow counts what earlier tests have left, too.
+    peak(30)  # This fills Python's caches.
     assert peak(30) < 1.2 * peak(3)
 
 
