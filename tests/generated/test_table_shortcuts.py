@@ -190,6 +190,22 @@ def test_an_odd_object_among_dates_text_or_lists_is_seen(target, monkeypatch):
                 compare(frame, target, {}, nested=True)
 
 
+@pytest.mark.parametrize("rows", [7, 20_000])
+@pytest.mark.parametrize("target", sources.LIBRARIES[1:])
+def test_writes_to_pandas_reach_neither_its_source_nor_its_result(target, rows):
+    columns = [column for column in everyday_columns(rows) if "+05:30" not in str(column.type)]
+    table = pa.table({f"c{at}": column for at, column in enumerate(columns)})
+    source, before = convert(table, target), str(_rows(table[:7]))
+    frame = convert(source, "pandas")
+    vectors = [convert(source[name], "pandas") for name in table.column_names]
+    whole, parts = convert(frame, target), [convert(vector, target) for vector in vectors]
+    expected = str(_rows(whole[:7])), [str(part[:7]) for part in parts]
+    for at, vector in enumerate(vectors):
+        frame.iloc[0, at] = vector.iloc[0] = vector.iloc[3]
+    assert str(_rows(table[:7])) == before
+    assert (str(_rows(whole[:7])), [str(part[:7]) for part in parts]) == expected
+
+
 def test_a_result_shares_no_names_with_the_next():
     table = pa.table({"a": [1], "b": [2]})
     first = convert(table, "pandas")
