@@ -10,15 +10,12 @@ import importlib
 import os
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.utils.data import DataLoader
 
 from bridgecore import BridgeError
 from bridgecore_torch import _lightning
-
-if TYPE_CHECKING:
-    from bridgecore_torch._datasets import Batches
 
 _KEY = "bridgecore"
 
@@ -115,7 +112,8 @@ def _trained(loop: Any) -> int:
     return int(loop.epoch_loop.batch_progress.total.processed)
 
 
-def _dataset_of(loader: Any) -> Batches | None:
+def _dataset_of(loader: Any) -> Any:
+    """Return our dataset, if the loader is one or passes on its batches. Else return None."""
     if isinstance(loader, DataLoader) and loader.batch_size in (None, 1) and loader.in_order:
         loader = loader.dataset
     return loader if hasattr(type(loader), "resume_fit") else None
@@ -126,7 +124,7 @@ def _state_of(loader: Any, taken: int, count: int) -> dict[str, Any] | None:
     dataset = _dataset_of(loader)
     with suppress(BridgeError, TypeError):  # The run goes on, and a resume from here raises.
         if dataset and (not count or count <= len(dataset)):
-            return dataset.state_dict(batches_taken=taken)
+            return dict(dataset.state_dict(batches_taken=taken))
     return None
 
 
