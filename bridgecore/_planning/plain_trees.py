@@ -1,4 +1,4 @@
-"""Converts a tree of plain containers in three passes: gather the leaves, convert, rebuild.
+"""Converts a tree of plain containers by copying them, and then filling in the converted leaves.
 
 The walk makes several Python calls for each leaf and container. It still serves whatever needs
 more than this, such as a tie, an unknown class or an error.
@@ -7,7 +7,7 @@ more than this, such as a tie, an unknown class or an error.
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from operator import countOf, is_
 from typing import Any, NamedTuple
 
@@ -36,6 +36,21 @@ class _Leaf(NamedTuple):
     signature: Converter
     routes: dict[Hashable, Converter]
     survey: Converter | None
+
+
+class _Found(NamedTuple):
+    """What a tree holds.
+
+    Attributes:
+        places: The container and key of each leaf's result.
+        unfinished: The containers that cannot be filled in place, inner ones first, with theirs.
+        seen: The ids of the containers.
+    """
+
+    leaves: list[Any]
+    places: list[tuple[Any, Any]]
+    unfinished: list[tuple[Any, Any, Any]]
+    seen: set[int]
 
 
 class PlainTrees:
@@ -77,55 +92,55 @@ class PlainTrees:
     def _nested(self, root: Any) -> Any:
         if self._named:
             raise _NotPlainError
-        leaves: list[Any] = []
-        self._gather(root, self._sorts.get(type(root)) or self._learn(root), leaves, set(), 1)
-        results = self._converted(leaves)
-        if not self._router.request.copy and all(map(is_, leaves, results)):
+        found, whole = _Found([], [], [], set()), [None]
+        self._draft(root, whole, 0, found, 1)
+        results = self._converted(found.leaves)
+        if not self._router.request.copy and all(map(is_, found.leaves, results)):
             return root
-        results.reverse()
-        return self._rebuilt(root, results.pop)
+        for (parent, key), result in zip(found.places, results, strict=True):
+            parent[key] = result
+        for node, parent, key in found.unfinished:
+            parent[key] = self._finished(node, parent[key])
+        return whole[0]
 
-    def _gather(self, node: Any, sort: Any, leaves: list[Any], seen: set[int], depth: int) -> None:
+    def _draft(self, node: Any, parent: Any, place: Any, found: _Found, depth: int) -> None:
+        """Put a dict or a list of the node's children in the parent, and note its leaves."""
+        leaves, places, unfinished, seen = found
         if depth >= MAX_DEPTH or ((key := id(node)) in seen and node != ()):  # There is one ().
             raise _NotPlainError
         seen.add(key)
-        if type(node) is dict:
-            node = node.values()
-        elif sort is not _BARE:
-            if (others := attributes_of(node)) and holds_arrays(self._graph, others):
-                raise _NotPlainError
-            node = node.values() if isinstance(node, dict) else node
-        elif NO_ARRAYS.issuperset(map(type, node)):
-            return
-        sorts, last = self._sorts, None
-        for child in node:
-            if type(child) is last:  # Neighbours are mostly alike.
-                leaves.append(child)
-            elif type(sort := sorts.get(type(child)) or self._learn(child)) is _Leaf:
-                leaves.append(child)
-                last = type(child)
-            elif sort is not _PASSES:
-                self._gather(child, sort, leaves, seen, depth + 1)
-
-    def _rebuilt(self, node: Any, take: Callable[[], Any]) -> Any:
         sorts, cls, last = self._sorts, type(node), None
-        if cls is dict or cls is OrderedDict:
-            built: Any = node.copy() if cls is dict else dict(node.items())
-            children: Any = node.items()
+        built: Any
+        if cls is dict:
+            built, children = node.copy(), node.items()
         else:
-            built = list(node)
-            children = () if NO_ARRAYS.issuperset(map(type, built)) else enumerate(built)
+            is_bare = (sorts.get(cls) or self._learn(node)) is _BARE
+            others = not is_bare and attributes_of(node)
+            if others and holds_arrays(self._graph, others):
+                raise _NotPlainError
+            if cls is OrderedDict:
+                built, children = dict(node.items()), node.items()
+            else:
+                built = list(node)
+                children = () if NO_ARRAYS.issuperset(map(type, built)) else enumerate(node)
+        parent[place] = built
         for key, child in children:
-            if type(child) is last:
-                built[key] = take()
-            elif type(sort := sorts[type(child)]) is _Leaf:
-                built[key], last = take(), type(child)
-            elif sort is not _PASSES:
-                built[key] = self._rebuilt(child, take)
-        if cls is dict or cls is list or cls is tuple:
-            return tuple(built) if cls is tuple else built
+            if type(child) is not last:  # Neighbours are mostly alike.
+                if type(sort := sorts.get(type(child)) or self._learn(child)) is not _Leaf:
+                    if sort is not _PASSES:
+                        self._draft(child, built, key, found, depth + 1)
+                    continue
+                last = type(child)
+            leaves.append(child)
+            places.append((built, key))
+        if cls is not dict and cls is not list:
+            unfinished.append((node, parent, place))
+
+    def _finished(self, node: Any, built: Any) -> Any:
+        if (cls := type(node)) is tuple:
+            return tuple(built)
         keys, items = (built, built.values()) if cls is OrderedDict else (node._fields, built)
-        return sorts[cls].join(node, list(keys), list(items))
+        return self._sorts[cls].join(node, list(keys), list(items))
 
     def _converted(self, leaves: list[Any]) -> list[Any]:
         router, sorts = self._router, self._sorts
