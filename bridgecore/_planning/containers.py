@@ -75,7 +75,7 @@ class Conversion:
             raise self.walk.located(error) from error.__cause__
         finally:
             self._visits.clear()  # They form a cycle, which would keep every array alive.
-        for option, key in self._unused:
+        for option, key in sorted(self._unused, key=repr):
             raise NoRouteError(
                 f"{option}= names {key!r}, which is no key or field in this "
                 f"{type_name(type(value))}. Correct or remove it."
