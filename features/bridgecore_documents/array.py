@@ -8,7 +8,7 @@ from abc import ABCMeta
 from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, ForwardRef, TypeVar, overload
 
 from bridgecore import BridgeError, LossError, NoRouteError, convert
 from bridgecore.extend import HOST, type_name
@@ -46,6 +46,8 @@ class DocumentArray(MutableSequence[D]):
     if not TYPE_CHECKING:
 
         def __class_getitem__(cls, item):
+            # Python 3.10 resolves a name in these brackets only as a ForwardRef.
+            item = ForwardRef(item) if isinstance(item, str) else item
             is_document = isinstance(item, type) and issubclass(item, Document)
             return _typed(cls, item) if is_document else super().__class_getitem__(item)
 

@@ -186,6 +186,13 @@ def any_column(name: object, value: Any) -> Column:
         return array_column(name, value)
     if is_sparse(value):
         return _sparse_column(name, value)
+    column = _converted_column(name, value)
+    # Memory that may move has been copied, and copy=False must not be told that it is shared.
+    moves = hasattr(type(value), "__dlpack__") and traits_of(value).movable
+    return column.replaced(obstacle=moves) if moves else column
+
+
+def _converted_column(name: object, value: Any) -> Column:
     try:
         if len(getattr(value, "shape", (0,))) > 1 and not has_uneven_rows(value):
             dtype = numeric_dtype(value)  # As a final target, NumPy would widen bfloat16.

@@ -15,6 +15,7 @@ import pytest
 
 from bridgecore import LossError, NoRouteError, SizeError, bridge, framework_of, register
 from support.autodiff import EACH, PAIRS, close, compiled, gradients, host, make, ops
+from support.frameworks import TORCH_COPIES
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -288,10 +289,13 @@ class TestTheCallersTensor:
 
         for function in (np.linalg.inv, chained):
             x = torch.ones(2, 2)
-            with pytest.raises(ValueError, match=r"Singular|not positive") as kept:
+            with pytest.raises(
+                (ValueError, np.linalg.LinAlgError), match=r"Singular|not positive"
+            ) as kept:
                 bridge("numpy")(function)(x)
             assert x.resize_(1000).shape == (1000,), kept
 
+    @pytest.mark.skipif(TORCH_COPIES, reason="The function gets a copy.")
     def test_is_locked_while_its_memory_may_be_in_use(self):
         import torch
 

@@ -8,6 +8,7 @@ import pytest
 
 from bridgecore import LossError, bridge
 from support.autodiff import EACH, PAIRS, close, compiled, gradients, host, make, ops
+from support.frameworks import TORCH_COPIES
 
 TORCH, TENSORFLOW, JAX = EACH
 X = np.array([0.5, 1.0, 2.0])
@@ -75,6 +76,7 @@ def test_numpy_cannot_write_unseen(caller):
 
 
 @pytest.mark.needs("torch")
+@pytest.mark.skipif(TORCH_COPIES, reason="A NumPy function gets a copy of a tensor.")
 def test_a_write_reaches_shared_memory_and_a_copy_is_refused():
     step = bridge("torch")(lambda *, x: x.add_(1).sum())
     x, tensor = X.copy(), make("torch", X)

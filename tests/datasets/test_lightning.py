@@ -1,5 +1,6 @@
 """A run of Lightning that stops and resumes trains on the batches of an unbroken one."""
 
+import json
 import random
 from functools import cache
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import pytest
 
 from bridgecore import ArgumentError, LossError
 from bridgecore.streams import TableReader
+from support.environment import ROOT
 
 pytestmark = [pytest.mark.needs("torch", "ecosystem"), pytest.mark.filterwarnings("ignore")]
 SAVES = {
@@ -213,6 +215,23 @@ def test_a_run_that_is_extended_goes_on_within_its_epoch(tmp_path):
         trainer.fit(module, ckpt_path=path if path.exists() else None)
         trainer.save_checkpoint(path)
     assert [rows for *_, rows in module.steps] == [rows for *_, rows in unbroken()[:10]]
+
+
+def test_a_stored_place_resumes_and_a_newer_one_raises(tmp_path):
+    import torch
+
+    stored = json.loads((ROOT / "tests/stored/states/lightning1.json").read_text())
+    fit(tmp_path, 7)
+    checkpoint = torch.load(tmp_path / "last.ckpt")
+    counts = checkpoint["loops"]["fit_loop"]["epoch_progress"]["total"]
+    assert counts["bridgecore"] == stored
+    counts["bridgecore"] = stored | {"version": 2}
+    torch.save(checkpoint, tmp_path / "last.ckpt")
+    with pytest.raises(LossError, match="does not tell"):
+        fit(tmp_path)
+    counts["bridgecore"] = stored
+    torch.save(checkpoint, tmp_path / "last.ckpt")
+    assert fit(tmp_path) == unbroken()
 
 
 def test_the_tuner_finds_its_own_callback(tmp_path):

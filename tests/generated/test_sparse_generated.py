@@ -22,7 +22,7 @@ from generated.sparse_and_table_numbers import (
 )
 from generated.table_rules import touches
 from support.environment import ASKED
-from support.frameworks import dtype
+from support.frameworks import TORCH_COPIES, dtype
 from support.generated import run_cases
 
 pytestmark = [pytest.mark.needs("scipy"), pytest.mark.filterwarnings("ignore:.*Sparse")]
@@ -198,6 +198,8 @@ def expect(made, x):
     expected = Expected(layout, kind)
     asks_to_share = copy is False or (options.get("readonly") and not copy)
     expected.must_share = asks_to_share and can_share(source, x, target, layout, kind)
+    if TORCH_COPIES and source.name == "torch" and copy is not False:
+        expected.must_share = False
     # With under two entries, or one axis, buffers fit more targets than the docs' table says.
     expected.may_share = asks_to_share and kind == source.dtype and layout == source.family
     if copy is False and not expected.may_share:

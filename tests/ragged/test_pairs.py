@@ -16,6 +16,7 @@ from bridgecore import (
     stack,
     trace,
 )
+from support.frameworks import TORCH_COPIES
 from support.ragged import TARGETS, make, rows_of, sources, targets
 
 ROWS = [[1, 2, 3], [], [4], [5, 6]]
@@ -43,7 +44,8 @@ def test_explain_trace_and_copy_false_agree(source, target):
     with trace() as recorded:
         convert(given, target, layout="ragged", readonly=True)
     assert any(record.copies for record in recorded.records) == plan.copies
-    if plan.copies:
+    shares_on_request = TORCH_COPIES and source in ("plain torch", "jagged")
+    if plan.copies and not shares_on_request:
         with pytest.raises(CopyRequiredError):
             convert(given, target, layout="ragged", copy=False)
     else:

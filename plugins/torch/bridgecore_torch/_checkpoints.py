@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from bridgecore import BridgeError
 from bridgecore_torch import _lightning
 
-_KEY = "bridgecore"
+_KEY, _VERSION = "bridgecore", 1
 
 
 def follow() -> None:
@@ -34,7 +34,7 @@ class Places:
     """The callback.
 
     Attributes:
-        saved: What a checkpoint gets: the count of ranks, and a state or None for each loader.
+        saved: What a checkpoint gets: a version, the ranks, and a state or None for each loader.
         taken: How many batches the loaders' latest iteration has given.
     """
 
@@ -52,8 +52,9 @@ class Places:
         _forget_broken_batch(loop.epoch_loop.batch_progress)
         progress = _lightning.progress_of(loop)
         self.saved = vars(loop.epoch_progress.total).pop(_KEY, self.saved)
-        saved = self.saved or {"ranks": 0, "states": []}
-        states = saved["states"] if len(saved["states"]) == len(loaders) else [None] * len(loaders)
+        saved = self.saved or {}
+        fits = saved.get("version") == _VERSION and len(saved["states"]) == len(loaders)
+        states = saved["states"] if fits else [None] * len(loaders)
         for loader, state in zip(loaders, states, strict=True):
             if (dataset := _dataset_of(loader)) is None or (progress.is_within and not state):
                 continue
@@ -81,7 +82,7 @@ class Places:
         self.taken, self._trained = self.taken + trained - self._trained, trained
         count = trainer.fit_loop.batch_idx + 1 if len(self._loaders) > 1 else 0
         states = [_state_of(loader, self.taken, count) for loader in self._loaders]
-        self.saved = {"ranks": trainer.world_size, "states": states}
+        self.saved = {"version": _VERSION, "ranks": trainer.world_size, "states": states}
         self._release()
 
     def on_train_epoch_end(self, trainer: Any, module: object) -> None:
