@@ -46,7 +46,8 @@ def in_memory(x: Any) -> Any:
         return values
     if getattr(variable, "_in_memory", False):
         return variable.data
-    return held if framework_of(held) else None
+    # A task graph may be an array API library's array too, and is still unread.
+    return held if variable.chunks is None and framework_of(held) else None
 
 
 def signature(x: Any) -> Hashable:
